@@ -1,0 +1,1 @@
+//! An in-process DispatchCache on moka, for a single instance.

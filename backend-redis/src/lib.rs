@@ -1,0 +1,1 @@
+//! A DispatchCache on Redis or Valkey: single server, Sentinel or Cluster.

@@ -1,0 +1,27 @@
+//! The [`DispatchCache`] trait: a cache of the answer "this node has no pending queries".
+//!
+//! Depend on this crate to write a backend. To use one, start from `dispatch-queries`, which
+//! re-exports what an application needs from here.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `mock` | `MockDispatchCache`, for unit tests |
+//! | `conformance` | the `conformance` module, whose suite holds a backend to the contract |
+
+mod cache;
+mod error;
+mod forward;
+mod lease;
+#[cfg(feature = "_merge")]
+#[doc(hidden)]
+pub mod merge;
+mod node;
+
+/// The attribute that an implementation of [`DispatchCache`] needs.
+pub use async_trait::async_trait;
+pub use cache::DispatchCache;
+#[cfg(feature = "mock")]
+pub use cache::MockDispatchCache;
+pub use error::{CacheError, CacheErrorKind};
+pub use lease::Lease;
+pub use node::NodeId;

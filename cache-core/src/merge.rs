@@ -1,0 +1,193 @@
+//! Turns concurrent requests into few round trips. Used by this project's crates only, and not
+//! covered by semantic versioning.
+//!
+//! A request starts at once if a lane is free. Otherwise it waits in a bounded queue, and goes
+//! with the others there when a lane frees up. It never joins a round trip that has begun, so
+//! what it reads is at least as new as the moment it was made.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::{runtime::Handle, sync::oneshot};
+
+#[cfg(test)]
+mod tests;
+
+/// A round trip that can serve many requests.
+pub trait RoundTrip: Send + Sync + 'static {
+    type Request: Send + 'static;
+    type Reply: Send + 'static;
+    type Error: Clone + Send + 'static;
+
+    /// Whether a lone caller makes the round trip in its own task. That saves two wake-ups, and
+    /// suits a round trip that costs nothing to drop halfway.
+    const INLINE: bool = false;
+
+    /// Returns one reply for each request, in order. It must end in bounded time.
+    fn run(
+        &self,
+        requests: Vec<Self::Request>,
+    ) -> impl Future<Output = Result<Vec<Self::Reply>, Self::Error>> + Send;
+
+    /// The error for a request that found the queue full, or whose round trip was abandoned.
+    fn overloaded(&self) -> Self::Error;
+
+    /// How much of [`Limits::merged`] a request takes up.
+    fn weight(_request: &Self::Request) -> usize {
+        1
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Round trips under way at once.
+    pub lanes: usize,
+    /// The weight of requests at which a round trip takes no more.
+    pub merged: usize,
+    /// Requests that may wait for a lane.
+    pub queued: usize,
+}
+
+pub struct Merger<T: RoundTrip>(Arc<Shared<T>>);
+
+struct Shared<T: RoundTrip> {
+    round_trip: T,
+    limits: Limits,
+    state: Mutex<State<T>>,
+}
+
+struct State<T: RoundTrip> {
+    busy_lanes: usize,
+    queue: VecDeque<(T::Request, ReplyTo<T>)>,
+}
+
+type ReplyTo<T> = oneshot::Sender<Result<<T as RoundTrip>::Reply, <T as RoundTrip>::Error>>;
+
+impl<T: RoundTrip> Merger<T> {
+    pub fn new(round_trip: T, limits: Limits) -> Self {
+        let state = Mutex::new(State { busy_lanes: 0, queue: VecDeque::new() });
+        Self(Arc::new(Shared { round_trip, limits, state }))
+    }
+
+    pub async fn call(&self, request: T::Request) -> Result<T::Reply, T::Error> {
+        let shared = &self.0;
+        let reply = match shared.admit(request)? {
+            Admitted::Inline(request, _lane) => {
+                shared.round_trip.run(vec![request]).await?.pop().map(Ok)
+            }
+            Admitted::Queued(reply) => reply.await.ok(),
+        };
+        reply.unwrap_or_else(|| Err(shared.round_trip.overloaded()))
+    }
+}
+
+enum Admitted<T: RoundTrip> {
+    Inline(T::Request, Lane<T>),
+    Queued(oneshot::Receiver<Result<T::Reply, T::Error>>),
+}
+
+impl<T: RoundTrip> Shared<T> {
+    fn state(&self) -> MutexGuard<'_, State<T>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn admit(self: &Arc<Self>, request: T::Request) -> Result<Admitted<T>, T::Error> {
+        let mut state = self.state();
+        if state.queue.len() >= self.limits.queued {
+            return Err(self.round_trip.overloaded());
+        }
+        let lane = (state.busy_lanes < self.limits.lanes).then(|| {
+            state.busy_lanes += 1;
+            Lane { shared: Arc::clone(self), started: T::INLINE, released: false }
+        });
+        match lane {
+            Some(lane) if T::INLINE => Ok(Admitted::Inline(request, lane)),
+            lane => {
+                let (reply_to, reply) = oneshot::channel();
+                state.queue.push_back((request, reply_to));
+                drop(state);
+                if let Some(lane) = lane {
+                    tokio::spawn(lane.serve_queue());
+                }
+                Ok(Admitted::Queued(reply))
+            }
+        }
+    }
+}
+
+/// The right to make round trips. However its holder ends, the queue is not left unserved.
+struct Lane<T: RoundTrip> {
+    shared: Arc<Shared<T>>,
+    started: bool,
+    released: bool,
+}
+
+impl<T: RoundTrip> Lane<T> {
+    async fn serve_queue(mut self) {
+        self.started = true;
+        while let Some((requests, callers)) = self.take_requests() {
+            let callers = callers.into_iter();
+            // A failed send means that the caller has gone, which is its right.
+            match self.shared.round_trip.run(requests).await {
+                Ok(replies) => callers.zip(replies).for_each(|(to, reply)| _ = to.send(Ok(reply))),
+                Err(error) => callers.for_each(|to| _ = to.send(Err(error.clone()))),
+            }
+        }
+    }
+
+    /// Takes the next round trip's requests, or releases the lane if nobody is waiting.
+    fn take_requests(&mut self) -> Option<(Vec<T::Request>, Vec<ReplyTo<T>>)> {
+        let mut state = self.shared.state();
+        let (mut requests, mut callers, mut weight) = (Vec::new(), Vec::new(), 0);
+        while weight < self.shared.limits.merged {
+            let Some((request, caller)) = state.queue.pop_front() else { break };
+            if !caller.is_closed() {
+                weight += T::weight(&request);
+                requests.push(request);
+                callers.push(caller);
+            }
+        }
+        if requests.is_empty() {
+            state.busy_lanes -= 1;
+            self.released = true;
+            return None;
+        }
+        Some((requests, callers))
+    }
+}
+
+impl<T: RoundTrip> Drop for Lane<T> {
+    fn drop(&mut self) {
+        if self.released {
+            return;
+        }
+        let mut state = self.shared.state();
+        if state.queue.is_empty() {
+            state.busy_lanes -= 1;
+            return;
+        }
+        // A lane that never started was dropped by a runtime that is shutting down.
+        if let (true, Ok(runtime)) = (self.started, Handle::try_current()) {
+            drop(state);
+            let heir = Self { shared: Arc::clone(&self.shared), started: false, released: false };
+            runtime.spawn(heir.serve_queue());
+        } else {
+            state.busy_lanes -= 1;
+            state.queue.clear();
+        }
+    }
+}
+
+impl<T: RoundTrip> Clone for Merger<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T: RoundTrip> std::fmt::Debug for Merger<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Merger").field(&self.0.limits).finish()
+    }
+}

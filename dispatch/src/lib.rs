@@ -1,0 +1,1 @@
+//! Hands queries to a fleet of polling nodes through a cache that cannot hide one.

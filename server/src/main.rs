@@ -1,0 +1,3 @@
+//! The `qdispatch` binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Throwaway servers, and the tests, examples and benchmarks that span the crates.
