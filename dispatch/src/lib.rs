@@ -1,1 +1,51 @@
-//! Hands queries to a fleet of polling nodes through a cache that cannot hide one.
+//! Hands queries to a fleet of polling nodes, through a cache that cannot hide one.
+//!
+//! Nearly every check-in finds nothing. [`Queries`] remembers that in a [`DispatchCache`], and
+//! answers the next one without the database.
+//!
+//! # Promises
+//!
+//! | | |
+//! |---|---|
+//! | Fresh | With no fault, a check-in that starts after `create` returns, on the same cache, gets the query. |
+//! | Bounded | If an invalidation is lost, a check-in that starts `max_staleness` after the commit gets the query. |
+//! | Self-healing | If a marker is wrong for another reason, a check-in that starts `heal_within` after the fault gets the query. |
+//! | Transparent | No cache fault fails a call. A database fault is an error, and is never cached. |
+//! | Cheap | 10,000 warm, idle nodes cost an engine at most 50 statements a minute. |
+//!
+//! # Features
+//!
+//! None is on by default. The backends are crates of their own: `dispatch-cache-redis`,
+//! `dispatch-cache-moka` and `dispatch-cache-null`.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite`, `postgres` | `SqlStore` on that database |
+//! | `nodes` | with either, the node registry: enrolment, keys, tags and targeting |
+//! | `mock` | `MockQueryStore` and `MockDispatchCache`, for unit tests |
+//! | `conformance` | the suite that holds your own [`PendingWork`] to its contract |
+
+pub mod defaults;
+mod engine;
+mod error;
+#[cfg(any(test, feature = "mock"))]
+mod mock;
+mod outcome;
+mod query;
+mod store;
+mod task;
+mod trust;
+mod validate;
+
+#[cfg(feature = "mock")]
+pub use dispatch_cache_core::MockDispatchCache;
+pub use dispatch_cache_core::{
+    CacheError, CacheErrorKind, DispatchCache, Lease, NodeId, async_trait,
+};
+pub use engine::{Created, Health, Queries, QueriesBuilder};
+pub use error::{Error, ErrorKind};
+#[cfg(any(test, feature = "mock"))]
+pub use mock::MockQueryStore;
+pub use outcome::{Outcome, Reported};
+pub use query::{NewQuery, PendingQuery, QueryId};
+pub use store::{PendingWork, QueryStore, Revision};

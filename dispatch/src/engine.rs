@@ -1,0 +1,242 @@
+//! The engine's public face.
+
+mod builder;
+mod check_in;
+mod meters;
+mod repair;
+mod shared;
+#[cfg(test)]
+mod tests;
+
+use std::{fmt, sync::Arc};
+
+pub use builder::QueriesBuilder;
+use builder::Settings;
+use shared::Shared;
+use tokio::time::Instant;
+
+use crate::{
+    DispatchCache, Error, NewQuery, NodeId, Outcome, PendingWork, QueryId, QueryStore, Reported,
+    task::Background, validate,
+};
+
+/// The engine: answers check-ins from the cache `C` where it safely can, else from the store `Db`.
+///
+/// Clones share one engine. Every method may be cancelled at any point without breaking a
+/// [promise](crate#promises). Only [`node_queries`](Self::node_queries) has a deadline of its own.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), dispatch_queries::Error> {
+/// use dispatch_cache_moka::MokaCache;
+/// use dispatch_queries::{NewQuery, NodeId, Outcome, Queries, SqlStore};
+///
+/// let store = SqlStore::connect("sqlite::memory:").await?;
+/// let queries = Queries::start(MokaCache::new(), store).await;
+/// let node = NodeId::new(7);
+///
+/// let created = queries.create(NewQuery::new("SELECT * FROM uptime"), &[node]).await?;
+/// assert_eq!(queries.node_queries(node).await?[0].id(), created.id());
+///
+/// queries.report(node, created.id(), Outcome::from_rows(r#"[{"days": "3"}]"#)?).await?;
+/// assert!(queries.node_queries(node).await?.is_empty());
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sqlite"))]
+/// # fn main() {}
+/// ```
+pub struct Queries<C, Db> {
+    shared: Arc<Shared<C, Db>>,
+    /// The repair tasks hold `shared` but not this, so they stop with the last clone.
+    repair: Option<Arc<[Background; 2]>>,
+}
+
+impl<C: DispatchCache, Db: PendingWork> Queries<C, Db> {
+    /// Starts an engine with the [default settings](crate::defaults).
+    ///
+    /// Repair runs in the background until the last clone is dropped. This waits for its first
+    /// attempt, for at most `max_staleness`. Until repair succeeds, check-ins read the database.
+    pub async fn start(cache: C, store: Db) -> Self {
+        Self::repairing(cache, store, Settings::default()).await
+    }
+
+    /// An engine that makes no call in the background, and keeps each marker for only 5 s.
+    ///
+    /// That TTL is its only bound on staleness, so nodes that poll less often never hit. It is
+    /// meant for mocked tests and for running with no cache. It must not share a cache with
+    /// engines that repair, because it would believe their long-lived markers.
+    pub fn without_repair(cache: C, store: Db) -> Self {
+        Self::unrepaired(cache, store, Settings::default())
+    }
+
+    /// Prepares an engine with other settings.
+    pub fn builder(cache: C, store: Db) -> QueriesBuilder<C, Db> {
+        QueriesBuilder::new(cache, store)
+    }
+
+    async fn repairing(cache: C, store: Db, settings: Settings) -> Self {
+        let passes = repair::Passes::new(&settings);
+        let shared = Arc::new(Shared::new(cache, store, settings, Some(passes)));
+        let repair = Some(Arc::new(repair::start(&shared).await));
+        Self { shared, repair }
+    }
+
+    fn unrepaired(cache: C, store: Db, settings: Settings) -> Self {
+        Self { shared: Arc::new(Shared::new(cache, store, settings, None)), repair: None }
+    }
+
+    /// A check-in: all that the node has yet to do.
+    ///
+    /// # Errors
+    ///
+    /// The store's error, [`Timeout`](crate::ErrorKind::Timeout) after `database_timeout`, or
+    /// [`Overloaded`](crate::ErrorKind::Overloaded) if `max_waiting` check-ins are ahead.
+    pub async fn node_queries(&self, node: NodeId) -> Result<Vec<Db::Item>, Error> {
+        self.shared.check_in(node).await
+    }
+
+    /// Deletes the nodes' markers. Call it after your own transaction has given them work.
+    ///
+    /// Returns whether the cache confirmed it. If not, there is nothing to retry: check-ins
+    /// see the work within `max_staleness` anyway.
+    pub async fn invalidate(&self, nodes: &[NodeId]) -> bool {
+        self.shared.invalidate(nodes).await.is_ok()
+    }
+
+    /// How the engine's latest calls went. This makes no call itself.
+    pub fn health(&self) -> Health {
+        Health {
+            cache_failing: self.shared.cache_outage.is_failing(),
+            database_failing: self.shared.database_outage.is_failing(),
+            repair_overdue: self.shared.repair_is_overdue(Instant::now()),
+        }
+    }
+
+    /// The store, for all that needs no cache: status, results, cancelling, purging.
+    pub fn store(&self) -> &Db {
+        &self.shared.store
+    }
+
+    /// The cache.
+    pub fn cache(&self) -> &C {
+        &self.shared.cache
+    }
+}
+
+impl<C: DispatchCache, Db: QueryStore> Queries<C, Db> {
+    /// Creates a query for these nodes. A node that is listed twice counts once.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidQuery`](crate::ErrorKind::InvalidQuery) or
+    /// [`NoTargets`](crate::ErrorKind::NoTargets), with nothing written, or the store's error.
+    pub async fn create(&self, query: NewQuery, nodes: &[NodeId]) -> Result<Created, Error> {
+        query.validate()?;
+        let nodes = validate::targets(nodes)?;
+        let id = self.shared.store.create(&query, &nodes).await?;
+        Ok(self.announce(id, nodes.len(), &nodes).await)
+    }
+
+    /// Adds nodes to a query. One that is already a target stays as it is, so a retry is safe.
+    ///
+    /// # Errors
+    ///
+    /// [`NoTargets`](crate::ErrorKind::NoTargets), [`NotFound`](crate::ErrorKind::NotFound),
+    /// [`QueryEnded`](crate::ErrorKind::QueryEnded), or the store's error.
+    pub async fn create_node_queries(
+        &self,
+        query: QueryId,
+        nodes: &[NodeId],
+    ) -> Result<Created, Error> {
+        let nodes = validate::targets(nodes)?;
+        let added = self.shared.store.add_nodes(query, &nodes).await?;
+        Ok(self.announce(query, added, &nodes).await)
+    }
+
+    async fn announce(&self, id: QueryId, added: usize, nodes: &[NodeId]) -> Created {
+        let invalidated = self.invalidate(nodes).await;
+        tracing::debug!(query = %id, nodes = added, invalidated, "linked a query to nodes");
+        Created { id, nodes: added, invalidated }
+    }
+
+    /// Stores a node's result, once. Until then, each of its check-ins gets the query again.
+    ///
+    /// # Errors
+    ///
+    /// The store's error. The result may or may not be stored, and it is safe to report it again.
+    pub async fn report(
+        &self,
+        node: NodeId,
+        query: QueryId,
+        outcome: Outcome,
+    ) -> Result<Reported, Error> {
+        self.shared.store.report(node, query, outcome).await
+    }
+}
+
+impl<C, Db> Clone for Queries<C, Db> {
+    fn clone(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), repair: self.repair.clone() }
+    }
+}
+
+impl<C, Db> fmt::Debug for Queries<C, Db> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queries")
+            .field("settings", &self.shared.settings)
+            .field("repairs", &self.repair.is_some())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A committed create or add.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Created {
+    id: QueryId,
+    nodes: usize,
+    invalidated: bool,
+}
+
+impl Created {
+    /// The query's id.
+    pub fn id(&self) -> QueryId {
+        self.id
+    }
+
+    /// How many nodes became targets.
+    pub fn nodes(&self) -> usize {
+        self.nodes
+    }
+
+    /// Whether the cache confirmed the invalidation, so that the next check-in gets the query.
+    /// If not, a check-in gets it within `max_staleness`.
+    pub fn invalidated(&self) -> bool {
+        self.invalidated
+    }
+}
+
+/// The engine's view of its cache and its database.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    cache_failing: bool,
+    database_failing: bool,
+    repair_overdue: bool,
+}
+
+impl Health {
+    /// Whether the latest cache call failed.
+    pub fn cache_failing(&self) -> bool {
+        self.cache_failing
+    }
+
+    /// Whether the latest read for a check-in or for repair failed, or was refused.
+    pub fn database_failing(&self) -> bool {
+        self.database_failing
+    }
+
+    /// Whether repair is too far behind for markers to be believed, so that every check-in
+    /// reads the database.
+    pub fn repair_overdue(&self) -> bool {
+        self.repair_overdue
+    }
+}

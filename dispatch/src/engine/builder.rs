@@ -1,0 +1,158 @@
+use std::{fmt, time::Duration};
+
+use crate::{DispatchCache, Error, ErrorKind, PendingWork, Queries, defaults, validate};
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) max_staleness: Duration,
+    pub(super) heal_within: Duration,
+    pub(super) marker_ttl: Duration,
+    pub(super) cache_budget: Duration,
+    pub(super) invalidation_timeout: Duration,
+    pub(super) database_timeout: Duration,
+    pub(super) page_size: usize,
+    pub(super) max_waiting: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_staleness: defaults::MAX_STALENESS,
+            heal_within: defaults::HEAL_WITHIN,
+            marker_ttl: defaults::MARKER_TTL,
+            cache_budget: defaults::CACHE_BUDGET,
+            invalidation_timeout: defaults::INVALIDATION_TIMEOUT,
+            database_timeout: defaults::DATABASE_TIMEOUT,
+            page_size: defaults::PAGE_SIZE,
+            max_waiting: defaults::MAX_WAITING,
+        }
+    }
+}
+
+impl Settings {
+    fn validate(&self) -> Result<(), Error> {
+        let kind = ErrorKind::InvalidSetting;
+        validate::duration(kind, "max_staleness", self.max_staleness)?;
+        validate::duration(kind, "heal_within", self.heal_within)?;
+        validate::duration(kind, "marker_ttl", self.marker_ttl)?;
+        validate::duration(kind, "cache_budget", self.cache_budget)?;
+        validate::duration(kind, "invalidation_timeout", self.invalidation_timeout)?;
+        validate::duration(kind, "database_timeout", self.database_timeout)?;
+        validate::range(kind, "page_size", self.page_size, 1..=1_000_000)?;
+        validate::range(kind, "max_waiting", self.max_waiting, 1..=1_000_000)
+    }
+}
+
+/// Settings for a [`Queries`] engine. Each duration must be from 1 ms to 365 days.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), dispatch_queries::Error> {
+/// # use std::time::Duration;
+/// # use dispatch_queries::{Queries, SqlStore};
+/// # let cache = dispatch_cache_moka::MokaCache::new();
+/// # let store = SqlStore::connect("sqlite::memory:").await?;
+/// let queries = Queries::builder(cache, store)
+///     .max_staleness(Duration::from_secs(2))
+///     .cache_budget(Duration::from_millis(50))
+///     .start()
+///     .await?;
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sqlite"))]
+/// # fn main() {}
+/// ```
+#[must_use]
+pub struct QueriesBuilder<C, Db> {
+    cache: C,
+    store: Db,
+    settings: Settings,
+}
+
+impl<C: DispatchCache, Db: PendingWork> QueriesBuilder<C, Db> {
+    pub(super) fn new(cache: C, store: Db) -> Self {
+        Self { cache, store, settings: Settings::default() }
+    }
+
+    /// How long a lost invalidation can hide a query: 5 s by default.
+    ///
+    /// A catch-up runs every 0.4 of this. When nothing has changed it is a read of one row.
+    pub fn max_staleness(mut self, bound: Duration) -> Self {
+        self.settings.max_staleness = bound;
+        self
+    }
+
+    /// How long a marker that is wrong for any other reason can hide a query: 60 s by default.
+    ///
+    /// A sweep of all nodes with pending work runs every half of this, and must take less.
+    pub fn heal_within(mut self, bound: Duration) -> Self {
+        self.settings.heal_within = bound;
+        self
+    }
+
+    /// The longest that a marker lives: 24 h by default.
+    ///
+    /// Each gets from half to all of it, so that a fleet warmed at once does not expire at once.
+    pub fn marker_ttl(mut self, longest: Duration) -> Self {
+        self.settings.marker_ttl = longest;
+        self
+    }
+
+    /// The time that one check-in may spend on all its cache calls together: 100 ms by default.
+    pub fn cache_budget(mut self, budget: Duration) -> Self {
+        self.settings.cache_budget = budget;
+        self
+    }
+
+    /// The time that invalidating one page of nodes may take: 2 s by default.
+    pub fn invalidation_timeout(mut self, limit: Duration) -> Self {
+        self.settings.invalidation_timeout = limit;
+        self
+    }
+
+    /// The time that one database read, by a check-in or by repair, may take: 5 s by default.
+    pub fn database_timeout(mut self, limit: Duration) -> Self {
+        self.settings.database_timeout = limit;
+        self
+    }
+
+    /// The nodes that are read, or invalidated, at a time: 5,000 by default, a million at most.
+    pub fn page_size(mut self, nodes: usize) -> Self {
+        self.settings.page_size = nodes;
+        self
+    }
+
+    /// The check-ins that may wait for the database: 4,096 by default, a million at most.
+    ///
+    /// More are refused, so that a stall leaves no backlog. Hits are never refused.
+    pub fn max_waiting(mut self, check_ins: usize) -> Self {
+        self.settings.max_waiting = check_ins;
+        self
+    }
+
+    /// Starts the engine, as [`Queries::start`] does.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidSetting`], naming the setting that is out of range.
+    pub async fn start(self) -> Result<Queries<C, Db>, Error> {
+        self.settings.validate()?;
+        Ok(Queries::repairing(self.cache, self.store, self.settings).await)
+    }
+
+    /// Builds an engine as [`Queries::without_repair`] does. Its markers live for `max_staleness`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidSetting`], naming the setting that is out of range.
+    pub fn without_repair(self) -> Result<Queries<C, Db>, Error> {
+        self.settings.validate()?;
+        Ok(Queries::unrepaired(self.cache, self.store, self.settings))
+    }
+}
+
+impl<C, Db> fmt::Debug for QueriesBuilder<C, Db> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueriesBuilder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

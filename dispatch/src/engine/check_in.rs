@@ -1,0 +1,96 @@
+//! One check-in. The order of its steps is what keeps a marker from hiding work.
+
+use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
+
+use tokio::time::Instant;
+
+use super::shared::{Shared, cache_within};
+use crate::{CacheError, DispatchCache, Error, ErrorKind, NodeId, PendingWork};
+
+/// The time that a check-in has left for cache calls. `None` means that it makes no more.
+type Budget = Option<Duration>;
+
+impl<C: DispatchCache, Db: PendingWork> Shared<C, Db> {
+    #[inline]
+    pub(super) async fn check_in(&self, node: NodeId) -> Result<Vec<Db::Item>, Error> {
+        let mut budget = None;
+        // Asked first: afterwards, a repair that had since finished would vouch for the marker
+        // that it had just deleted.
+        if self.repair_is_overdue(Instant::now()) {
+            self.meters.bypasses.increment(1);
+        } else {
+            budget = Some(self.settings.cache_budget);
+            let marked = self.ask_cache(&mut budget, |cache| cache.has_no_pending_queries(node));
+            if marked.await == Some(true) {
+                self.meters.hits.increment(1);
+                return Ok(Vec::new());
+            }
+            self.meters.misses.increment(1);
+        }
+        // Boxed so that a hit does not carry the state of a miss.
+        Box::pin(self.read_and_fill(node, budget)).await
+    }
+
+    async fn read_and_fill(
+        &self,
+        node: NodeId,
+        mut budget: Budget,
+    ) -> Result<Vec<Db::Item>, Error> {
+        let permit = self.waiting.try_acquire().map_err(|_| self.shed())?;
+        // The lease comes before the read, so a create that the read misses deletes the lease.
+        let lease_ttl = self.settings.database_timeout + self.settings.cache_budget;
+        let lease = self.ask_cache(&mut budget, |cache| cache.lease(node, lease_ttl)).await;
+        let work = self.read(self.store.pending(node)).await?;
+        drop(permit);
+
+        if let Some(lease) = lease.filter(|_| work.is_empty()) {
+            let ttl = self.marker_ttl();
+            let fill =
+                self.ask_cache(&mut budget, |cache| cache.set_no_pending_queries(node, lease, ttl));
+            if fill.await == Some(false) {
+                self.meters.refused_fills.increment(1);
+            }
+        }
+        Ok(work)
+    }
+
+    fn shed(&self) -> Error {
+        let limit = self.settings.max_waiting;
+        let cause = format!("{limit} check-ins are already waiting for the database");
+        let error = Error::new(ErrorKind::Overloaded, cause);
+        self.meters.shed.increment(1);
+        self.database_outage.failed(&error);
+        error
+    }
+
+    fn marker_ttl(&self) -> Duration {
+        match self.passes {
+            Some(_) => self.settings.marker_ttl.mul_f64(0.5 + fastrand::f64() / 2.0),
+            None => self.settings.max_staleness,
+        }
+    }
+
+    /// Makes one cache call and charges it to the budget, which a failure ends.
+    #[inline]
+    async fn ask_cache<'a, T, F: Future<Output = Result<T, CacheError>> + ?Sized>(
+        &'a self,
+        budget: &mut Budget,
+        call: impl FnOnce(&'a C) -> Pin<Box<F>>,
+    ) -> Option<T> {
+        let mut left = budget.take()?;
+        let mut call = call(&self.cache);
+        // An in-process cache answers at once, in less time than it takes to set a timer.
+        let result = match poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
+            Poll::Ready(result) => result,
+            Poll::Pending => {
+                let began = Instant::now();
+                let result = cache_within(left, call).await;
+                left = left.saturating_sub(began.elapsed());
+                result
+            }
+        };
+        let answer = self.observe_cache(result).ok()?;
+        *budget = Some(left).filter(|left| !left.is_zero());
+        Some(answer)
+    }
+}

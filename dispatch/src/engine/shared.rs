@@ -1,0 +1,86 @@
+//! The state that check-ins and repair share, and their common ways to the cache and the store.
+
+use std::time::Duration;
+
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::{Instant, timeout},
+};
+
+use super::{Settings, meters::Meters, repair::Passes};
+use crate::{
+    CacheError, CacheErrorKind, DispatchCache, Error, NodeId,
+    task::{Outage, within},
+};
+
+pub(super) struct Shared<C, Db> {
+    pub(super) cache: C,
+    pub(super) store: Db,
+    pub(super) settings: Settings,
+    /// `None` in an engine without repair.
+    pub(super) passes: Option<Passes>,
+    /// One permit for each check-in that may wait for the database.
+    pub(super) waiting: Semaphore,
+    pub(super) cache_outage: Outage,
+    pub(super) database_outage: Outage,
+    /// Signalled when the cache answers after an error, perhaps with older contents.
+    pub(super) cache_returned: Notify,
+    pub(super) meters: Meters,
+}
+
+impl<C: DispatchCache, Db> Shared<C, Db> {
+    pub(super) fn new(cache: C, store: Db, settings: Settings, passes: Option<Passes>) -> Self {
+        Self {
+            cache,
+            store,
+            passes,
+            waiting: Semaphore::new(settings.max_waiting),
+            settings,
+            cache_outage: Outage::new("the cache"),
+            database_outage: Outage::new("the database"),
+            cache_returned: Notify::new(),
+            meters: Meters::new(),
+        }
+    }
+
+    pub(super) fn repair_is_overdue(&self, now: Instant) -> bool {
+        self.passes.as_ref().is_some_and(|passes| passes.are_overdue(now))
+    }
+
+    /// Stops at the first failure: against a dead cache, each further page would cost a timeout.
+    pub(super) async fn invalidate(&self, nodes: &[NodeId]) -> Result<(), CacheError> {
+        for page in nodes.chunks(self.settings.page_size) {
+            let deletes = self.cache.invalidate_many(page);
+            self.observe_cache(cache_within(self.settings.invalidation_timeout, deletes).await)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn observe_cache<T>(&self, result: Result<T, CacheError>) -> Result<T, CacheError> {
+        match &result {
+            Ok(_) if self.cache_outage.succeeded() => self.cache_returned.notify_one(),
+            Ok(_) => {}
+            Err(error) => {
+                self.meters.cache_errors.increment(1);
+                self.cache_outage.failed(error);
+            }
+        }
+        result
+    }
+
+    pub(super) async fn read<T>(
+        &self,
+        read: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.database_outage.observe(within(self.settings.database_timeout, read).await)
+    }
+}
+
+pub(super) async fn cache_within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, CacheError>>,
+) -> Result<T, CacheError> {
+    let late = |_| CacheError::new(CacheErrorKind::Timeout, format!("no answer within {limit:?}"));
+    timeout(limit, call).await.map_err(late)?
+}

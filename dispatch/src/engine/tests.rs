@@ -1,0 +1,259 @@
+//! The engine's own logic, on mocks and paused time.
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicI64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use dispatch_cache_core::MockDispatchCache;
+use mockall::{Sequence, predicate::eq};
+use tokio::time::sleep;
+
+use super::*;
+use crate::{
+    CacheError, CacheErrorKind, ErrorKind, Lease, MockQueryStore, PendingQuery, Revision, defaults,
+};
+
+const NODE: NodeId = NodeId::new(7);
+
+fn down() -> CacheError {
+    CacheError::new(CacheErrorKind::Unavailable, "down")
+}
+
+fn mocks() -> (MockDispatchCache, MockQueryStore) {
+    (MockDispatchCache::new(), MockQueryStore::new())
+}
+
+/// Mocks for a check-in that misses, takes a lease, and reads `answer`.
+fn miss(answer: Result<Vec<PendingQuery>, Error>) -> (MockDispatchCache, MockQueryStore) {
+    let (mut cache, mut store) = mocks();
+    let mut order = Sequence::new();
+    cache.expect_has_no_pending_queries().once().in_sequence(&mut order).returning(|_| Ok(false));
+    cache.expect_lease().once().in_sequence(&mut order).returning(|_, _| Ok(Lease::from(42)));
+    store.expect_pending().with(eq(NODE)).once().in_sequence(&mut order).return_const(answer);
+    (cache, store)
+}
+
+#[tokio::test]
+async fn an_empty_answer_is_stored_under_the_lease_taken_before_the_read() {
+    let (mut cache, store) = miss(Ok(vec![]));
+    cache
+        .expect_set_no_pending_queries()
+        .with(eq(NODE), eq(Lease::from(42)), eq(Duration::from_secs(5)))
+        .once()
+        .returning(|_, _, _| Err(down()));
+    assert_eq!(Queries::without_repair(cache, store).node_queries(NODE).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn neither_work_nor_a_database_error_is_cached() {
+    let work = vec![PendingQuery::new(QueryId::unique(), "SELECT 1")];
+    let (cache, store) = miss(Ok(work.clone()));
+    assert_eq!(Queries::without_repair(cache, store).node_queries(NODE).await.unwrap(), work);
+
+    let (cache, store) = miss(Err(Error::database("gone")));
+    let queries = Queries::without_repair(cache, store);
+    assert_eq!(queries.node_queries(NODE).await.unwrap_err().kind(), ErrorKind::Database);
+    assert!(queries.health().database_failing());
+}
+
+#[tokio::test]
+async fn a_check_in_makes_no_cache_call_after_one_fails() {
+    let (mut cache, mut store) = mocks();
+    cache.expect_has_no_pending_queries().once().returning(|_| Err(down()));
+    store.expect_pending().once().returning(|_| Ok(vec![]));
+    let queries = Queries::without_repair(cache, store);
+    assert_eq!(queries.node_queries(NODE).await.unwrap(), []);
+    assert!(queries.health().cache_failing());
+}
+
+#[tokio::test]
+async fn create_commits_and_then_invalidates_distinct_nodes_until_a_page_fails() {
+    let (mut cache, mut store) = mocks();
+    let (id, mut order) = (QueryId::unique(), Sequence::new());
+    let nodes = [1, 2, 3, 4, 5].map(NodeId::new);
+    let commit = store.expect_create().withf(move |_, given| given == nodes);
+    commit.once().in_sequence(&mut order).return_const(Ok(id));
+    for (page, result) in nodes.chunks(2).zip([Ok(()), Err(down())]) {
+        let deletes = cache.expect_invalidate_many().with(eq(page.to_vec()));
+        deletes.once().in_sequence(&mut order).return_const(result);
+    }
+
+    let queries = Queries::builder(cache, store).page_size(2).without_repair().unwrap();
+    let targets = [5, 1, 2, 1, 4, 3].map(NodeId::new);
+    let created = queries.create(NewQuery::new("SELECT 1"), &targets).await.unwrap();
+    assert_eq!((created.id(), created.nodes(), created.invalidated()), (id, 5, false));
+}
+
+#[tokio::test]
+async fn bad_input_names_its_cause_and_reaches_neither_mock() {
+    let (cache, store) = mocks();
+    let queries = Queries::without_repair(cache, store);
+    let valid = || NewQuery::new("SELECT 1");
+    for (query, cause) in [
+        (NewQuery::new(" \r\n"), "the SQL is empty"),
+        (NewQuery::new("SELECT\0"), "NUL"),
+        (NewQuery::new("x".repeat(NewQuery::MAX_SQL_BYTES + 1)), "the limit is 1048576"),
+        (valid().expires_in(Duration::ZERO), "expires_in"),
+        (valid().expires_in(Duration::MAX), "expires_in"),
+        (valid().created_by("a\0"), "created_by"),
+    ] {
+        let error = queries.create(query, &[NODE]).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidQuery);
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    assert_eq!(queries.create(valid(), &[]).await.unwrap_err().kind(), ErrorKind::NoTargets);
+    let add = queries.create_node_queries(QueryId::unique(), &[]);
+    assert_eq!(add.await.unwrap_err().kind(), ErrorKind::NoTargets);
+}
+
+#[tokio::test]
+async fn a_setting_out_of_range_is_named() {
+    let builder = || Queries::builder(MockDispatchCache::new(), MockQueryStore::new());
+    for (duration, count) in [(Duration::ZERO, 0), (Duration::MAX, usize::MAX)] {
+        for (builder, name) in [
+            (builder().max_staleness(duration), "max_staleness"),
+            (builder().heal_within(duration), "heal_within"),
+            (builder().marker_ttl(duration), "marker_ttl"),
+            (builder().cache_budget(duration), "cache_budget"),
+            (builder().invalidation_timeout(duration), "invalidation_timeout"),
+            (builder().database_timeout(duration), "database_timeout"),
+            (builder().page_size(count), "page_size"),
+            (builder().max_waiting(count), "max_waiting"),
+        ] {
+            let error = builder.start().await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidSetting);
+            assert!(error.to_string().contains(name), "{error}");
+        }
+    }
+}
+
+/// An engine under repair. Its mocks record their calls for the test to judge, because a mock's
+/// own panic in a background task would go unseen.
+struct Repairing {
+    queries: Queries<MockDispatchCache, MockQueryStore>,
+    script: Arc<Script>,
+}
+
+#[derive(Default)]
+struct Script {
+    newest: AtomicI64,
+    cache_down: AtomicBool,
+    pages_repeat: AtomicBool,
+    /// The revision that each scan started from.
+    scans: Mutex<Vec<i64>>,
+    marker_ttls: Mutex<Vec<Duration>>,
+}
+
+impl Repairing {
+    async fn start() -> Self {
+        let script = Arc::new(Script { newest: 10.into(), ..Script::default() });
+        let (mut cache, mut store) = mocks();
+        let s = Arc::clone(&script);
+        let answer = move || if s.cache_down.load(SeqCst) { Err(down()) } else { Ok(()) };
+        let read = answer.clone();
+        cache.expect_has_no_pending_queries().returning(move |_| read().map(|()| false));
+        cache.expect_invalidate_many().returning(move |_| answer());
+        cache.expect_lease().returning(|_, _| Ok(Lease::unique()));
+        let s = Arc::clone(&script);
+        cache.expect_set_no_pending_queries().returning(move |_, _, ttl| {
+            s.marker_ttls.lock().unwrap().push(ttl);
+            Ok(true)
+        });
+        store.expect_pending().returning(|_| Ok(vec![]));
+        let s = Arc::clone(&script);
+        store.expect_newest_revision().returning(move || Ok(Revision::new(s.newest.load(SeqCst))));
+        let s = Arc::clone(&script);
+        store.expect_pending_nodes().returning(move |since, after, _| {
+            if after.is_none() {
+                s.scans.lock().unwrap().push(since.get());
+            }
+            Ok(if after.is_none() || s.pages_repeat.load(SeqCst) { vec![NODE] } else { vec![] })
+        });
+        let this = Self { queries: Queries::start(cache, store).await, script };
+        assert_eq!(this.scans_in(0.1).await, [0, 0], "a first catch-up and a first sweep");
+        this
+    }
+
+    async fn scans_in(&self, seconds: f64) -> Vec<i64> {
+        sleep(Duration::from_secs_f64(seconds)).await;
+        std::mem::take(&mut self.script.scans.lock().unwrap())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_catch_up_scans_only_what_is_new_and_starts_over_after_a_restore() {
+    let engine = Repairing::start().await;
+    assert!(engine.scans_in(10.0).await.is_empty());
+    engine.script.newest.store(12, SeqCst);
+    assert_eq!(engine.scans_in(4.0).await, [10]);
+    engine.script.newest.store(3, SeqCst);
+    assert_eq!(engine.scans_in(4.0).await, [0]);
+    assert_eq!(engine.scans_in(12.0).await, [0], "the sweep at 30 s");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_catch_up_stays_put_and_turns_the_cache_off() {
+    let engine = Repairing::start().await;
+    engine.script.cache_down.store(true, SeqCst);
+    engine.script.newest.store(11, SeqCst);
+    assert_eq!(engine.scans_in(4.8).await, [10, 10]);
+    assert!(!engine.queries.health().repair_overdue());
+
+    engine.script.cache_down.store(false, SeqCst);
+    sleep(Duration::from_millis(100)).await;
+    assert!(engine.queries.health().repair_overdue());
+    engine.queries.node_queries(NODE).await.unwrap();
+    assert!(engine.script.marker_ttls.lock().unwrap().is_empty());
+
+    assert_eq!(engine.scans_in(1.1).await, [10, 0], "a catch-up, and an early sweep");
+    assert!(!engine.queries.health().repair_overdue());
+}
+
+#[tokio::test(start_paused = true)]
+async fn early_sweeps_back_off_while_the_cache_flaps() {
+    let engine = Repairing::start().await;
+    for _ in 0..31 {
+        for cache_down in [true, false] {
+            engine.script.cache_down.store(cache_down, SeqCst);
+            engine.queries.node_queries(NODE).await.unwrap();
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert_eq!(engine.scans_in(0.0).await.len(), 4, "at 2, 6, 14 and 30 s");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_does_not_advance_fails_the_pass() {
+    let engine = Repairing::start().await;
+    engine.script.pages_repeat.store(true, SeqCst);
+    sleep(defaults::HEAL_WITHIN).await;
+    assert!(engine.queries.health().repair_overdue());
+}
+
+#[tokio::test(start_paused = true)]
+async fn markers_spread_over_twelve_to_twenty_four_hours() {
+    fastrand::seed(1);
+    let engine = Repairing::start().await;
+    for _ in 0..200 {
+        engine.queries.node_queries(NODE).await.unwrap();
+    }
+    let ttls = engine.script.marker_ttls.lock().unwrap();
+    let hours: std::collections::BTreeSet<_> = ttls.iter().map(|t| t.as_secs() / 3600).collect();
+    assert!(hours.into_iter().eq(12..24));
+}
+
+#[tokio::test(start_paused = true)]
+async fn repair_stops_with_the_last_clone() {
+    let Repairing { queries, script } = Repairing::start().await;
+    let engine = Repairing { queries: queries.clone(), script };
+    drop(queries);
+    assert_eq!(engine.scans_in(30.0).await, [0]);
+
+    drop(engine.queries);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(Arc::strong_count(&engine.script), 1, "the mocks are dropped");
+}

@@ -1,0 +1,103 @@
+use std::{error::Error as StdError, fmt, sync::Arc};
+
+/// Why a call to the engine, a store or the node registry failed. The cache is never the reason.
+///
+/// The message names the cause, and holds no secret.
+///
+/// ```
+/// use dispatch_queries::{ErrorKind, NewQuery};
+///
+/// let error = NewQuery::new("  ").validate().unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::InvalidQuery);
+/// assert_eq!(error.to_string(), "invalid query: the SQL is empty");
+/// assert!(!error.is_transient());
+/// ```
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    cause: Arc<dyn StdError + Send + Sync>,
+}
+
+/// What sort of failure an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The query would go to no node.
+    NoTargets,
+    /// The query's SQL, lifetime or creator is unusable.
+    InvalidQuery,
+    /// A result's rows are malformed or too large.
+    InvalidResult,
+    /// A builder was given a value out of range.
+    InvalidSetting,
+    /// The database URL is malformed, or its driver is not compiled in.
+    InvalidUrl,
+    /// Some other argument is unusable: an id, a cursor, a tag or an enrolment.
+    InvalidInput,
+    /// There is no such query or node.
+    NotFound,
+    /// The query has expired or was cancelled.
+    QueryEnded,
+    /// Too many calls are waiting for the database, so this one was refused.
+    Overloaded,
+    /// The database did not answer in time. A write may still have committed.
+    Timeout,
+    /// The database failed. A write may still have committed.
+    Database,
+    /// The tables are missing, or need a newer version of this crate.
+    IncompatibleSchema,
+}
+
+impl Error {
+    /// An error of this kind. The cause is any error or message.
+    pub fn new(kind: ErrorKind, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self { kind, cause: cause.into().into() }
+    }
+
+    /// A database failure, as a store of your own or a mock returns it.
+    pub fn database(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self::new(ErrorKind::Database, cause)
+    }
+
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Overloaded | ErrorKind::Timeout | ErrorKind::Database)
+    }
+
+    /// The cause that the error was made from, for downcasting.
+    pub fn cause(&self) -> &(dyn StdError + Send + Sync + 'static) {
+        &*self.cause
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let summary = match self.kind {
+            ErrorKind::NoTargets => "no targets",
+            ErrorKind::InvalidQuery => "invalid query",
+            ErrorKind::InvalidResult => "invalid result",
+            ErrorKind::InvalidSetting => "invalid setting",
+            ErrorKind::InvalidUrl => "invalid database URL",
+            ErrorKind::InvalidInput => "invalid input",
+            ErrorKind::NotFound => "not found",
+            ErrorKind::QueryEnded => "the query has ended",
+            ErrorKind::Overloaded => "overloaded",
+            ErrorKind::Timeout => "the database timed out",
+            ErrorKind::Database => "the database failed",
+            ErrorKind::IncompatibleSchema => "incompatible schema",
+        };
+        write!(f, "{summary}: {}", self.cause)
+    }
+}
+
+impl StdError for Error {
+    // The cause's own message is already in ours, so a report continues with what lies under it.
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.cause.source()
+    }
+}

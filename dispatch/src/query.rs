@@ -1,0 +1,142 @@
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+
+use uuid::Uuid;
+
+use crate::{Error, ErrorKind, validate};
+
+/// Names a query. It prints and parses as a UUID.
+///
+/// Part of it is random, so a late result cannot land on another query after a database restore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueryId(Uuid);
+
+impl QueryId {
+    /// An id that no other query has.
+    pub fn unique() -> Self {
+        Self(Uuid::now_v7())
+    }
+}
+
+impl From<u128> for QueryId {
+    fn from(id: u128) -> Self {
+        Self(Uuid::from_u128(id))
+    }
+}
+
+impl From<QueryId> for u128 {
+    fn from(id: QueryId) -> Self {
+        id.0.as_u128()
+    }
+}
+
+impl fmt::Display for QueryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for QueryId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Uuid::try_parse(text.trim())
+            .map(Self)
+            .map_err(|_| Error::new(ErrorKind::InvalidInput, "a query id must be a UUID"))
+    }
+}
+
+/// A query to create.
+///
+/// ```
+/// use std::time::Duration;
+/// use dispatch_queries::NewQuery;
+///
+/// let query = NewQuery::new("SELECT * FROM uptime")
+///     .expires_in(Duration::from_secs(600))
+///     .created_by("on-call");
+/// assert!(query.validate().is_ok());
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewQuery {
+    sql: String,
+    lifetime: Duration,
+    creator: Option<String>,
+}
+
+impl NewQuery {
+    /// The longest SQL that a query can have: 1 MiB.
+    pub const MAX_SQL_BYTES: usize = 1 << 20;
+    const MAX_CREATOR_BYTES: usize = 256;
+
+    /// A query that expires in a day. The SQL is for the nodes: it is never parsed or run here.
+    pub fn new(sql: impl Into<String>) -> Self {
+        Self { sql: sql.into(), lifetime: Duration::from_secs(24 * 60 * 60), creator: None }
+    }
+
+    /// How long to offer the query to nodes that have not answered: from 1 ms to 365 days.
+    #[must_use]
+    pub fn expires_in(mut self, lifetime: Duration) -> Self {
+        self.lifetime = lifetime;
+        self
+    }
+
+    /// Who asked, in at most 256 bytes.
+    #[must_use]
+    pub fn created_by(mut self, creator: impl Into<String>) -> Self {
+        self.creator = Some(creator.into());
+        self
+    }
+
+    /// The SQL that nodes are to run.
+    pub fn sql(&self) -> &str {
+        &self.sql
+    }
+
+    /// What [`expires_in`](Self::expires_in) set.
+    pub fn lifetime(&self) -> Duration {
+        self.lifetime
+    }
+
+    /// What [`created_by`](Self::created_by) set.
+    pub fn creator(&self) -> Option<&str> {
+        self.creator.as_deref()
+    }
+
+    /// Makes the checks that creating the query would.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidQuery`] if a value is past its limit, or the SQL is blank or holds a
+    /// NUL. Either of those would make osquery drop the other queries in the same reply.
+    pub fn validate(&self) -> Result<(), Error> {
+        let kind = ErrorKind::InvalidQuery;
+        validate::text(kind, "the SQL", &self.sql, Self::MAX_SQL_BYTES)?;
+        validate::duration(kind, "expires_in", self.lifetime)?;
+        let creator = |name| validate::text(kind, "created_by", name, Self::MAX_CREATOR_BYTES);
+        self.creator().map_or(Ok(()), creator)
+    }
+}
+
+/// A query that a node has yet to answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PendingQuery {
+    id: QueryId,
+    sql: Arc<str>,
+}
+
+impl PendingQuery {
+    /// What a store or a mock returns for a check-in.
+    pub fn new(id: QueryId, sql: impl Into<Arc<str>>) -> Self {
+        Self { id, sql: sql.into() }
+    }
+
+    /// The id to report the result under.
+    pub fn id(&self) -> QueryId {
+        self.id
+    }
+
+    /// The SQL that the node is to run.
+    pub fn sql(&self) -> &str {
+        &self.sql
+    }
+}

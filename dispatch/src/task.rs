@@ -1,0 +1,101 @@
+//! What background work needs: an owner, a deadline, and quiet logs when it keeps failing.
+
+use std::{
+    fmt::Display,
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, timeout},
+};
+
+use crate::{Error, ErrorKind};
+
+/// A task that stops when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Background(JoinHandle<()>);
+
+impl Background {
+    pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Gives a database call a deadline.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let late = |_| Error::new(ErrorKind::Timeout, format!("no answer within {limit:?}"));
+    timeout(limit, call).await.map_err(late)?
+}
+
+/// Follows the successes and failures of one dependency, and logs each outage once.
+#[derive(Debug)]
+pub(crate) struct Outage {
+    subject: &'static str,
+    /// Set from the warning until the all-clear. Nothing else is read on a healthy call.
+    announced: AtomicBool,
+    failing: AtomicBool,
+    last_failure: Mutex<Instant>,
+}
+
+impl Outage {
+    /// A full Redis fails some calls and serves others. That is one outage, not one per call.
+    const OVER_AFTER: Duration = Duration::from_secs(10);
+
+    pub(crate) fn new(subject: &'static str) -> Self {
+        Self {
+            subject,
+            announced: AtomicBool::new(false),
+            failing: AtomicBool::new(false),
+            last_failure: Mutex::new(Instant::now()),
+        }
+    }
+
+    pub(crate) fn failed(&self, error: &dyn Display) {
+        let mut last_failure = self.last_failure.lock().unwrap_or_else(PoisonError::into_inner);
+        *last_failure = Instant::now();
+        self.failing.store(true, Relaxed);
+        if !self.announced.swap(true, Relaxed) {
+            tracing::warn!(%error, "{} is failing", self.subject);
+        }
+    }
+
+    /// Returns whether this is the first success after a failure.
+    #[inline]
+    pub(crate) fn succeeded(&self) -> bool {
+        self.announced.load(Relaxed) && self.succeeded_during_outage()
+    }
+
+    fn succeeded_during_outage(&self) -> bool {
+        let last_failure = self.last_failure.lock().unwrap_or_else(PoisonError::into_inner);
+        if last_failure.elapsed() >= Self::OVER_AFTER && self.announced.swap(false, Relaxed) {
+            tracing::info!("{} has recovered", self.subject);
+        }
+        self.failing.swap(false, Relaxed)
+    }
+
+    pub(crate) fn observe<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        match &result {
+            Ok(_) => _ = self.succeeded(),
+            Err(error) => self.failed(error),
+        }
+        result
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        self.failing.load(Relaxed)
+    }
+}
