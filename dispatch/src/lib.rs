@@ -32,6 +32,8 @@ mod error;
 mod mock;
 mod outcome;
 mod query;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sql;
 mod store;
 mod task;
 mod trust;
@@ -48,4 +50,11 @@ pub use error::{Error, ErrorKind};
 pub use mock::MockQueryStore;
 pub use outcome::{Outcome, Reported};
 pub use query::{NewQuery, PendingQuery, QueryId};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use sql::{
+    Cursor, Page, PageRequest, QueryResult, QueryState, QueryStatus, SqlStore, SqlStoreBuilder,
+};
+/// The version of sqlx whose pools [`SqlStoreBuilder`] takes.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use sqlx;
 pub use store::{PendingWork, QueryStore, Revision};

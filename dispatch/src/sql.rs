@@ -1,0 +1,160 @@
+//! [`SqlStore`]: one body of logic, over a thin layer that hides the database's dialect.
+
+mod builder;
+mod create;
+pub(crate) mod database;
+mod driver;
+mod ending;
+mod listing;
+mod page;
+mod pending;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod report;
+mod schema;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+pub(crate) mod statement;
+mod status;
+
+use std::{fmt, sync::Arc};
+
+pub use builder::SqlStoreBuilder;
+use database::Database;
+use dispatch_cache_core::merge::Merger;
+pub use page::{Cursor, Page, PageRequest};
+pub use status::{QueryResult, QueryState, QueryStatus};
+
+use crate::{
+    Error, NewQuery, NodeId, Outcome, PendingQuery, PendingWork, QueryId, QueryStore, Reported,
+    Revision, async_trait,
+};
+
+/// Queries and their results, in SQLite or PostgreSQL. Clones share the connections.
+///
+/// Its tables have a prefix and their own record of migrations, so they can sit beside an
+/// application's. Check-ins that arrive together share a statement, and results share a commit.
+///
+/// Create queries through [`Queries`](crate::Queries), and call [`expire`](Self::expire) or
+/// [`purge`](Self::purge) now and then.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), dispatch_queries::Error> {
+/// # use dispatch_cache_moka::MokaCache;
+/// use dispatch_queries::{NewQuery, NodeId, Outcome, PageRequest, Queries, QueryState, SqlStore};
+///
+/// let store = SqlStore::connect("sqlite::memory:").await?;
+/// let queries = Queries::start(MokaCache::new(), store.clone()).await;
+/// let [web, db] = [1, 2].map(NodeId::new);
+/// let id = queries.create(NewQuery::new("SELECT 1 AS n"), &[web, db]).await?.id();
+/// queries.report(web, id, Outcome::from_rows(r#"[{"n": "1"}]"#)?).await?;
+///
+/// assert_eq!(store.results(id, PageRequest::new()).await?.items()[0].node(), web);
+/// assert_eq!(store.unanswered(id, PageRequest::new()).await?.items(), [db]);
+/// assert_eq!(store.cancel(id).await?.state(), QueryState::Cancelled);
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sqlite"))]
+/// # fn main() {}
+/// ```
+#[derive(Clone)]
+pub struct SqlStore {
+    pub(crate) db: Arc<Database>,
+    deployment_id: Arc<str>,
+    check_ins: Merger<pending::ReadPending>,
+    reports: Merger<report::StoreResults>,
+}
+
+impl SqlStore {
+    /// Opens a database with the default settings, and creates or upgrades the tables.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`SqlStoreBuilder::connect`].
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::builder().connect(url).await
+    }
+
+    /// Prepares a store with other settings, or on the application's own pool.
+    pub fn builder() -> SqlStoreBuilder {
+        SqlStoreBuilder::new()
+    }
+
+    /// A random id that was made with the tables. A cache prefix that holds it cannot collide
+    /// with another deployment's.
+    pub fn deployment_id(&self) -> &str {
+        &self.deployment_id
+    }
+
+    /// How many SQL statements this store and its clones have sent, `BEGIN` and `COMMIT` included.
+    pub fn statements(&self) -> u64 {
+        self.db.statements()
+    }
+
+    /// Closes the connections that the store opened, once they are idle. Later calls fail.
+    pub async fn close(&self) {
+        self.db.driver.close().await;
+    }
+
+    /// Drops the store's tables with all that they hold.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails, in which case nothing is dropped.
+    pub async fn drop_tables(&self) -> Result<(), Error> {
+        schema::drop_tables(&self.db).await
+    }
+}
+
+#[async_trait]
+impl PendingWork for SqlStore {
+    type Item = PendingQuery;
+
+    async fn pending(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
+        self.check_ins.call(node).await
+    }
+
+    async fn newest_revision(&self) -> Result<Revision, Error> {
+        pending::newest_revision(&self.db).await
+    }
+
+    async fn pending_nodes(
+        &self,
+        since: Revision,
+        after_node: Option<NodeId>,
+        limit: usize,
+    ) -> Result<Vec<NodeId>, Error> {
+        pending::nodes(&self.db, since, after_node, limit).await
+    }
+}
+
+#[async_trait]
+impl QueryStore for SqlStore {
+    async fn create(&self, query: &NewQuery, nodes: &[NodeId]) -> Result<QueryId, Error> {
+        create::query(&self.db, query, nodes).await
+    }
+
+    async fn add_nodes(&self, query: QueryId, nodes: &[NodeId]) -> Result<usize, Error> {
+        create::add_nodes(&self.db, query, nodes).await
+    }
+
+    async fn report(
+        &self,
+        node: NodeId,
+        query: QueryId,
+        outcome: Outcome,
+    ) -> Result<Reported, Error> {
+        self.reports.call(report::Report::new(node, query, outcome)).await
+    }
+}
+
+impl fmt::Debug for SqlStore {
+    // A pool's own output would include its password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqlStore")
+            .field("deployment_id", &self.deployment_id)
+            .field("table_prefix", &self.db.prefix)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,158 @@
+use std::sync::Arc;
+
+use dispatch_cache_core::merge::Merger;
+
+use super::{
+    SqlStore,
+    database::{DEFAULT_PREFIX, Database, merging},
+    driver::Driver,
+    pending::ReadPending,
+    report::StoreResults,
+    schema,
+};
+use crate::{Error, ErrorKind, validate};
+
+/// Settings for a [`SqlStore`].
+///
+/// Check-ins and repair each get up to three connections of their own, so that nothing else can
+/// starve them. On an application's pool, those are opened with a copy of its options and hooks.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use dispatch_queries::{SqlStore, sqlx::SqlitePool};
+///
+/// let pool = SqlitePool::connect("sqlite::memory:").await?;
+/// let store = SqlStore::builder().table_prefix("fleet_").sqlite_pool(pool).await?;
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sqlite"))]
+/// # fn main() {}
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SqlStoreBuilder {
+    table_prefix: String,
+    migrate: bool,
+    max_connections: u32,
+    merge_limit: usize,
+}
+
+impl SqlStoreBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            table_prefix: DEFAULT_PREFIX.to_owned(),
+            migrate: true,
+            max_connections: 8,
+            merge_limit: 1_000,
+        }
+    }
+
+    /// What the name of each table starts with: `dispatch_` by default.
+    ///
+    /// Up to 32 lower-case ASCII letters, digits and underscores, starting with a letter.
+    pub fn table_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.table_prefix = prefix.into();
+        self
+    }
+
+    /// Whether to create or upgrade the tables: on by default, and safe in many processes at once.
+    ///
+    /// Turn it off for a database user who may not change the schema.
+    pub fn migrate(mut self, migrate: bool) -> Self {
+        self.migrate = migrate;
+        self
+    }
+
+    /// The connections for writes and listings: 8 by default. An application's pool keeps its own.
+    pub fn max_connections(mut self, connections: u32) -> Self {
+        self.max_connections = connections;
+        self
+    }
+
+    /// The most check-ins that share a statement, or results a commit: 1,000 by default.
+    pub fn merge_limit(mut self, calls: usize) -> Self {
+        self.merge_limit = calls;
+        self
+    }
+
+    /// Opens `sqlite://fleet.db`, `sqlite::memory:` or `postgres://user:password@host/database`.
+    ///
+    /// A SQLite file is created if it is missing, and put in WAL mode.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidUrl`](ErrorKind::InvalidUrl), [`InvalidSetting`](ErrorKind::InvalidSetting),
+    /// [`IncompatibleSchema`](ErrorKind::IncompatibleSchema), or the database's refusal.
+    pub async fn connect(self, url: &str) -> Result<SqlStore, Error> {
+        self.validate()?;
+        let invalid = |cause: &str| Err(Error::new(ErrorKind::InvalidUrl, cause));
+        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase();
+        let (url, size) = (format!("{scheme}:{rest}"), self.max_connections);
+        match scheme.as_str() {
+            #[cfg(feature = "sqlite")]
+            "sqlite" => self.open(super::sqlite::connect(&url, size).await?).await,
+            #[cfg(not(feature = "sqlite"))]
+            "sqlite" => invalid("SQLite needs the `sqlite` feature of dispatch-queries"),
+            #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" if rest.starts_with("//") => {
+                self.open(super::postgres::connect(&url, size).await?).await
+            }
+            #[cfg(not(feature = "postgres"))]
+            "postgres" | "postgresql" => {
+                invalid("PostgreSQL needs the `postgres` feature of dispatch-queries")
+            }
+            _ => invalid("it must start with sqlite:// or postgres://"),
+        }
+    }
+
+    /// Uses the application's SQLite pool. A file should be in WAL mode, or writes block reads.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`connect`](Self::connect).
+    #[cfg(feature = "sqlite")]
+    pub async fn sqlite_pool(self, pool: sqlx::SqlitePool) -> Result<SqlStore, Error> {
+        self.validate()?;
+        self.open(super::sqlite::borrow(pool)).await
+    }
+
+    /// Uses the application's PostgreSQL pool, and leaves its sessions' settings as they are.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`connect`](Self::connect).
+    #[cfg(feature = "postgres")]
+    pub async fn postgres_pool(self, pool: sqlx::PgPool) -> Result<SqlStore, Error> {
+        self.validate()?;
+        self.open(super::postgres::borrow(pool)).await
+    }
+
+    async fn open(self, driver: impl Driver + 'static) -> Result<SqlStore, Error> {
+        let db = Arc::new(Database::new(Box::new(driver), self.table_prefix));
+        if self.migrate {
+            schema::migrate(&db).await?;
+        }
+        Ok(SqlStore {
+            deployment_id: schema::check(&db).await?.into(),
+            check_ins: Merger::new(ReadPending(Arc::clone(&db)), merging(2, self.merge_limit)),
+            // Results for one query take turns at its row, so a second lane would only wait.
+            reports: Merger::new(StoreResults(Arc::clone(&db)), merging(1, self.merge_limit)),
+            db,
+        })
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        let (kind, prefix) = (ErrorKind::InvalidSetting, &self.table_prefix);
+        validate::range(kind, "max_connections", self.max_connections, 1..=1_000)?;
+        validate::range(kind, "merge_limit", self.merge_limit, 1..=10_000)?;
+        // The prefix is the one piece of a statement's text that a user chooses.
+        let plain = prefix.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        if plain && prefix.len() <= 32 && prefix.starts_with(char::is_alphabetic) {
+            return Ok(());
+        }
+        let rule = "table_prefix must be 1 to 32 of a-z, 0-9 and _, and start with a letter";
+        Err(Error::new(kind, rule))
+    }
+}

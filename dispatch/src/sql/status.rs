@@ -1,0 +1,122 @@
+use std::{fmt, time::SystemTime};
+
+use crate::{Cursor, NodeId, Outcome, QueryId};
+
+/// Where a query stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum QueryState {
+    /// Some targets have yet to answer, and still get it at each check-in.
+    Running,
+    /// Every target has answered. Adding nodes before it expires makes it run again.
+    Completed,
+    /// Its time ran out before every target answered.
+    Expired,
+    /// It was cancelled before every target answered.
+    Cancelled,
+}
+
+impl fmt::Display for QueryState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Completed => "completed",
+            Self::Expired => "expired",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}
+
+/// A query and its progress.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueryStatus {
+    pub(crate) seq: i64,
+    pub(crate) id: QueryId,
+    pub(crate) sql: String,
+    pub(crate) state: QueryState,
+    pub(crate) created_by: Option<String>,
+    pub(crate) created_at: SystemTime,
+    pub(crate) expires_at: SystemTime,
+    pub(crate) expected: u64,
+    pub(crate) succeeded: u64,
+    pub(crate) failed: u64,
+}
+
+impl QueryStatus {
+    /// The query's id.
+    pub fn id(&self) -> QueryId {
+        self.id
+    }
+
+    /// The SQL that nodes run.
+    pub fn sql(&self) -> &str {
+        &self.sql
+    }
+
+    /// Where it stands.
+    pub fn state(&self) -> QueryState {
+        self.state
+    }
+
+    /// Who asked, if that was given.
+    pub fn created_by(&self) -> Option<&str> {
+        self.created_by.as_deref()
+    }
+
+    /// When it was created. Like every stored time, this is on the database's clock.
+    pub fn created_at(&self) -> SystemTime {
+        self.created_at
+    }
+
+    /// When it stops being offered, at the latest.
+    pub fn expires_at(&self) -> SystemTime {
+        self.expires_at
+    }
+
+    /// How many nodes it targets.
+    pub fn expected(&self) -> u64 {
+        self.expected
+    }
+
+    /// How many answered with rows.
+    pub fn succeeded(&self) -> u64 {
+        self.succeeded
+    }
+
+    /// How many answered with an error.
+    pub fn failed(&self) -> u64 {
+        self.failed
+    }
+}
+
+/// One node's answer to a query.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueryResult {
+    pub(crate) cursor: Cursor,
+    pub(crate) node: NodeId,
+    pub(crate) answered_at: SystemTime,
+    pub(crate) outcome: Outcome,
+}
+
+impl QueryResult {
+    /// The node that answered.
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    /// When the answer was stored.
+    pub fn answered_at(&self) -> SystemTime {
+        self.answered_at
+    }
+
+    /// The rows, or the error.
+    pub fn outcome(&self) -> &Outcome {
+        &self.outcome
+    }
+
+    /// This result's place in the listing. Asking for the results after the last one seen
+    /// follows a running query without missing or repeating any.
+    pub fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+}
