@@ -1,1 +1,6 @@
 //! Throwaway servers, and the tests, examples and benchmarks that span the crates.
+
+mod eventually;
+pub mod servers;
+
+pub use eventually::eventually;

@@ -1,0 +1,25 @@
+//! Real servers on free loopback ports, which end when dropped or when the test process does.
+//!
+//! Every function here blocks, and panics if a program is missing. `tests/run` installs them.
+
+mod port;
+mod postgres;
+mod process;
+mod redis;
+
+use std::{thread, time::Instant};
+
+pub use self::{
+    postgres::{Dump, Postgres},
+    redis::Redis,
+};
+use crate::eventually::{PATIENCE, POLL_INTERVAL};
+
+/// The blocking form of [`eventually`](crate::eventually()).
+fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting for: {what}");
+        thread::sleep(POLL_INTERVAL);
+    }
+}

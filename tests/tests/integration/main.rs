@@ -1,0 +1,3 @@
+//! The crates together, on real servers.
+
+mod servers;

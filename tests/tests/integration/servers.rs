@@ -1,0 +1,44 @@
+//! The fault tests mean something only if the throwaway servers fail as they are told to.
+
+use std::time::Duration;
+
+use dispatch_tests::servers::{Postgres, Redis};
+use sqlx::{Connection, PgConnection};
+use tokio::time::timeout;
+
+#[test]
+#[ignore = "needs Redis: run tests/run"]
+fn redis_restarts_from_its_last_snapshot() {
+    let redis = Redis::start();
+    redis.run::<()>("SET key saved");
+    redis.run::<()>("SAVE");
+    redis.run::<()>("SET key unsaved");
+
+    redis.kill();
+    assert!(redis.try_run::<()>("PING").is_err());
+    redis.restart();
+    assert_eq!(redis.run::<String>("GET key"), "saved");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/run"]
+async fn postgres_freezes_restarts_and_restores() {
+    let postgres = Postgres::start();
+    let url = postgres.new_database();
+    let count_rows = async || -> i64 {
+        let mut connection = PgConnection::connect(&url).await.unwrap();
+        sqlx::query_scalar("SELECT count(*) FROM t").fetch_one(&mut connection).await.unwrap()
+    };
+    let mut connection = PgConnection::connect(&url).await.unwrap();
+    sqlx::query("CREATE TABLE t AS SELECT 1 AS n").execute(&mut connection).await.unwrap();
+    let dump = postgres.dump(&url);
+    sqlx::query("INSERT INTO t VALUES (2)").execute(&mut connection).await.unwrap();
+
+    postgres.freeze();
+    assert!(timeout(Duration::from_millis(200), connection.ping()).await.is_err());
+    postgres.restart();
+    assert_eq!(count_rows().await, 2);
+
+    postgres.restore(&url, &dump);
+    assert_eq!(count_rows().await, 1);
+}
