@@ -1,0 +1,57 @@
+use std::{fmt, sync::Arc};
+
+use dispatch_cache_core::{CacheError, NodeId};
+use redis::{RedisWrite, ToRedisArgs};
+
+use crate::error::misconfigured;
+
+const LONGEST_PREFIX: usize = 256;
+/// The colon, and `i64::MIN` in decimal.
+const LONGEST_SUFFIX: usize = 21;
+
+/// What every key of one cache starts with.
+#[derive(Clone, Debug)]
+pub(crate) struct Prefix(Arc<str>);
+
+impl Prefix {
+    pub(crate) fn new(text: &str) -> Result<Self, CacheError> {
+        if text.trim().is_empty() {
+            return Err(misconfigured("the key prefix is blank"));
+        }
+        if text.len() > LONGEST_PREFIX {
+            return Err(misconfigured(format!("the key prefix is over {LONGEST_PREFIX} bytes")));
+        }
+        Ok(Self(text.into()))
+    }
+
+    pub(crate) fn key(&self, node: NodeId) -> Key<'_> {
+        Key { prefix: &self.0, node }
+    }
+
+    /// Two keys that belong to no node and are never stored.
+    pub(crate) fn unused_keys(&self) -> [String; 2] {
+        ["probe-a", "probe-b"].map(|name| format!("{}:{name}", self.0))
+    }
+
+    pub(crate) fn longest_key(&self) -> usize {
+        self.0.len() + LONGEST_SUFFIX
+    }
+}
+
+/// One node's key, which is written straight into a command.
+pub(crate) struct Key<'a> {
+    prefix: &'a str,
+    node: NodeId,
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.prefix, self.node)
+    }
+}
+
+impl ToRedisArgs for Key<'_> {
+    fn write_redis_args<W: RedisWrite + ?Sized>(&self, out: &mut W) {
+        out.write_arg_fmt(self);
+    }
+}

@@ -1,0 +1,101 @@
+use dispatch_cache_core::CacheErrorKind;
+
+use super::Location;
+
+fn parse(url: &str) -> Location {
+    Location::parse(url).unwrap_or_else(|error| panic!("{url}: {error}"))
+}
+
+fn deployment(url: &str) -> String {
+    format!("{:?}", parse(url).deployment)
+}
+
+#[track_caller]
+fn assert_refused(url: &str, reason: &str) {
+    let Err(error) = Location::parse(url) else { panic!("{url} was accepted") };
+    assert_eq!(error.kind(), CacheErrorKind::Config);
+    assert!(error.to_string().contains(reason), "{url}: {error}");
+    assert!(!format!("{error} {error:?}").contains("s3cret"), "{url}: {error:?}");
+}
+
+#[test]
+fn a_single_server_has_a_default_port_and_database() {
+    assert_eq!(deployment("redis://cache"), "Single(cache:6379)");
+    assert_eq!(deployment("redis://[::1]:7000/"), "Single([::1]:7000)");
+    assert_eq!(parse("redis://cache").login.database, 0);
+    assert_eq!(parse("redis://cache/3").login.database, 3);
+    assert!(parse("rediss://cache").tls && !parse("redis://cache").tls);
+}
+
+#[test]
+fn a_url_from_a_file_or_a_keyboard_reads_as_a_clean_one() {
+    for url in ["\u{feff}redis://cache:7\r\n", "  redis://cache:7 ", "REDIS://cache:7/"] {
+        assert_eq!(deployment(url), "Single(cache:7)");
+    }
+}
+
+#[test]
+fn credentials_are_percent_decoded() {
+    let login = parse("redis://a%20b:p%2F%40:@+x@cache").login;
+    assert_eq!(login.username.as_deref(), Some("a b"));
+    assert_eq!(login.password.as_deref(), Some("p/@:@+x"));
+    assert_eq!(parse("redis://:p@cache").login.username, None);
+}
+
+#[test]
+fn a_bad_url_names_its_fault_and_not_its_password() {
+    for (url, reason) in [
+        ("", "must start with"),
+        ("s3cret@cache:6379", "must start with"),
+        ("http://:s3cret@cache", "must start with"),
+        ("redis+ring://:s3cret@cache", "must start with"),
+        ("redis://", "empty host"),
+        ("redis://:s3cret@", "empty host"),
+        ("redis://user:s3cret", "invalid port"),
+        ("redis://:s3cret@cache:0", "invalid port"),
+        ("redis://:s3cret@cache:65536", "invalid port"),
+        ("redis://:s3cret@a b", "invalid"),
+        ("redis://:s3cret@a,b", "several hosts"),
+        ("redis://:s3cret/x@cache", "%2F"),
+        ("redis://:s3cret#x@cache", "%23"),
+        ("redis://:s3cret%ff@cache", "%25"),
+        ("redis://cache?password=s3cret", "no ?options"),
+        ("redis://cache/s3cret", "must be a number"),
+        ("redis://cache/-1", "must be a number"),
+    ] {
+        assert_refused(url, reason);
+    }
+}
+
+#[cfg(feature = "sentinel")]
+#[test]
+fn sentinels_have_a_service_and_their_own_credentials() {
+    let url = "redis+sentinel://:data@a, b:7/main/2?sentinel_username=u&sentinel_password=p%26";
+    assert_eq!(deployment(url), r#"Sentinel("main" at [a:26379, b:7])"#);
+    let Location { deployment: super::Deployment::Sentinel(sentinels), login, .. } = parse(url)
+    else {
+        panic!("not Sentinel")
+    };
+    assert_eq!((login.password.as_deref(), login.database), (Some("data"), 2));
+    assert_eq!(sentinels.login.username.as_deref(), Some("u"));
+    assert_eq!((sentinels.login.password.as_deref(), sentinels.login.database), (Some("p&"), 0));
+
+    assert_refused("redis+sentinel://:s3cret@a,b", "<service>");
+    assert_refused("redis+sentinel://a/main?password=s3cret", "only options");
+    assert_refused("redis+sentinel://a/main?sentinel_password=x@s3cret", "%40");
+}
+
+#[cfg(feature = "cluster")]
+#[test]
+fn a_cluster_has_seeds_and_one_database() {
+    assert_eq!(deployment("rediss+cluster://a,[::1]:7/0"), "Cluster([a:6379, [::1]:7])");
+    assert_refused("redis+cluster://a/1", "only database 0");
+    assert_refused("redis+cluster://a,,b", "empty host");
+}
+
+#[cfg(not(any(feature = "cluster", feature = "sentinel")))]
+#[test]
+fn a_url_names_the_feature_that_it_needs() {
+    assert_refused("redis+cluster://:s3cret@a", "`cluster` feature");
+    assert_refused("redis+sentinel://:s3cret@a/main", "`sentinel` feature");
+}
