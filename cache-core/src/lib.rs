@@ -9,6 +9,8 @@
 //! | `conformance` | the `conformance` module, whose suite holds a backend to the contract |
 
 mod cache;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod error;
 mod forward;
 mod lease;

@@ -1,3 +1,4 @@
 //! The crates together, on real servers.
 
+mod conformance;
 mod servers;
