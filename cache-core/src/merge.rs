@@ -65,6 +65,8 @@ struct State<T: RoundTrip> {
 
 type ReplyTo<T> = oneshot::Sender<Result<<T as RoundTrip>::Reply, <T as RoundTrip>::Error>>;
 
+type Taken<T> = (Vec<<T as RoundTrip>::Request>, Vec<ReplyTo<T>>);
+
 impl<T: RoundTrip> Merger<T> {
     pub fn new(round_trip: T, limits: Limits) -> Self {
         let state = Mutex::new(State { busy_lanes: 0, queue: VecDeque::new() });
@@ -138,7 +140,7 @@ impl<T: RoundTrip> Lane<T> {
     }
 
     /// Takes the next round trip's requests, or releases the lane if nobody is waiting.
-    fn take_requests(&mut self) -> Option<(Vec<T::Request>, Vec<ReplyTo<T>>)> {
+    fn take_requests(&mut self) -> Option<Taken<T>> {
         let mut state = self.shared.state();
         let (mut requests, mut callers, mut weight) = (Vec::new(), Vec::new(), 0);
         while weight < self.shared.limits.merged {

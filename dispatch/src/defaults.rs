@@ -1,4 +1,4 @@
-//! The engine's settings when none is given. [`QueriesBuilder`](crate::QueriesBuilder) explains each.
+//! The settings when none is given. The builders' methods of the same names explain them.
 
 use std::time::Duration;
 
@@ -18,3 +18,5 @@ pub const DATABASE_TIMEOUT: Duration = Duration::from_secs(5);
 pub const PAGE_SIZE: usize = 5_000;
 /// The check-ins that may wait for the database at once.
 pub const MAX_WAITING: usize = 4_096;
+/// How often the node registry writes when nodes were last seen.
+pub const LAST_SEEN_EVERY: Duration = Duration::from_secs(5 * 60);

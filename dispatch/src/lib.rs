@@ -30,6 +30,8 @@ mod engine;
 mod error;
 #[cfg(any(test, feature = "mock"))]
 mod mock;
+#[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
+mod nodes;
 mod outcome;
 mod query;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -48,6 +50,8 @@ pub use engine::{Created, Health, Queries, QueriesBuilder};
 pub use error::{Error, ErrorKind};
 #[cfg(any(test, feature = "mock"))]
 pub use mock::MockQueryStore;
+#[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
+pub use nodes::{Enrolled, Enrollment, Node, NodeRegistry, NodeRegistryBuilder, Target};
 pub use outcome::{Outcome, Reported};
 pub use query::{NewQuery, PendingQuery, QueryId};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

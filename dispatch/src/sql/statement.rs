@@ -73,7 +73,6 @@ conversions! { Parameter:
     QueryId => |id| id.to_string().as_str().into();
     &str => |text| Some(text).into();
     Option<&str> => |text| Self::Value(Value::Text(text.map(str::to_owned)));
-    &[u8] => |bytes| Self::Value(Value::Bytes(bytes.to_vec()));
     Vec<i64> => |ints| Self::List(Column::Ints(ints));
     Vec<String> => |texts| Self::List(Column::Texts(texts));
     &[NodeId] => |nodes| Self::List(nodes.into());
@@ -131,5 +130,4 @@ cells! {
     SystemTime: Value::Int(ms) => Self::UNIX_EPOCH.checked_add(Duration::from_millis(ms.try_into().ok()?));
     String: Value::Text(text) => text;
     QueryId: Value::Text(id) => Self::from_str(&id?).ok();
-    [u8; 32]: Value::Bytes(bytes) => bytes.try_into().ok();
 }

@@ -1,0 +1,141 @@
+//! The node registry: who the nodes are, how they prove it, and which ones a query goes to.
+
+mod builder;
+mod enrollment;
+mod follower;
+mod key;
+mod keyring;
+mod last_seen;
+mod listing;
+mod membership;
+mod node;
+mod tags;
+mod target;
+
+use std::{fmt, sync::Arc};
+
+pub use builder::NodeRegistryBuilder;
+use builder::Settings;
+use dispatch_cache_core::merge::Merger;
+pub use enrollment::{Enrolled, Enrollment};
+use follower::Follower;
+use keyring::{Keyring, LookUpKeys};
+use last_seen::LastSeen;
+use membership::Enroll;
+pub use node::Node;
+pub use target::Target;
+use tokio::time::Instant;
+
+use crate::{Error, NodeId, SqlStore, sql::database::merging, task::Background};
+
+/// Enrols nodes, checks their keys, and turns hosts, tags and platforms into node ids.
+///
+/// It keeps its tables in a [`SqlStore`], and never reuses an id. Keys are stored hashed. Each
+/// registry holds every hash in memory and follows the database's changes, so checking a good key
+/// costs no statement, and a key that is ended anywhere stops working everywhere within
+/// `max_staleness`. Clones share one registry, whose background work ends with the last of them.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")]
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), dispatch_queries::Error> {
+/// use dispatch_queries::{Enrollment, NodeRegistry, SqlStore, Target};
+///
+/// let registry = NodeRegistry::start(SqlStore::connect("sqlite::memory:").await?).await;
+/// let enrolled = registry.enroll(Enrollment::new("4f0c").hostname("web-1")).await?;
+/// assert_eq!(registry.authenticate(enrolled.key()).await?, Some(enrolled.node()));
+///
+/// registry.tag(enrolled.node(), "web").await?;
+/// assert_eq!(registry.resolve(&Target::matching().tags(["web"])).await?, [enrolled.node()]);
+/// # Ok(()) }
+/// # #[cfg(not(feature = "sqlite"))]
+/// # fn main() {}
+/// ```
+#[derive(Clone)]
+pub struct NodeRegistry(Arc<Parts>);
+
+struct Parts {
+    store: SqlStore,
+    keyring: Arc<Keyring>,
+    last_seen: Arc<LastSeen>,
+    look_ups: Merger<LookUpKeys>,
+    enrollments: Merger<Enroll>,
+    _tasks: [Background; 2],
+}
+
+impl NodeRegistry {
+    /// Starts a registry with the [default settings](crate::defaults).
+    ///
+    /// This waits for the keys to load, for at most `max_staleness`. Until they have, each key is
+    /// checked in the database.
+    pub async fn start(store: SqlStore) -> Self {
+        Self::with_settings(store, Settings::default()).await
+    }
+
+    /// Prepares a registry with other settings.
+    pub fn builder(store: SqlStore) -> NodeRegistryBuilder {
+        NodeRegistryBuilder::new(store)
+    }
+
+    async fn with_settings(store: SqlStore, settings: Settings) -> Self {
+        let db = || Arc::clone(&store.db);
+        let keyring = Arc::new(Keyring::new(settings.max_staleness));
+        let last_seen = Arc::new(LastSeen::new(db()));
+        let _tasks = [
+            Follower::new(db(), Arc::clone(&keyring)).start(settings.max_staleness).await,
+            Background::spawn(Arc::clone(&last_seen).write_every(settings.last_seen_every)),
+        ];
+        Self(Arc::new(Parts {
+            // One lane, so that a flood of unknown keys holds one connection.
+            look_ups: Merger::new(LookUpKeys::new(db()), merging(1, 1_000)),
+            enrollments: Merger::new(Enroll(db(), Arc::clone(&keyring)), merging(1, 64)),
+            store,
+            keyring,
+            last_seen,
+            _tasks,
+        }))
+    }
+
+    /// The node that holds this key, or `None` if it is unknown or has been ended.
+    ///
+    /// The node counts as seen. Memory answers for a good key, and the database for any other.
+    ///
+    /// # Errors
+    ///
+    /// If the database is needed and fails. That says nothing about the key.
+    pub async fn authenticate(&self, key: &str) -> Result<Option<NodeId>, Error> {
+        let Some((node, hash)) = key::parse(key) else { return Ok(None) };
+        let now = Instant::now();
+        let valid = self.0.keyring.vouches_for(node, &hash, now)
+            || self.0.look_ups.call(node).await?.is_some_and(|stored| stored.matches(&hash));
+        if valid {
+            self.0.last_seen.record(node, now);
+        }
+        Ok(valid.then_some(node))
+    }
+
+    /// Writes when each node was last seen, without waiting for the next batch. Call it at exit.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails. What was not written is kept for the next attempt.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.0.last_seen.write_all().await
+    }
+}
+
+impl fmt::Debug for NodeRegistry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeRegistry").field("store", &self.0.store).finish_non_exhaustive()
+    }
+}
+
+/// Text from a node, in a form that every database can store.
+fn storable(text: &str) -> String {
+    text.replace('\0', "\u{FFFD}")
+}
+
+/// The form in which hosts, tags and platforms are compared.
+fn fold(text: &str) -> String {
+    storable(text.trim()).to_lowercase()
+}

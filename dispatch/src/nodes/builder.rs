@@ -1,0 +1,55 @@
+use std::time::Duration;
+
+use crate::{Error, ErrorKind, NodeRegistry, SqlStore, defaults, validate};
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) max_staleness: Duration,
+    pub(super) last_seen_every: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { max_staleness: defaults::MAX_STALENESS, last_seen_every: defaults::LAST_SEEN_EVERY }
+    }
+}
+
+/// Settings for a [`NodeRegistry`]. Each duration must be from 1 ms to 365 days.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NodeRegistryBuilder {
+    store: SqlStore,
+    settings: Settings,
+}
+
+impl NodeRegistryBuilder {
+    pub(super) fn new(store: SqlStore) -> Self {
+        Self { store, settings: Settings::default() }
+    }
+
+    /// How long a key that another registry ended can still work here: 5 s by default.
+    ///
+    /// The registry reads the changes every 0.4 of this, in one statement.
+    pub fn max_staleness(mut self, bound: Duration) -> Self {
+        self.settings.max_staleness = bound;
+        self
+    }
+
+    /// How often to write when nodes were last seen: every 5 minutes by default.
+    pub fn last_seen_every(mut self, period: Duration) -> Self {
+        self.settings.last_seen_every = period;
+        self
+    }
+
+    /// Starts the registry, as [`NodeRegistry::start`] does.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidSetting`], naming the setting that is out of range.
+    pub async fn start(self) -> Result<NodeRegistry, Error> {
+        let kind = ErrorKind::InvalidSetting;
+        validate::duration(kind, "max_staleness", self.settings.max_staleness)?;
+        validate::duration(kind, "last_seen_every", self.settings.last_seen_every)?;
+        Ok(NodeRegistry::with_settings(self.store, self.settings).await)
+    }
+}

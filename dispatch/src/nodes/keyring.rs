@@ -1,0 +1,121 @@
+//! Where a key's hash is found: in the copy in memory, or else in the database.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, PoisonError, RwLock, RwLockWriteGuard},
+    time::Duration,
+};
+
+use dispatch_cache_core::merge::RoundTrip;
+use tokio::time::Instant;
+
+use super::key::KeyHash;
+use crate::{
+    Error, NodeId, defaults,
+    sql::{
+        database::{Database, Lane, overloaded},
+        statement::sql,
+    },
+    task::within,
+    trust::Trust,
+};
+
+/// A copy of every node's key hash. It can accept a key, but only the database refuses one.
+///
+/// Nothing but the follower adds to it. Filling it on a miss would race with the end of a key,
+/// and would cost each instance a statement for each node.
+pub(super) struct Keyring {
+    entries: RwLock<HashMap<NodeId, Entry>>,
+    pub(super) trust: Trust,
+}
+
+struct Entry {
+    hash: KeyHash,
+    revision: i64,
+    /// This process has ended the key, and the follower has yet to read that.
+    ended: bool,
+}
+
+/// A node's key as of one revision. A removed node has none.
+pub(super) struct KeyChange {
+    pub(super) node: NodeId,
+    pub(super) revision: i64,
+    pub(super) hash: Option<KeyHash>,
+}
+
+impl Keyring {
+    pub(super) fn new(max_staleness: Duration) -> Self {
+        Self { entries: RwLock::default(), trust: Trust::new(max_staleness, Instant::now()) }
+    }
+
+    pub(super) fn vouches_for(&self, node: NodeId, hash: &KeyHash, now: Instant) -> bool {
+        // Trust first, or a renewal could vouch for the entry that it had just replaced.
+        self.trust.holds(now) && {
+            let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+            entries.get(&node).is_some_and(|entry| !entry.ended && entry.hash.matches(hash))
+        }
+    }
+
+    /// Stops vouching for the key that this change replaced, without waiting for the follower.
+    pub(super) fn end_key_before(&self, change: &KeyChange) {
+        if let Some(entry) = self.entries().get_mut(&change.node) {
+            entry.ended |= entry.revision < change.revision;
+        }
+    }
+
+    /// Applies changes in order, and returns how they change the digest of all keys.
+    pub(super) fn apply(&self, changes: &[KeyChange]) -> i64 {
+        let (mut entries, mut digest) = (self.entries(), 0);
+        for &KeyChange { node, revision, hash } in changes {
+            let old = match hash {
+                Some(hash) => entries.insert(node, Entry { hash, revision, ended: false }),
+                None => entries.remove(&node),
+            };
+            digest ^= hash.map_or(0, KeyHash::digest) ^ old.map_or(0, |old| old.hash.digest());
+        }
+        digest
+    }
+
+    pub(super) fn clear(&self) {
+        self.entries().clear();
+    }
+
+    fn entries(&self) -> RwLockWriteGuard<'_, HashMap<NodeId, Entry>> {
+        self.entries.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Reads the key hashes of many nodes at once.
+pub(super) struct LookUpKeys {
+    db: Arc<Database>,
+    meter: metrics::Counter,
+}
+
+impl LookUpKeys {
+    pub(super) fn new(db: Arc<Database>) -> Self {
+        const METER: &str = "dispatch_key_lookups_total";
+        metrics::describe_counter!(METER, "Node keys that had to be checked in the database");
+        Self { db, meter: metrics::counter!(METER) }
+    }
+}
+
+impl RoundTrip for LookUpKeys {
+    type Request = NodeId;
+    type Reply = Option<KeyHash>;
+    type Error = Error;
+
+    async fn run(&self, nodes: Vec<NodeId>) -> Result<Vec<Option<KeyHash>>, Error> {
+        self.meter.increment(nodes.len() as u64);
+        let select = sql!("SELECT id, key_hash FROM dispatch_nodes WHERE id IN $1", &nodes[..]);
+        let rows = within(defaults::DATABASE_TIMEOUT, self.db.fetch(Lane::CheckIn, select)).await?;
+        let mut hashes = HashMap::<NodeId, Option<KeyHash>>::new();
+        for mut row in rows {
+            hashes.insert(row.get()?, row.optional()?);
+        }
+        Ok(nodes.iter().map(|node| hashes.get(node).copied().flatten()).collect())
+    }
+
+    fn overloaded(&self) -> Error {
+        overloaded()
+    }
+}
