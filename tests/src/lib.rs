@@ -1,6 +1,8 @@
 //! Throwaway servers, and the tests, examples and benchmarks that span the crates.
 
 mod eventually;
+mod scratch;
 pub mod servers;
 
 pub use eventually::eventually;
+pub use scratch::ScratchDatabase;

@@ -115,7 +115,7 @@ impl SqlStoreBuilder {
     #[cfg(feature = "sqlite")]
     pub async fn sqlite_pool(self, pool: sqlx::SqlitePool) -> Result<SqlStore, Error> {
         self.validate()?;
-        self.open(super::sqlite::borrow(pool)).await
+        self.open(super::sqlite::borrow(pool).await?).await
     }
 
     /// Uses the application's PostgreSQL pool, and leaves its sessions' settings as they are.

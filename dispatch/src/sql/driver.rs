@@ -1,6 +1,9 @@
 //! What differs between databases, and the pools that every one of them has.
 
-use std::fmt::Write;
+use std::{
+    fmt::Write,
+    sync::{Mutex, PoisonError},
+};
 
 use sqlx::{
     Arguments, AssertSqlSafe, Decode, Encode, Executor, IntoArguments, Pool, Row as _, SqlSafeStr,
@@ -56,7 +59,7 @@ pub(super) struct Pools<DB: Dialect> {
     /// The statements that open a write transaction.
     pub(super) begin: Vec<String>,
     /// Keeps an in-memory database alive while the pools recycle their connections.
-    pub(super) _anchor: std::sync::Mutex<Option<DB::Connection>>,
+    pub(super) anchor: Mutex<Option<DB::Connection>>,
 }
 
 /// Connections that each of the check-in and repair lanes may open.
@@ -110,6 +113,7 @@ where
     }
 
     async fn close(&self) {
+        drop(self.anchor.lock().unwrap_or_else(PoisonError::into_inner).take());
         self.check_in.close().await;
         self.repair.close().await;
         if !self.borrowed {

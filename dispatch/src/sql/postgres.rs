@@ -116,7 +116,7 @@ fn pools(
         repair: reserved(),
         borrowed,
         begin: vec![BEGIN.to_owned()],
-        _anchor: None.into(),
+        anchor: None.into(),
     }
 }
 

@@ -126,25 +126,26 @@ pub(super) async fn connect(url: &str, max_connections: u32) -> Result<Pools<Sql
         repair: pool(RESERVED_CONNECTIONS),
         borrowed: false,
         begin: vec![BEGIN.to_owned()],
-        _anchor: anchor.into(),
+        anchor: anchor.into(),
     })
 }
 
-pub(super) fn borrow(pool: SqlitePool) -> Pools<Sqlite> {
+pub(super) async fn borrow(pool: SqlitePool) -> Result<Pools<Sqlite>, Error> {
+    let anchor = pool.connect_options().connect().await.map_err(Error::database)?;
     let reserved = || {
         let template = pool.options().clone().min_connections(0);
         let options = (*pool.connect_options()).clone();
         template.max_connections(RESERVED_CONNECTIONS).connect_lazy_with(options)
     };
-    Pools {
+    Ok(Pools {
         check_in: reserved(),
         repair: reserved(),
         write: pool.clone(),
         read: pool,
         borrowed: true,
         begin: vec![BEGIN.to_owned()],
-        _anchor: None.into(),
-    }
+        anchor: Some(anchor).into(),
+    })
 }
 
 /// Lets readers run beside the writer. The switch ignores the busy timeout, so it is retried.

@@ -1,0 +1,85 @@
+//! An empty database of either kind, for one test.
+
+use std::sync::LazyLock;
+
+use dispatch_queries::SqlStore;
+use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
+use tempfile::TempDir;
+
+use crate::servers::Postgres;
+
+/// Makes each `async fn name(database: ScratchDatabase)` a test on SQLite and on PostgreSQL.
+#[macro_export]
+macro_rules! on_both_databases {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test($crate::ScratchDatabase::sqlite()).await;
+            }
+        )*}
+
+        mod postgres {$(
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL: run tests/run"]
+            async fn $test() {
+                super::$test($crate::ScratchDatabase::postgres()).await;
+            }
+        )*}
+    };
+}
+
+/// A database that nothing else uses.
+#[derive(Debug)]
+pub struct ScratchDatabase {
+    url: String,
+    /// Holds the file, on SQLite.
+    folder: Option<TempDir>,
+}
+
+impl ScratchDatabase {
+    /// A SQLite file that does not exist yet.
+    pub fn sqlite() -> Self {
+        let folder = TempDir::with_prefix("dispatch-sqlite-").expect("a temporary folder");
+        let url = format!("sqlite://{}", folder.path().join("test.db").display());
+        Self { url, folder: Some(folder) }
+    }
+
+    /// A new database on a PostgreSQL server that this process's tests share.
+    pub fn postgres() -> Self {
+        static SERVER: LazyLock<Postgres> = LazyLock::new(Postgres::start);
+        Self { url: SERVER.new_database(), folder: None }
+    }
+
+    /// The database's URL.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// A store with connections of its own, as another instance would have.
+    pub async fn store(&self) -> SqlStore {
+        SqlStore::connect(&self.url).await.expect("a scratch database opens")
+    }
+
+    /// Runs statements behind the stores' backs.
+    pub async fn execute(&self, statements: &str) {
+        let statements = sqlx::raw_sql(AssertSqlSafe(statements));
+        if self.folder.is_some() {
+            let mut connection = SqliteConnection::connect(&self.url).await.unwrap();
+            statements.execute(&mut connection).await.unwrap();
+        } else {
+            statements.execute(&mut PgConnection::connect(&self.url).await.unwrap()).await.unwrap();
+        }
+    }
+
+    /// The number that a statement selects.
+    pub async fn number(&self, select: &str) -> i64 {
+        if self.folder.is_some() {
+            let mut connection = SqliteConnection::connect(&self.url).await.unwrap();
+            sqlx::query_scalar(AssertSqlSafe(select)).fetch_one(&mut connection).await.unwrap()
+        } else {
+            let mut connection = PgConnection::connect(&self.url).await.unwrap();
+            sqlx::query_scalar(AssertSqlSafe(select)).fetch_one(&mut connection).await.unwrap()
+        }
+    }
+}
