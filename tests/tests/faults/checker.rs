@@ -1,0 +1,150 @@
+//! Records what callers saw and which faults were made, and judges that against the promises.
+//!
+//! The checker sees nothing of the engine's state. A slow machine changes which promise a
+//! check-in falls under, but cannot make it break one.
+
+mod judge;
+mod log;
+mod tests;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use dispatch_queries::Error;
+pub(crate) use judge::{Evidence, Violation};
+pub(crate) use log::{Action, Bounds, Fault, Label, Span, StoreUse};
+use log::{Call, Idle, Log, Moment};
+use tokio::time::Instant;
+
+/// Everything that happened in one test. Clones share it.
+#[derive(Clone)]
+pub(crate) struct History(Arc<Mutex<Recorder>>);
+
+struct Recorder {
+    log: Log,
+    origin: Instant,
+    moments: u64,
+    labels: u32,
+    repair_reads: usize,
+}
+
+impl Recorder {
+    fn now(&mut self) -> Moment {
+        self.moments += 1;
+        Moment { time: self.origin.elapsed(), order: self.moments }
+    }
+}
+
+impl History {
+    pub(crate) fn new(bounds: Bounds) -> Self {
+        let (log, origin) = (Log::new(bounds), Instant::now());
+        Self(Arc::new(Mutex::new(Recorder { log, origin, moments: 0, labels: 0, repair_reads: 0 })))
+    }
+
+    fn recorder(&self) -> MutexGuard<'_, Recorder> {
+        self.0.lock().unwrap()
+    }
+
+    pub(crate) fn bounds(&self) -> Bounds {
+        self.recorder().log.bounds
+    }
+
+    pub(crate) fn new_label(&self) -> Label {
+        let mut recorder = self.recorder();
+        recorder.labels += 1;
+        Label(recorder.labels)
+    }
+
+    /// Records that a call through the cache of this name is about to start.
+    pub(crate) fn begin(&self, cache: &'static str, action: Action) -> Witness {
+        let mut recorder = self.recorder();
+        let call = Call::new(cache, recorder.now(), action);
+        recorder.log.calls.push(call);
+        Witness { history: self.clone(), call: recorder.log.calls.len() - 1 }
+    }
+
+    pub(crate) fn count_repair_read(&self) {
+        self.recorder().repair_reads += 1;
+    }
+
+    /// Records a fault that lasts while `making` runs, which both causes and ends it.
+    pub(crate) async fn fault<T>(&self, fault: Fault, making: impl Future<Output = T>) -> T {
+        let index = {
+            let mut recorder = self.recorder();
+            let span = Span::from(recorder.now());
+            recorder.log.faults.push((fault, span));
+            recorder.log.faults.len() - 1
+        };
+        let output = making.await;
+        let mut recorder = self.recorder();
+        recorder.log.faults[index].1.ended = recorder.now();
+        output
+    }
+
+    /// When `work` ran. [`Fault::Restore`] needs this of the backup.
+    pub(crate) async fn span<T>(&self, work: impl Future<Output = T>) -> (Span, T) {
+        let began = self.recorder().now();
+        let output = work.await;
+        (Span { began, ended: self.recorder().now() }, output)
+    }
+
+    /// Records that every node is warm and has no work while `polling` runs, as Cheap requires.
+    pub(crate) async fn idle(&self, engines: usize, polling: impl Future<Output = ()>) {
+        let before = self.recorder().repair_reads;
+        let (span, ()) = self.span(polling).await;
+        let mut recorder = self.recorder();
+        let repair_reads = recorder.repair_reads - before;
+        recorder.log.idle.push(Idle { span, engines, repair_reads });
+    }
+
+    /// The first broken promise so far, or else how far the promises were put to the test.
+    pub(crate) fn judge(&self) -> Result<Evidence, Violation> {
+        judge::judge(&self.recorder().log)
+    }
+
+    /// Every fault and call, one to a line.
+    pub(crate) fn transcript(&self) -> String {
+        self.recorder().log.to_string()
+    }
+}
+
+/// Records how one call goes. A call that never ends was dropped, or its process was killed.
+#[derive(Clone)]
+pub(crate) struct Witness {
+    history: History,
+    call: usize,
+}
+
+impl Witness {
+    fn update<T>(&self, update: impl FnOnce(&mut Call, Moment) -> T) -> T {
+        let mut recorder = self.history.recorder();
+        let now = recorder.now();
+        update(&mut recorder.log.calls[self.call], now)
+    }
+
+    /// The write has committed, now or earlier.
+    pub(crate) fn committed(&self) {
+        self.update(|call, now| _ = call.committed.get_or_insert(now));
+    }
+
+    pub(crate) fn used_store(&self, store: StoreUse, took: Duration) {
+        self.update(|call, _| (call.store, call.store_time) = (store, took));
+    }
+
+    pub(crate) fn store_use(&self) -> StoreUse {
+        self.update(|call, _| call.store)
+    }
+
+    /// The call has returned: either the action with its answer filled in, or an error.
+    pub(crate) fn end(&self, result: Result<Action, &Error>) {
+        self.update(|call, now| {
+            call.span.ended = now;
+            match result {
+                Ok(action) => call.action = action,
+                Err(error) => call.error = Some(error.kind()),
+            }
+        });
+    }
+}

@@ -1,0 +1,196 @@
+//! A real engine whose every call goes into a history.
+
+use std::sync::Arc;
+
+use dispatch_queries::{
+    DispatchCache, Error, Health, NewQuery, NodeId, Outcome, PendingQuery, PendingWork, Queries,
+    QueriesBuilder, QueryId, QueryStore, Reported, Revision, async_trait,
+};
+use dispatch_tests::eventually;
+use tokio::time::Instant;
+
+use crate::checker::{Action, History, Label, StoreUse, Witness};
+
+tokio::task_local! {
+    /// The call that the current task is making, for a store to add what it knows.
+    pub(crate) static WITNESS: Witness;
+}
+
+pub(crate) type Builder = QueriesBuilder<Arc<dyn DispatchCache>, WatchedStore>;
+
+#[derive(Clone)]
+pub(crate) struct Instance {
+    queries: Queries<Arc<dyn DispatchCache>, WatchedStore>,
+    cache_name: &'static str,
+    history: History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Query {
+    pub(crate) label: Label,
+    pub(crate) id: QueryId,
+}
+
+#[derive(Debug)]
+pub(crate) struct CheckedIn {
+    pub(crate) queries: Vec<Query>,
+    /// Whether a marker answered.
+    pub(crate) hit: bool,
+}
+
+impl Instance {
+    /// Starts an engine with the history's bounds. Engines that share a cache give it one name.
+    pub(crate) async fn start(
+        history: &History,
+        cache_name: &'static str,
+        cache: impl DispatchCache,
+        store: impl QueryStore,
+        settings: impl FnOnce(Builder) -> Builder,
+    ) -> Self {
+        let bounds = history.bounds();
+        let store = WatchedStore { store: Box::new(store), history: history.clone() };
+        let builder = Queries::builder(Arc::new(cache) as Arc<dyn DispatchCache>, store)
+            .max_staleness(bounds.max_staleness)
+            .heal_within(bounds.heal_within)
+            .cache_budget(bounds.cache_budget);
+        let queries = settings(builder).start().await.unwrap();
+        Self { queries, cache_name, history: history.clone() }
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.queries.health()
+    }
+
+    pub(crate) async fn check_in(&self, node: NodeId) -> Result<CheckedIn, Error> {
+        let query = |query: &PendingQuery| Query { label: Label::of(query.sql()), id: query.id() };
+        let check_in = async {
+            let queries = self.queries.node_queries(node).await?.iter().map(query).collect();
+            Ok(CheckedIn { queries, hit: WITNESS.with(Witness::store_use) == StoreUse::NotAsked })
+        };
+        let action = |answer: Option<&CheckedIn>| {
+            let got = answer.into_iter().flat_map(|answer| &answer.queries);
+            Action::CheckIn { node, got: got.map(|query| query.label).collect() }
+        };
+        self.record(check_in, action).await
+    }
+
+    pub(crate) async fn create(&self, nodes: &[NodeId]) -> Result<Query, Error> {
+        let label = self.history.new_label();
+        let create = self.queries.create(NewQuery::new(label.sql()), nodes);
+        let created = self.record(create, |created| Action::Create {
+            query: label,
+            nodes: nodes.to_vec(),
+            invalidated: created.is_some_and(|created| created.invalidated()),
+        });
+        Ok(Query { label, id: created.await?.id() })
+    }
+
+    pub(crate) async fn add(&self, query: Query, nodes: &[NodeId]) -> Result<(), Error> {
+        let add = self.queries.create_node_queries(query.id, nodes);
+        let added = self.record(add, |added| Action::Add {
+            query: query.label,
+            nodes: nodes.to_vec(),
+            invalidated: added.is_some_and(|added| added.invalidated()),
+        });
+        added.await.map(drop)
+    }
+
+    pub(crate) async fn report(&self, node: NodeId, query: Query) -> Result<Reported, Error> {
+        let report = self.queries.report(node, query.id, Outcome::from_rows("[]")?);
+        let reported = self.record(report, |reported| Action::Report {
+            node,
+            query: query.label,
+            stored: reported == Some(&Reported::Stored),
+        });
+        reported.await
+    }
+
+    /// Checks in, and answers whatever that brings, as a node does.
+    pub(crate) async fn serve(&self, node: NodeId) -> Result<CheckedIn, Error> {
+        let answer = self.check_in(node).await?;
+        for query in &answer.queries {
+            self.report(node, *query).await?;
+        }
+        Ok(answer)
+    }
+
+    /// Serves the node until it has a marker that this engine believes.
+    pub(crate) async fn warm(&self, node: NodeId) {
+        eventually("a hit", async || self.serve(node).await.is_ok_and(|answer| answer.hit)).await;
+    }
+
+    /// `action` describes the call: before it has an answer, and again with one.
+    async fn record<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+        action: impl Fn(Option<&T>) -> Action,
+    ) -> Result<T, Error> {
+        let witness = self.history.begin(self.cache_name, action(None));
+        let result = WITNESS.scope(witness.clone(), call).await;
+        witness.end(result.as_ref().map(|answer| action(Some(answer))));
+        result
+    }
+}
+
+/// Tells the history what the store did for each call, which tells a hit from a miss.
+pub(crate) struct WatchedStore {
+    store: Box<dyn QueryStore>,
+    history: History,
+}
+
+async fn watch<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    /// Records on drop, so that a call which the engine gives up on is recorded too.
+    struct Watch(Witness, Instant, StoreUse);
+    impl Drop for Watch {
+        fn drop(&mut self) {
+            self.0.used_store(self.2, self.1.elapsed());
+        }
+    }
+    let mut watch = Watch(WITNESS.get(), Instant::now(), StoreUse::Failed);
+    call.await.inspect(|_| watch.2 = StoreUse::Answered)
+}
+
+#[async_trait]
+impl PendingWork for WatchedStore {
+    type Item = PendingQuery;
+
+    async fn pending(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
+        watch(self.store.pending(node)).await
+    }
+
+    async fn newest_revision(&self) -> Result<Revision, Error> {
+        self.history.count_repair_read();
+        self.store.newest_revision().await
+    }
+
+    async fn pending_nodes(
+        &self,
+        since: Revision,
+        after_node: Option<NodeId>,
+        limit: usize,
+    ) -> Result<Vec<NodeId>, Error> {
+        self.history.count_repair_read();
+        self.store.pending_nodes(since, after_node, limit).await
+    }
+}
+
+#[async_trait]
+impl QueryStore for WatchedStore {
+    async fn create(&self, query: &NewQuery, nodes: &[NodeId]) -> Result<QueryId, Error> {
+        watch(self.store.create(query, nodes)).await.inspect(|_| WITNESS.with(Witness::committed))
+    }
+
+    async fn add_nodes(&self, query: QueryId, nodes: &[NodeId]) -> Result<usize, Error> {
+        let added = watch(self.store.add_nodes(query, nodes)).await;
+        added.inspect(|_| WITNESS.with(Witness::committed))
+    }
+
+    async fn report(
+        &self,
+        node: NodeId,
+        query: QueryId,
+        outcome: Outcome,
+    ) -> Result<Reported, Error> {
+        watch(self.store.report(node, query, outcome)).await
+    }
+}

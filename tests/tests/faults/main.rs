@@ -1,0 +1,6 @@
+//! The promises under faults. Every call is recorded, and a checker judges the history.
+
+mod checker;
+mod instance;
+mod two_caches;
+mod workload;
