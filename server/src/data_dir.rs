@@ -20,6 +20,11 @@ impl DataDir {
         self.data_dir.join("ca.pem")
     }
 
+    /// The public names that the server's certificate is issued for, one to a line.
+    pub(crate) fn server_names(&self) -> PathBuf {
+        self.data_dir.join("server-names")
+    }
+
     /// The enrol secrets, one to a line. Clients use the first.
     pub(crate) fn enroll_secret(&self) -> PathBuf {
         self.data_dir.join("enroll-secret")

@@ -1,0 +1,122 @@
+//! `qdispatch serve`: starts the parts, serves until a signal, and stops them in order.
+
+mod agents;
+mod api;
+mod args;
+mod body;
+mod connections;
+mod credentials;
+mod fleet;
+mod health;
+mod json;
+mod limits;
+mod reply;
+mod retention;
+mod socket;
+mod telemetry;
+mod tls;
+
+use std::{
+    io::{self, Write},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use anyhow::Result;
+pub(crate) use args::Args;
+use axum::Router;
+use body::Bodies;
+use connections::Listener;
+use credentials::Credentials;
+use fleet::Fleet;
+use tls::Tls;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::files::{self, Readers};
+
+pub(crate) async fn run(args: Args) -> Result<ExitCode> {
+    telemetry::start_logs(args.log_format, args.log_level);
+    // Before anything takes a handle to a metric, or that handle would record nothing.
+    let metrics = args.metrics_listen.map(telemetry::start_metrics).transpose()?;
+
+    let backend = args.cache.backend()?;
+    files::private_folder(args.data_dir.path())?;
+    let credentials = Credentials::load(&args)?;
+    let tls = Tls::load(&args)?;
+    let fleet = Fleet::open(&args, &backend).await?;
+    let listener = Listener::bind(args.listen, limits::connections(args.max_connections)?)?;
+
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping");
+    };
+    let url = local_url(listener.address(), tls.is_some());
+    // Instances may share a folder, and the command line needs the one that has the API.
+    if args.role.has_api() || !args.data_dir.url().exists() {
+        let line = format!("{url}\n");
+        if let Err(error) = files::replace(&args.data_dir.url(), Readers::Anyone, line.as_bytes()) {
+            tracing::warn!(error = format!("{error:#}"), "the command line will need --url");
+        }
+    }
+    if credentials.generated {
+        // Advice that nobody is reading is no reason to stop.
+        _ = io::stdout().write_all(next_steps(&args, listener.address()).as_bytes());
+    }
+    let address = listener.address();
+    tracing::info!(%address, url, role = %args.role, cache = backend.name(), "listening");
+
+    let routes = routes(&fleet, credentials, &args);
+    let retention = tokio::spawn(retention::run(fleet.queries.store().clone(), args.retention));
+    listener.serve(routes, tls, args.idle_timeout, stop).await;
+    retention.abort();
+    metrics.inspect(|server| server.abort());
+    fleet.close().await;
+    tracing::info!("stopped");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn routes(fleet: &Fleet, credentials: Credentials, args: &Args) -> Router {
+    let bodies =
+        Arc::new(Bodies::new(args.max_buffer_mib as usize * limits::MIB, args.idle_timeout));
+    let mut routes = health::routes(fleet.clone());
+    if let Some(secrets) = credentials.enroll_secrets {
+        routes = routes.merge(agents::routes(fleet.clone(), secrets, Arc::clone(&bodies)));
+    }
+    if let Some(tokens) = credentials.api_tokens {
+        routes = routes.merge(api::routes(fleet.clone(), tokens, bodies));
+    }
+    reply::with_fallbacks(routes)
+}
+
+/// Where a client on this machine finds the server.
+fn local_url(mut address: SocketAddr, has_tls: bool) -> String {
+    if address.ip().is_unspecified() {
+        let is_ipv4 = address.is_ipv4();
+        address.set_ip(if is_ipv4 {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    format!("{}://{address}", if has_tls { "https" } else { "http" })
+}
+
+fn next_steps(args: &Args, address: SocketAddr) -> String {
+    let port = address.port();
+    let folder = args.data_dir.path().display();
+    let mut text = format!(
+        "First run: the generated secrets are in {folder}. Back that folder up.\n\
+        The commands below find it through --data-dir or QDISPATCH_DATA_DIR.\n\n\
+        Write the files for agents:   qdispatch agent-files HOST:{port}\n\
+        Or simulate some agents:      qdispatch simulate --url {}\n\
+        Then ask them something:      qdispatch query run 'SELECT * FROM uptime' --all --wait\n\n",
+        local_url(address, !args.plain_http),
+    );
+    if address.ip().is_loopback() {
+        text += &format!("Only this machine can connect. For others: --listen 0.0.0.0:{port}\n\n");
+    }
+    text
+}

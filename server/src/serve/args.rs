@@ -1,0 +1,177 @@
+//! The flags of `qdispatch serve`.
+
+use std::{
+    fmt,
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::{ValueEnum, builder::BoolishValueParser, value_parser};
+use secrecy::SecretString;
+use tracing::Level;
+
+use super::{retention::Retention, telemetry::LogFormat};
+use crate::{backend::CacheArgs, data_dir::DataDir};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(super) data_dir: DataDir,
+
+    /// sqlite://FILE or postgres://USER:PASSWORD@HOST/NAME [default: SQLite in the data folder]
+    #[arg(long, env = "QDISPATCH_DATABASE", hide_env_values = true, value_name = "URL")]
+    pub(super) database: Option<SecretString>,
+
+    /// A file that holds the value of --database
+    #[arg(long, env = "QDISPATCH_DATABASE_FILE", value_name = "FILE")]
+    pub(super) database_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) cache: CacheArgs,
+
+    /// What Redis keys start with [default: made from a random id in the database]
+    #[arg(long, env = "QDISPATCH_CACHE_PREFIX", value_name = "PREFIX")]
+    pub(super) cache_prefix: Option<String>,
+
+    /// Which routes to serve
+    #[arg(long, env = "QDISPATCH_ROLE", default_value = "all", ignore_case = true)]
+    pub(super) role: Role,
+
+    /// The address to serve on
+    #[arg(long, env = "QDISPATCH_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    #[arg(default_value = "127.0.0.1:8443")]
+    pub(super) listen: SocketAddr,
+
+    /// Serves Prometheus metrics at /metrics on this address, with no TLS and no token
+    #[arg(long, env = "QDISPATCH_METRICS_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    pub(super) metrics_listen: Option<SocketAddr>,
+
+    /// Your own certificate chain, as PEM [default: one from the generated CA]
+    #[arg(long, env = "QDISPATCH_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub(super) tls_cert: Option<PathBuf>,
+
+    /// The private key of --tls-cert, as PEM
+    #[arg(long, env = "QDISPATCH_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub(super) tls_key: Option<PathBuf>,
+
+    /// Serves without TLS, for use behind a proxy that adds it
+    #[arg(long, env = "QDISPATCH_PLAIN_HTTP", value_parser = BoolishValueParser::new())]
+    pub(super) plain_http: bool,
+
+    /// A secret that agents enrol with; repeat it for several [default: generated, for role all]
+    #[arg(long, env = "QDISPATCH_ENROLL_SECRET", hide_env_values = true, value_name = "SECRET")]
+    #[arg(allow_hyphen_values = true)]
+    pub(super) enroll_secret: Vec<SecretString>,
+
+    /// A file of enrol secrets, one to a line
+    #[arg(long, env = "QDISPATCH_ENROLL_SECRET_FILE", value_name = "FILE")]
+    pub(super) enroll_secret_file: Vec<PathBuf>,
+
+    /// A token that opens the API; repeat it for several [default: generated, for role all]
+    #[arg(long, env = "QDISPATCH_API_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    #[arg(allow_hyphen_values = true)]
+    pub(super) api_token: Vec<SecretString>,
+
+    /// A file of API tokens, one to a line
+    #[arg(long, env = "QDISPATCH_API_TOKEN_FILE", value_name = "FILE")]
+    pub(super) api_token_file: Vec<PathBuf>,
+
+    /// How long a lost invalidation can hide a query, or an ended node key still work
+    #[arg(long, env = "QDISPATCH_MAX_STALENESS", value_name = "TIME", value_parser = duration)]
+    #[arg(default_value = "5s")]
+    pub(super) max_staleness: Duration,
+
+    /// How long a marker that is wrong for any other reason can hide a query
+    #[arg(long, env = "QDISPATCH_HEAL_WITHIN", value_name = "TIME", value_parser = duration)]
+    #[arg(default_value = "60s")]
+    pub(super) heal_within: Duration,
+
+    /// How long to keep a query and its results after it ends, or `forever`
+    #[arg(long, env = "QDISPATCH_RETENTION", value_name = "TIME", default_value = "30d")]
+    pub(super) retention: Retention,
+
+    /// The most connections to hold open
+    #[arg(long, env = "QDISPATCH_MAX_CONNECTIONS", value_name = "COUNT", default_value = "10000")]
+    #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub(super) max_connections: u32,
+
+    /// The memory for the request bodies in progress. One write may keep a quarter of it
+    #[arg(long, env = "QDISPATCH_MAX_BUFFER_MIB", value_name = "MIB", default_value = "256")]
+    #[arg(value_parser = value_parser!(u32).range(8..=65_536))]
+    pub(super) max_buffer_mib: u32,
+
+    /// How long to wait for a client that is idle or has stalled
+    #[arg(long, env = "QDISPATCH_IDLE_TIMEOUT", value_name = "TIME", value_parser = duration)]
+    #[arg(default_value = "10s")]
+    pub(super) idle_timeout: Duration,
+
+    /// The form of the log, which goes to standard error
+    #[arg(long, env = "QDISPATCH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(ignore_case = true)]
+    pub(super) log_format: LogFormat,
+
+    /// error, warn, info or debug
+    #[arg(long, env = "QDISPATCH_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub(super) log_level: Level,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Role {
+    Agents,
+    Api,
+    All,
+}
+
+impl Role {
+    pub(super) fn has_agents(self) -> bool {
+        self != Self::Api
+    }
+
+    pub(super) fn has_api(self) -> bool {
+        self != Self::Agents
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    let first = text.trim().to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    first.ok_or_else(|| anyhow!("it must be an address and a port, such as 0.0.0.0:8443"))
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 60 * 60);
+    let duration = humantime::parse_duration(text.trim())?;
+    ensure!(allowed.contains(&duration), "it must be from 1ms to 365d");
+    Ok(duration)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+    use dispatch_queries::defaults;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_has_its_variable() {
+        for flag in Args::augment_args(Command::new("serve")).get_arguments() {
+            let name = flag.get_long().unwrap().to_uppercase().replace('-', "_");
+            assert_eq!(flag.get_env().unwrap(), &*format!("QDISPATCH_{name}"));
+        }
+    }
+
+    #[test]
+    fn the_bounds_default_to_the_engines() {
+        let matches = Args::augment_args(Command::new("serve")).get_matches_from(["serve"]);
+        let args = Args::from_arg_matches(&matches).unwrap();
+        assert_eq!(args.max_staleness, defaults::MAX_STALENESS);
+        assert_eq!(args.heal_within, defaults::HEAL_WITHIN);
+    }
+}

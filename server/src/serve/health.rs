@@ -1,0 +1,42 @@
+//! `/healthz`. It is always 200: a balancer that dropped every instance during an outage would
+//! answer with an empty 503 of its own, and agents would discard their results.
+
+use axum::{Json, Router, extract::State, routing::get};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Fleet;
+
+/// How the latest calls to the cache and the database went.
+#[derive(Serialize, ToSchema)]
+struct Health {
+    /// `ok`, or `degraded` if any of the others is not.
+    status: &'static str,
+    /// `ok` or `failing`.
+    cache: &'static str,
+    /// `ok` or `failing`.
+    database: &'static str,
+    /// `ok`, or `overdue` while every check-in reads the database.
+    repair: &'static str,
+}
+
+pub(super) fn routes(fleet: Fleet) -> Router {
+    Router::new().route("/healthz", get(health)).with_state(fleet)
+}
+
+/// Reports the server's health, without calling the cache or the database.
+#[utoipa::path(get, path = "/healthz", tag = "health", security(()), responses(
+    (status = 200, description = "The server is up, even if it is degraded", body = Health),
+))]
+async fn health(State(fleet): State<Fleet>) -> Json<Health> {
+    let health = fleet.queries.health();
+    let (cache, database, repair) =
+        (health.cache_failing(), health.database_failing(), health.repair_overdue());
+    let word = |is_bad, bad| if is_bad { bad } else { "ok" };
+    Json(Health {
+        status: word(cache || database || repair, "degraded"),
+        cache: word(cache, "failing"),
+        database: word(database, "failing"),
+        repair: word(repair, "overdue"),
+    })
+}

@@ -1,0 +1,49 @@
+//! Clearing away queries that have ended.
+
+use std::{str::FromStr, time::Duration};
+
+use anyhow::{Result, ensure};
+use dispatch_queries::SqlStore;
+use tokio::time::{sleep, timeout};
+
+/// With nothing to do, a round is two statements.
+const EVERY: Duration = Duration::from_secs(60);
+/// Frees a round from a database that never answers. The next carries on where it stopped.
+const ROUND_TIME: Duration = Duration::from_secs(30 * 60);
+
+/// How long to keep a query after it ends. `None` is for ever.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Retention(Option<Duration>);
+
+impl FromStr for Retention {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("forever") {
+            return Ok(Self(None));
+        }
+        let age = humantime::parse_duration(text.trim())?;
+        // Zero means "off" in many programs, and here it would delete everything.
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(36_500 * 24 * 60 * 60);
+        ensure!(allowed.contains(&age), "it must be from 1s to 36500d, or forever");
+        Ok(Self(Some(age)))
+    }
+}
+
+pub(super) async fn run(store: SqlStore, Retention(age): Retention) {
+    loop {
+        sleep(age.map_or(EVERY, |age| age.min(EVERY))).await;
+        let round = async {
+            match age {
+                Some(age) => store.purge(age).await,
+                None => store.expire().await.map(|_| 0),
+            }
+        };
+        match timeout(ROUND_TIME, round).await {
+            Ok(Ok(0)) => {}
+            Ok(Ok(queries)) => tracing::info!(queries, "deleted queries past their retention"),
+            Ok(Err(error)) => tracing::warn!(%error, "cannot clear away ended queries"),
+            Err(_) => tracing::warn!("gave up a round of clearing away ended queries"),
+        }
+    }
+}

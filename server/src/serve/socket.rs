@@ -1,0 +1,114 @@
+//! A client's stream, with the two guards on writing that hyper has no setting for.
+//!
+//! A client that stops reading is cut off. And hyper answers a request that it cannot parse with
+//! an empty body, which osqueryd would take as leave to discard its results: that reply is held
+//! back, and one with an `error` goes in its place.
+
+use std::{
+    io::{self, ErrorKind},
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
+    time::{Sleep, sleep},
+};
+
+pub(super) struct Socket<S> {
+    stream: S,
+    patience: Duration,
+    stalled: Option<Pin<Box<Sleep>>>,
+    /// The status line of the reply that was held back.
+    held_back: Option<String>,
+}
+
+impl<S: AsyncWrite + Unpin> Socket<S> {
+    pub(super) fn new(stream: S, patience: Duration) -> Self {
+        Self { stream, patience, stalled: None, held_back: None }
+    }
+
+    /// Sends the reply that is owed, if any, once hyper has let go of the stream.
+    pub(super) async fn finish(mut self) {
+        const BODY: &str = r#"{"error":"the request line or headers are malformed or too large"}"#;
+        let Some(status_line) = self.held_back.take() else { return };
+        let reply = format!(
+            "{status_line}\r\nconnection: close\r\ncontent-type: application/json\r\n\
+            content-length: {}\r\n\r\n{BODY}",
+            BODY.len()
+        );
+        if self.write_all(reply.as_bytes()).await.is_ok() {
+            _ = self.shutdown().await;
+        }
+    }
+
+    fn unless_stalled<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        write: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let progress = write(Pin::new(&mut self.stream), context);
+        if progress.is_ready() {
+            self.stalled = None;
+            return progress;
+        }
+        let stalled = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.patience)));
+        ready!(stalled.as_mut().poll(context));
+        Poll::Ready(Err(ErrorKind::TimedOut.into()))
+    }
+}
+
+/// Every refusal of ours has a body, and JSON cannot hold a bare line break, so only hyper's match.
+fn empty_refusal(bytes: &[u8]) -> Option<String> {
+    if !bytes.starts_with(b"HTTP/1.") || bytes.get(9) != Some(&b'4') {
+        return None;
+    }
+    let head = str::from_utf8(bytes).ok().filter(|head| head.contains("\ncontent-length: 0\r"))?;
+    head.lines().next().map(str::to_owned)
+}
+
+// With no vectored write, hyper sends a reply's head and body as one piece.
+impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if let Some(status_line) = empty_refusal(bytes) {
+            self.held_back = Some(status_line);
+            return Poll::Ready(Err(ErrorKind::InvalidData.into()));
+        }
+        self.unless_stalled(context, |stream, context| stream.poll_write(context, bytes))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.unless_stalled(context, S::poll_flush)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.unless_stalled(context, S::poll_shutdown)
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_client_that_stops_reading_is_cut_off() {
+        let (stream, _client) = tokio::io::duplex(8);
+        let mut socket = Socket::new(stream, Duration::from_millis(1));
+        assert_eq!(socket.write_all(&[0; 9]).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+}

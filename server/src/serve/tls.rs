@@ -1,0 +1,153 @@
+//! The certificate that the server presents, kept current without a restart.
+
+mod authority;
+
+use std::{
+    fs,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use authority::Authority;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::NoServerSessionStorage,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::Args;
+use crate::server_names;
+
+const RENEW_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(super) struct Tls {
+    source: Source,
+    stamps: Stamps,
+    loaded_at: SystemTime,
+    acceptor: TlsAcceptor,
+}
+
+enum Source {
+    Files { chain: PathBuf, key: PathBuf },
+    Issued { authority: Box<Authority>, names: PathBuf, listening_on: IpAddr },
+}
+
+/// The time and size of each file of a source.
+type Stamps = [Option<(SystemTime, u64)>; 2];
+
+impl Tls {
+    /// `None` for `--plain-http`.
+    pub(super) fn load(args: &Args) -> Result<Option<Self>> {
+        if args.plain_http {
+            ensure!(args.tls_cert.is_none(), "--plain-http cannot be used with --tls-cert");
+            return Ok(None);
+        }
+        let source = match args.tls_cert.clone().zip(args.tls_key.clone()) {
+            Some((chain, key)) => Source::Files { chain, key },
+            None => Source::Issued {
+                authority: Box::new(Authority::open(&args.data_dir)?),
+                names: args.data_dir.server_names(),
+                listening_on: args.listen.ip(),
+            },
+        };
+        let (stamps, loaded_at) = (source.stamps(), SystemTime::now());
+        Ok(Some(Self { acceptor: source.load(loaded_at)?, source, stamps, loaded_at }))
+    }
+
+    /// The acceptor for a new connection. Looking at the files costs far less than a handshake,
+    /// and means that a name works the moment that `agent-files` has added it.
+    pub(super) fn acceptor(&mut self, now: SystemTime) -> TlsAcceptor {
+        let stamps = self.source.stamps();
+        let is_recent = now.duration_since(self.loaded_at).is_ok_and(|age| age < RENEW_EVERY);
+        if stamps != self.stamps || !is_recent {
+            (self.stamps, self.loaded_at) = (stamps, now);
+            match self.source.load(now) {
+                Ok(acceptor) => self.acceptor = acceptor,
+                Err(error) => {
+                    tracing::warn!(error = format!("{error:#}"), "keeping the old certificate");
+                }
+            }
+        }
+        self.acceptor.clone()
+    }
+}
+
+impl Source {
+    fn stamps(&self) -> Stamps {
+        let stamp = |file| {
+            let metadata = fs::metadata(file).ok()?;
+            Some((metadata.modified().ok()?, metadata.len()))
+        };
+        match self {
+            Self::Files { chain, key } => [stamp(chain), stamp(key)],
+            Self::Issued { names, .. } => [stamp(names), None],
+        }
+    }
+
+    fn load(&self, now: SystemTime) -> Result<TlsAcceptor> {
+        let (chain, key) = match self {
+            Self::Files { chain, key } => (certificates(chain)?, private_key(key)?),
+            Self::Issued { authority, names, listening_on } => {
+                let mut names = server_names::read(names)?;
+                names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
+                if !listening_on.is_unspecified() && !names.contains(&listening_on.to_string()) {
+                    names.push(listening_on.to_string());
+                }
+                tracing::info!(names = names.join(" "), "issuing a certificate");
+                authority.issue(names, now)?
+            }
+        };
+        let mut config = ServerConfig::builder_with_provider(crate::crypto().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .context("cannot use --tls-cert with --tls-key")?;
+        // Agents never resume a session, so remembering one would only slow each handshake.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config).into())
+    }
+}
+
+fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem(file)?).collect();
+    let chain = chain.ok().filter(|chain| !chain.is_empty());
+    chain.with_context(|| format!("{} holds no PEM certificate", file.display()))
+}
+
+fn private_key(file: &Path) -> Result<PrivateKeyDer<'static>> {
+    // The parser's own error can quote the file.
+    let key = PrivateKeyDer::from_pem_slice(&pem(file)?).ok();
+    key.with_context(|| format!("{} holds no unencrypted PEM private key", file.display()))
+}
+
+fn pem(file: &Path) -> Result<Vec<u8>> {
+    let text = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(text.strip_prefix(super::json::BOM).unwrap_or(&text).to_vec())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn the_certificate_is_issued_again_each_day() {
+        let folder = tempfile::tempdir().unwrap();
+        let flags = ["serve", "--data-dir", folder.path().to_str().unwrap()];
+        let matches = Args::augment_args(Command::new("serve")).get_matches_from(flags);
+        let mut tls = Tls::load(&Args::from_arg_matches(&matches).unwrap()).unwrap().unwrap();
+
+        let now = SystemTime::now();
+        let mut config_at = |time| Arc::clone(tls.acceptor(time).config());
+        let first = config_at(now);
+        assert!(Arc::ptr_eq(&first, &config_at(now + RENEW_EVERY / 2)));
+        // Long after the first has expired. Issuing checks the new one against the CA at that time.
+        assert!(!Arc::ptr_eq(&first, &config_at(now + RENEW_EVERY * 3_000)));
+    }
+}
