@@ -1,1 +1,4 @@
 //! Tests of the real `qdispatch` binary.
+
+mod harness;
+mod serve;
