@@ -61,7 +61,8 @@ impl Write {
 
     /// `None` if the TTL is shorter than Redis can count, so that the entry is born expired.
     pub(crate) fn new(node: NodeId, lease: Lease, ttl: Duration) -> Option<Self> {
-        let ttl_millis = ttl.min(Self::LONGEST_TTL).as_millis() as u64;
+        // Redis keeps a key until the end of the millisecond in which it expires.
+        let ttl_millis = (ttl.min(Self::LONGEST_TTL).as_millis() as u64).saturating_sub(1);
         (ttl_millis > 0).then_some(Self { node, lease, ttl_millis })
     }
 }
