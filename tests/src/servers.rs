@@ -2,16 +2,22 @@
 //!
 //! Every function here blocks, and panics if a program is missing. `tests/run` installs them.
 
+mod cluster;
 mod port;
 mod postgres;
 mod process;
 mod redis;
+mod sentinel;
+mod tls;
 
 use std::{thread, time::Instant};
 
 pub use self::{
+    cluster::{Cluster, Migration},
     postgres::{Dump, Postgres},
     redis::Redis,
+    sentinel::Sentinel,
+    tls::{Transport, ca_pem},
 };
 use crate::eventually::{PATIENCE, POLL_INTERVAL};
 
