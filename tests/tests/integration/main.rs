@@ -1,6 +1,7 @@
 //! The crates together, on real servers.
 
 mod conformance;
+mod redis;
 mod registry;
 mod registry_keys;
 mod servers;
