@@ -1,0 +1,62 @@
+//! Deleting a fleet's markers from Redis.
+
+use std::time::{Duration, Instant};
+
+use dispatch_tests::measure::{Goal, Ratio};
+use redis::{Client, Value};
+
+use crate::{
+    baseline,
+    bench::{Bench, fleet},
+};
+
+const NODES: usize = 100_000;
+const OUR_PREFIX: &str = "osctrl:tls:query-dispatch";
+
+pub(crate) async fn run(bench: &Bench) {
+    let (engine, baseline) = bench.rivals().await;
+    let mut nodes = fleet(NODES).to_vec();
+    nodes.sort_unstable();
+
+    bench.redis.run::<()>("CONFIG SET slowlog-log-slower-than 200");
+    bench.redis.run::<()>("CONFIG SET slowlog-max-len 10000");
+    let mut longest = Duration::ZERO;
+    let ours = async || {
+        let invalidate = async { assert!(engine.invalidate(&nodes).await) };
+        let time = time_on_marked_fleet(bench, OUR_PREFIX, invalidate).await;
+        longest = longest.max(longest_command(bench));
+        time
+    };
+    let baseline =
+        async || time_on_marked_fleet(bench, baseline::PREFIX, baseline.invalidate(&nodes)).await;
+    let (work, goal) = ("Invalidating 100,000 nodes in Redis", Goal::Rate(Some(2.0)));
+    bench.report.add(5, &Ratio::measure(work, goal, (9, NODES), ours, baseline).await);
+
+    let verdict = if longest <= Duration::from_millis(10) { "met" } else { "**missed**" };
+    println!(
+        "| Its longest command, in all rounds | {longest:.1?} | | | at most 10ms: {verdict} |"
+    );
+    bench.redis.run::<()>("CONFIG SET slowlog-log-slower-than 10000");
+}
+
+async fn time_on_marked_fleet(
+    bench: &Bench,
+    prefix: &str,
+    invalidate: impl Future<Output = ()>,
+) -> Duration {
+    let mut marks = redis::pipe();
+    (1..=NODES).for_each(|node| _ = marks.set_ex(format!("{prefix}:{node}"), 1, 3600).ignore());
+    marks.exec(&mut Client::open(bench.redis.url()).unwrap()).unwrap();
+    bench.redis.run::<()>("SLOWLOG RESET");
+
+    let began = Instant::now();
+    invalidate.await;
+    let time = began.elapsed();
+    assert_eq!(bench.redis.run::<usize>("DBSIZE"), 0);
+    time
+}
+
+fn longest_command(bench: &Bench) -> Duration {
+    let log: Vec<(Value, Value, u64, Value, Value, Value)> = bench.redis.run("SLOWLOG GET 10000");
+    Duration::from_micros(log.iter().map(|entry| entry.2).max().unwrap_or(0))
+}

@@ -1,0 +1,41 @@
+//! Each piece of work beside its baseline, on real Redis and PostgreSQL.
+//!
+//! `cargo bench -- hits` runs only the parts whose names hold that word.
+
+mod baseline;
+mod bench;
+mod cold_start;
+mod fan_out;
+mod history;
+mod hits;
+mod invalidation;
+
+use bench::Bench;
+use dispatch_tests::measure::is_wanted;
+
+#[tokio::main]
+async fn main() {
+    let bench = Bench::start();
+    if is_wanted("redis-hits") {
+        hits::on_redis(&bench).await;
+    }
+    if is_wanted("moka-hits") {
+        hits::on_moka(&bench).await;
+    }
+    if is_wanted("invalidation") {
+        invalidation::run(&bench).await;
+    }
+    if is_wanted("cold-start") {
+        cold_start::run(&bench).await;
+    }
+    if is_wanted("fan-out") {
+        fan_out::whole_query(&bench).await;
+    }
+    if is_wanted("one-result") {
+        fan_out::one_result(&bench).await;
+    }
+    if is_wanted("history") {
+        history::run(&bench).await;
+    }
+    bench.report.finish();
+}
