@@ -2,5 +2,6 @@
 
 mod checker;
 mod instance;
+mod redis;
 mod two_caches;
 mod workload;
