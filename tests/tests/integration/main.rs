@@ -4,6 +4,7 @@ mod conformance;
 mod redis;
 mod registry;
 mod registry_keys;
+mod released_databases;
 mod servers;
 mod store;
 mod store_opening;

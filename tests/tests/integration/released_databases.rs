@@ -1,0 +1,112 @@
+//! A database that a release wrote must open, whole, in every later one.
+//!
+//! To keep a new release's, name its file in `DISPATCH_TEST_NEW_FIXTURE` and run this module.
+
+use std::{env, fs, path::Path, time::Duration};
+
+use dispatch_cache_moka::MokaCache;
+use dispatch_queries::{
+    Enrollment, NewQuery, NodeId, NodeRegistry, Outcome, PageRequest, Queries, QueryState,
+    QueryStore, Reported, Target,
+};
+use dispatch_tests::{ScratchDatabase, eventually};
+
+const ROWS: &str = r#"[{"z": "🦀", "a": "\u0000"}]"#;
+const DETAILS: &str = r#"{"os_version": {"name": "Debian"}}"#;
+const WEB: NodeId = NodeId::new(1);
+const MAC: NodeId = NodeId::new(2);
+const REMOVED: NodeId = NodeId::new(3);
+
+#[tokio::test]
+async fn the_database_of_each_release_opens_whole() {
+    let fixtures = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")).unwrap();
+    let fixtures: Vec<_> = fixtures.map(|file| file.unwrap().path()).collect();
+    assert!(!fixtures.is_empty());
+    for fixture in fixtures {
+        let database = ScratchDatabase::sqlite();
+        fs::copy(fixture, database.url().strip_prefix("sqlite://").unwrap()).unwrap();
+        assert_whole(&database).await;
+    }
+}
+
+#[tokio::test]
+async fn a_database_of_this_version_opens_whole() {
+    let database = ScratchDatabase::sqlite();
+    fill(&database).await;
+    if let Ok(file) = env::var("DISPATCH_TEST_NEW_FIXTURE") {
+        database.execute(&format!("VACUUM INTO '{}'", file.replace('\'', "''"))).await;
+    }
+    assert_whole(&database).await;
+}
+
+/// Puts a row in every table, and a query in every state.
+async fn fill(database: &ScratchDatabase) {
+    let store = database.store().await;
+    let registry = NodeRegistry::start(store.clone()).await;
+    let web = || Enrollment::new("id-web").hostname("Web-1").platform("linux").details(DETAILS);
+    registry.enroll(web()).await.unwrap();
+    registry.enroll(Enrollment::new("id-mac").platform("darwin")).await.unwrap();
+    registry.enroll(Enrollment::new("id-removed")).await.unwrap();
+    let key = registry.enroll(web()).await.unwrap().key().to_owned();
+    registry.tag(WEB, "web").await.unwrap();
+
+    let create = async |query, nodes: &[NodeId]| store.create(&query, nodes).await.unwrap();
+    let completed = create(NewQuery::new("completed").created_by("ops"), &[MAC, REMOVED]).await;
+    store.report(REMOVED, completed, Outcome::from_rows(ROWS).unwrap()).await.unwrap();
+    store.report(MAC, completed, Outcome::from_error("no\0table")).await.unwrap();
+    registry.remove(REMOVED).await.unwrap();
+    store.cancel(create(NewQuery::new("cancelled"), &[WEB]).await).await.unwrap();
+    create(NewQuery::new("expired").expires_in(Duration::from_millis(1)), &[MAC]).await;
+    eventually("expiry", async || store.expire().await.unwrap() == 1).await;
+    // A later test needs the key, of which the registry keeps only a hash.
+    let running = create(NewQuery::new("running").created_by(key), &[WEB]).await;
+    store.add_nodes(running, &[MAC]).await.unwrap();
+
+    let run_until_2200 = "UPDATE dispatch_links SET expires_at = 7258118400000;
+        UPDATE dispatch_queries SET (expires_at, ends_at) = (7258118400000, 7258118400000)
+        WHERE sql_text = 'running'";
+    database.execute(run_until_2200).await;
+}
+
+async fn assert_whole(database: &ScratchDatabase) {
+    let store = database.store().await;
+    let all = PageRequest::new;
+    let queries = store.queries(all()).await.unwrap().into_items();
+    let summary = queries.iter().map(|query| {
+        (query.sql(), query.state(), [query.expected(), query.succeeded(), query.failed()])
+    });
+    let expected = [
+        ("running", QueryState::Running, [2, 0, 0]),
+        ("expired", QueryState::Expired, [1, 0, 0]),
+        ("cancelled", QueryState::Cancelled, [1, 0, 0]),
+        ("completed", QueryState::Completed, [2, 1, 1]),
+    ];
+    assert_eq!(summary.collect::<Vec<_>>(), expected);
+    let [running, expired, cancelled, completed] = &queries[..] else { unreachable!() };
+    assert_eq!(completed.created_by(), Some("ops"));
+    assert_eq!(completed.expires_at(), completed.created_at() + Duration::from_secs(86_400));
+    for (query, nodes) in [(running, &[WEB, MAC][..]), (expired, &[MAC]), (cancelled, &[WEB])] {
+        assert_eq!(store.unanswered(query.id(), all()).await.unwrap().items(), nodes);
+    }
+    let results = store.results(completed.id(), all()).await.unwrap().into_items();
+    let results: Vec<_> = results.iter().map(|result| (result.node(), result.outcome())).collect();
+    let (rows, error) = (Outcome::from_rows(ROWS).unwrap(), Outcome::from_error("no\0table"));
+    assert_eq!(results, [(REMOVED, &rows), (MAC, &error)]);
+
+    let registry = NodeRegistry::start(store.clone()).await;
+    assert_eq!(registry.authenticate(running.created_by().unwrap()).await.unwrap(), Some(WEB));
+    let [web, _, removed] = &registry.find(&[WEB, MAC, REMOVED]).await.unwrap()[..] else {
+        panic!("a node is missing")
+    };
+    assert_eq!((web.host_identifier(), web.details(), web.enrollments()), ("id-web", DETAILS, 2));
+    assert!(removed.is_removed());
+    let target = Target::matching().hosts(["web-1"]).tags(["web"]).platforms(["linux"]);
+    assert_eq!(registry.resolve(&target).await.unwrap(), [WEB]);
+    assert!(registry.enroll(Enrollment::new("id-new")).await.unwrap().node() > REMOVED);
+
+    let engine = Queries::start(MokaCache::new(), store).await;
+    let new = engine.create(NewQuery::new("new"), &[WEB]).await.unwrap().id();
+    let pending = engine.node_queries(WEB).await.unwrap();
+    assert_eq!(pending.iter().map(|query| query.id()).collect::<Vec<_>>(), [running.id(), new]);
+    assert_eq!(engine.report(WEB, running.id(), rows).await.unwrap(), Reported::Stored);
+}
