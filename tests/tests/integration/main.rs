@@ -1,5 +1,7 @@
 //! The crates together, on real servers.
 
+mod broken_backends;
+mod caught;
 mod conformance;
 mod redis;
 mod registry;
