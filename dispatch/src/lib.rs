@@ -25,6 +25,8 @@
 //! | `mock` | `MockQueryStore` and `MockDispatchCache`, for unit tests |
 //! | `conformance` | the suite that holds your own [`PendingWork`] to its contract |
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 pub mod defaults;
 mod engine;
 mod error;

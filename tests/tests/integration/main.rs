@@ -1,8 +1,10 @@
 //! The crates together, on real servers.
 
 mod broken_backends;
+mod broken_stores;
 mod caught;
 mod conformance;
+mod pending_work;
 mod redis;
 mod registry;
 mod registry_keys;

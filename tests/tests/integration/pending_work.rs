@@ -1,0 +1,44 @@
+//! The store suite on `SqlStore`. `examples` runs it on an application's own tables.
+
+use dispatch_queries::{
+    Error, NewQuery, NodeId, Outcome, PendingQuery, QueryStore, SqlStore, async_trait,
+    conformance::{Subject, suite},
+};
+use dispatch_tests::ScratchDatabase;
+
+struct ScratchStore {
+    store: SqlStore,
+    _database: ScratchDatabase,
+}
+
+async fn store_on(database: ScratchDatabase) -> ScratchStore {
+    ScratchStore { store: database.store().await, _database: database }
+}
+
+#[async_trait]
+impl Subject for ScratchStore {
+    type Store = SqlStore;
+
+    fn store(&self) -> &SqlStore {
+        &self.store
+    }
+
+    async fn create(&self, nodes: &[NodeId]) -> Result<(), Error> {
+        self.store.create(&NewQuery::new("SELECT 1"), nodes).await.map(drop)
+    }
+
+    async fn finish(&self, node: NodeId, query: PendingQuery) -> Result<(), Error> {
+        self.store.report(node, query.id(), Outcome::from_error("no such table")).await.map(drop)
+    }
+
+    async fn disconnect(&self) {
+        self.store.close().await;
+    }
+}
+
+suite!(sqlite, store_on(ScratchDatabase::sqlite()));
+suite!(
+    #[ignore = "needs PostgreSQL: run tests/run"]
+    postgres,
+    store_on(ScratchDatabase::postgres())
+);
