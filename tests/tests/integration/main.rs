@@ -4,6 +4,7 @@ mod broken_backends;
 mod broken_stores;
 mod caught;
 mod conformance;
+mod engine;
 mod pending_work;
 mod redis;
 mod registry;

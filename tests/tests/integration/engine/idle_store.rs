@@ -1,0 +1,48 @@
+//! A store for paused time, under which a real database's answers would all seem to time out.
+
+use std::{
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    time::Duration,
+};
+
+use dispatch_queries::{Error, NodeId, PendingWork, Revision, async_trait};
+
+/// Has had work, has none now, and counts its reads.
+#[derive(Default)]
+pub(super) struct IdleStore {
+    pub(super) latency: Duration,
+    pub(super) down: AtomicBool,
+    pub(super) reads: AtomicU64,
+}
+
+impl IdleStore {
+    async fn read<T>(&self, answer: T) -> Result<T, Error> {
+        self.reads.fetch_add(1, SeqCst);
+        if !self.latency.is_zero() {
+            tokio::time::sleep(self.latency).await;
+        }
+        if self.down.load(SeqCst) { Err(Error::database("connection refused")) } else { Ok(answer) }
+    }
+}
+
+#[async_trait]
+impl PendingWork for IdleStore {
+    type Item = ();
+
+    async fn pending(&self, _: NodeId) -> Result<Vec<()>, Error> {
+        self.read(Vec::new()).await
+    }
+
+    async fn newest_revision(&self) -> Result<Revision, Error> {
+        self.read(Revision::new(1)).await
+    }
+
+    async fn pending_nodes(
+        &self,
+        _: Revision,
+        _: Option<NodeId>,
+        _: usize,
+    ) -> Result<Vec<NodeId>, Error> {
+        self.read(Vec::new()).await
+    }
+}
