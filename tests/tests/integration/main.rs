@@ -5,6 +5,7 @@ mod broken_stores;
 mod caught;
 mod conformance;
 mod engine;
+mod examples;
 mod pending_work;
 mod redis;
 mod registry;

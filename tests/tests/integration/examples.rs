@@ -1,0 +1,68 @@
+//! Runs each example, and the tests inside it, and holds the docs to what they quote from them.
+
+use dispatch_tests::{ScratchDatabase, servers::Redis};
+
+#[path = "../../examples/mocked_unit_test.rs"]
+mod mocked_unit_test;
+#[path = "../../examples/moka_one_node.rs"]
+mod moka_one_node;
+#[path = "../../examples/new_backend.rs"]
+mod new_backend;
+#[path = "../../examples/own_tables.rs"]
+mod own_tables;
+#[expect(dead_code, reason = "`main` only passes the command line to `run`")]
+#[path = "../../examples/redis_two_instances.rs"]
+mod redis_two_instances;
+
+#[test]
+fn mocked_unit_test_runs() {
+    mocked_unit_test::main().unwrap();
+}
+
+#[test]
+fn moka_one_node_runs() {
+    moka_one_node::main().unwrap();
+}
+
+#[test]
+fn new_backend_runs() {
+    new_backend::main().unwrap();
+}
+
+#[test]
+fn own_tables_runs() {
+    own_tables::main().unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and PostgreSQL: run tests/run"]
+async fn redis_two_instances_runs() {
+    let redis = Redis::start();
+    for database in [ScratchDatabase::sqlite(), ScratchDatabase::postgres()] {
+        redis_two_instances::run(&redis.url(), database.url()).await.unwrap();
+    }
+}
+
+#[test]
+fn the_rust_in_each_guide_is_an_excerpt_of_its_example() {
+    let unindented = |text: &str| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    for (guide, example) in [
+        (
+            include_str!("../../../docs/writing-a-backend.md"),
+            include_str!("../../examples/new_backend.rs"),
+        ),
+        (include_str!("../../../docs/own-tables.md"), include_str!("../../examples/own_tables.rs")),
+        (
+            include_str!("../../../docs/testing-with-mocks.md"),
+            include_str!("../../examples/mocked_unit_test.rs"),
+        ),
+    ] {
+        let blocks: Vec<_> =
+            guide.split("```").filter_map(|block| block.strip_prefix("rust")).collect();
+        assert!(!blocks.is_empty());
+        for block in blocks {
+            let quoted = unindented(example).contains(&unindented(block.trim()));
+            assert!(quoted, "the example does not have this code:{block}");
+        }
+    }
+}
