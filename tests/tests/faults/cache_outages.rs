@@ -1,0 +1,72 @@
+//! What a failing cache costs at the default settings, measured exactly on paused time.
+
+use std::{convert::identity, time::Duration};
+
+use dispatch_queries::{NodeId, defaults};
+use tokio::time::Instant;
+
+use crate::{
+    checker::{Bounds, Fault, History},
+    fakes::{CacheServer, DatabaseServer, Network, Outage, Weather, pause},
+    instance::Instance,
+};
+
+const DEFAULTS: Bounds = Bounds {
+    max_staleness: defaults::MAX_STALENESS,
+    heal_within: defaults::HEAL_WITHIN,
+    cache_budget: defaults::CACHE_BUDGET,
+    paused_time: true,
+};
+
+/// An engine over a database that answers at once, and the way to its cache.
+async fn start() -> (History, Instance, Network) {
+    let (history, to_cache) = (History::new(DEFAULTS), Network::default());
+    let cache = CacheServer::default().client(&to_cache);
+    let store = DatabaseServer::default().client(&Network::default());
+    let instance = Instance::start(&history, "cache", cache, store, identity).await;
+    (history, instance, to_cache)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_miss_waits_for_its_three_cache_calls_or_its_budget_whichever_is_less() {
+    for latency in (0..=120).chain([10_000]) {
+        let (_, instance, to_cache) = start().await;
+        to_cache.set(Weather { latency, ..Weather::default() });
+        let began = Instant::now();
+        instance.check_in(NodeId::new(7)).await.unwrap();
+        assert_eq!(began.elapsed(), Duration::from_millis(3 * latency).min(defaults::CACHE_BUDGET));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_outage_fails_a_call_and_new_markers_are_believed_within_four_seconds_of_its_end() {
+    for outage in Outage::ALL {
+        for seconds in [1, 2, 4, 5, 7, 29, 31, 59, 61, 95, 200] {
+            let (history, instance, to_cache) = start().await;
+            let [busy, silent, newcomer] = [1, 2, 3].map(NodeId::new);
+            instance.warm(busy).await;
+
+            let make_outage = async {
+                to_cache.set_outage(Some(outage));
+                // Its work stays pending, so that every sweep needs the cache.
+                instance.create(&[silent]).await.unwrap();
+                let end = Instant::now() + Duration::from_secs(seconds);
+                while Instant::now() < end {
+                    instance.create(&[busy]).await.unwrap();
+                    pause(700).await;
+                    instance.serve(busy).await.unwrap();
+                }
+                to_cache.set_outage(None);
+            };
+            history.fault(Fault::Cache, make_outage).await;
+
+            let back = Instant::now();
+            instance.warm(newcomer).await;
+            let took = back.elapsed();
+            // A repair call that is under way times out, and the next pass is a period later.
+            assert!(took <= Duration::from_secs(4), "{outage:?} for {seconds} s: {took:?}");
+            let evidence = history.judge().unwrap();
+            assert!(evidence.lost_invalidations > 0 && evidence.failed == 0, "{evidence:?}");
+        }
+    }
+}

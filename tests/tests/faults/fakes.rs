@@ -1,0 +1,11 @@
+//! A cache and a store that keep their contracts, behind a network that does its worst.
+//!
+//! They draw on the thread's random generator, so a seed and paused time fix all that they do.
+
+mod cache;
+mod network;
+mod store;
+
+pub(crate) use cache::CacheServer;
+pub(crate) use network::{Network, Outage, Weather, chance, pause};
+pub(crate) use store::DatabaseServer;

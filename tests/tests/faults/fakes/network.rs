@@ -1,0 +1,109 @@
+use std::{
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::time::sleep;
+
+/// What can happen to a message, each way. Times are in milliseconds, and chances in per cent.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Weather {
+    /// Added to every request.
+    pub(crate) latency: u64,
+    pub(crate) jitter: u64,
+    pub(crate) stall_chance: u8,
+    pub(crate) longest_stall: u64,
+    pub(crate) loss_chance: u8,
+    pub(crate) outage: Option<Outage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outage {
+    Refusing,
+    Silent,
+    ReadOnly,
+}
+
+impl Outage {
+    pub(crate) const ALL: [Self; 3] = [Self::Refusing, Self::Silent, Self::ReadOnly];
+}
+
+/// The way from one engine to one server. Clones share the weather.
+#[derive(Clone, Default)]
+pub(crate) struct Network(Arc<Mutex<Weather>>);
+
+/// No reply came. The request may or may not have been applied.
+pub(super) struct Lost;
+
+impl Network {
+    pub(crate) fn set(&self, weather: Weather) {
+        *self.0.lock().unwrap() = weather;
+    }
+
+    pub(crate) fn set_outage(&self, outage: Option<Outage>) {
+        self.0.lock().unwrap().outage = outage;
+    }
+
+    fn weather(&self) -> Weather {
+        *self.0.lock().unwrap()
+    }
+
+    pub(super) async fn write<T: Send + 'static>(
+        &self,
+        apply: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Lost> {
+        if self.weather().outage == Some(Outage::ReadOnly) {
+            return Err(Lost);
+        }
+        self.read(apply).await
+    }
+
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        apply: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Lost> {
+        let weather = self.weather();
+        match weather.outage {
+            Some(Outage::Silent) => pending().await,
+            Some(Outage::Refusing) => return Err(Lost),
+            _ if chance(weather.loss_chance) => return Err(Lost),
+            _ => {}
+        }
+        let reply = match weather.latency + weather.delay() {
+            0 => apply(),
+            // A task of its own, so that a request arrives even after its sender has given up.
+            delay => {
+                let arrival = tokio::spawn(async move {
+                    pause(delay).await;
+                    apply()
+                });
+                arrival.await.unwrap()
+            }
+        };
+        pause(weather.delay()).await;
+        if chance(weather.loss_chance) { Err(Lost) } else { Ok(reply) }
+    }
+}
+
+impl Weather {
+    fn delay(&self) -> u64 {
+        if chance(self.stall_chance) {
+            fastrand::u64(..=self.longest_stall)
+        } else if chance(50) {
+            fastrand::u64(..=self.jitter)
+        } else {
+            0
+        }
+    }
+}
+
+pub(crate) fn chance(per_cent: u8) -> bool {
+    fastrand::u8(..100) < per_cent
+}
+
+pub(crate) async fn pause(milliseconds: u64) {
+    if milliseconds > 0 {
+        sleep(Duration::from_millis(milliseconds)).await;
+    }
+}

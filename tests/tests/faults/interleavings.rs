@@ -1,0 +1,74 @@
+//! Thousands of short histories on paused time, in which real engines meet fakes that delay,
+//! drop, apply late and roll back. A seed decides all that happens in one.
+//!
+//! `DISPATCH_TEST_SEEDS=17` replays a history and prints it if it fails, and
+//! `DISPATCH_TEST_SEEDS=0..1000000` searches further.
+
+mod plan;
+mod world;
+
+use std::{env, ops::Range, panic::catch_unwind};
+
+use tokio::runtime;
+
+use crate::checker::{Evidence, History};
+
+const SEEDS_VARIABLE: &str = "DISPATCH_TEST_SEEDS";
+const SEEDS: Range<u64> = 0..3_000;
+
+fn simulate(seed: u64) -> History {
+    // The engine draws its markers' lifetimes from this generator too.
+    fastrand::seed(seed);
+    let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(world::run(plan::Plan::random()))
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = env::var(SEEDS_VARIABLE) else { return SEEDS };
+    let number = |text: &str| text.trim().parse().expect("a seed such as 17, or seeds as in 0..99");
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+#[test]
+fn no_history_breaks_a_promise() {
+    let seeds = seeds();
+    assert!(!seeds.is_empty(), "{SEEDS_VARIABLE} names no seed");
+    let judge = |seed| {
+        let replay = format!("seed {seed} failed; replay it with {SEEDS_VARIABLE}={seed}");
+        let history = catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("{replay}"));
+        let verdict = history.judge();
+        if verdict.is_err() && seeds.end - seeds.start == 1 {
+            print!("{}", history.transcript());
+        }
+        let evidence = verdict.unwrap_or_else(|violation| panic!("{replay}\n{violation:?}"));
+        assert!(evidence.hits > 0 && evidence.unanswered == 0, "{replay}\n{evidence:?}");
+        evidence
+    };
+    let all: Vec<_> = seeds.clone().map(judge).collect();
+
+    // Any one history may be uneventful, but a good share of them must meet each case.
+    let cases: [(&str, fn(&Evidence) -> usize); 6] = [
+        ("a query owed by Fresh", |evidence| evidence.fresh),
+        ("a query owed by Bounded", |evidence| evidence.bounded),
+        ("a query owed by Self-healing", |evidence| evidence.healed),
+        ("a marker that hid a query", |evidence| evidence.hidden),
+        ("a lost invalidation", |evidence| evidence.lost_invalidations),
+        ("a failed call", |evidence| evidence.failed),
+    ];
+    for (case, count) in cases {
+        let met = all.iter().filter(|evidence| count(evidence) > 0).count();
+        println!("{met} of {} histories had {case}", all.len());
+        assert!(met >= all.len() / 100, "too few");
+    }
+}
+
+#[test]
+fn a_seed_decides_the_whole_history() {
+    let transcripts = || (0..20).map(|seed| simulate(seed).transcript()).collect::<Vec<_>>();
+    let first = transcripts();
+    assert!(first == transcripts());
+    assert!(first.windows(2).all(|pair| pair[0] != pair[1]));
+}

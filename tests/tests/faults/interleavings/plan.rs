@@ -1,0 +1,94 @@
+//! The shape of one history. Each has only some kinds of fault, because with all of them at once
+//! repair is always overdue, and no marker is ever believed.
+
+use std::time::Duration;
+
+use crate::{
+    checker::Bounds,
+    fakes::{Weather, chance},
+};
+
+// In milliseconds. The bounds are shrunk to the size of the delays, so that they meet often.
+pub(super) const MAX_STALENESS: u64 = 100;
+pub(super) const HEAL_WITHIN: u64 = 500;
+pub(super) const CACHE_BUDGET: u64 = 40;
+pub(super) const TIMEOUT: u64 = 80;
+pub(super) const LONGEST_STALL: u64 = 120;
+/// How long faults and new queries keep coming.
+pub(super) const STORM: u64 = 600;
+
+pub(super) const BOUNDS: Bounds = Bounds {
+    max_staleness: Duration::from_millis(MAX_STALENESS),
+    heal_within: Duration::from_millis(HEAL_WITHIN),
+    cache_budget: Duration::from_millis(CACHE_BUDGET),
+    paused_time: true,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Event {
+    Create,
+    /// A create that is dropped part of the way through, as when its process dies.
+    DroppedCreate,
+    /// Two creates at once, for different nodes.
+    RivalCreates,
+    Add,
+    /// A create against a check-in that misses, for one node.
+    Race,
+    CacheOutage,
+    DatabaseOutage,
+    CacheRollback,
+    DatabaseRestore,
+    /// An engine stops, and another starts on the markers that it left, while a query is created.
+    Restart,
+}
+
+pub(super) struct Plan {
+    pub(super) engines: usize,
+    /// Whether the engines have one cache between them, or one each.
+    pub(super) shared_cache: bool,
+    pub(super) nodes: i64,
+    pub(super) page_size: usize,
+    pub(super) max_waiting: usize,
+    pub(super) cache_weather: Weather,
+    pub(super) database_weather: Weather,
+    pub(super) events: Vec<Event>,
+    pub(super) longest_gap_between_events: u64,
+    /// How long a node may take to answer. A slow one keeps its work pending across faults.
+    pub(super) longest_answer: u64,
+}
+
+impl Plan {
+    pub(super) fn random() -> Self {
+        use Event::*;
+        let mut events = vec![Create];
+        let others = [DroppedCreate, RivalCreates, Add, Race, Race, CacheOutage, DatabaseOutage];
+        let others = others.into_iter().chain([CacheRollback, DatabaseRestore, Restart]);
+        events.extend(others.filter(|_| chance(30)));
+        Self {
+            engines: fastrand::usize(1..=3),
+            shared_cache: chance(60),
+            nodes: fastrand::i64(1..=4),
+            page_size: one_of([1, 1, 2, 100]),
+            max_waiting: one_of([2, 100, 100, 100]),
+            cache_weather: weather(),
+            database_weather: weather(),
+            events,
+            longest_gap_between_events: one_of([60, 150, 250]),
+            longest_answer: one_of([0, 20, 20, 200]),
+        }
+    }
+}
+
+fn weather() -> Weather {
+    Weather {
+        jitter: one_of([0, 3, 3, 10]),
+        stall_chance: one_of([0, 5, 20]),
+        longest_stall: one_of([CACHE_BUDGET / 2, CACHE_BUDGET, LONGEST_STALL]),
+        loss_chance: one_of([0, 0, 2, 10]),
+        ..Weather::default()
+    }
+}
+
+pub(super) fn one_of<T, const N: usize>(choices: [T; N]) -> T {
+    fastrand::choice(choices).expect("something to choose from")
+}
