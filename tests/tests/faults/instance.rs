@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use dispatch_cache_moka::MokaCache;
 use dispatch_queries::{
     DispatchCache, Error, Health, NewQuery, NodeId, Outcome, PendingQuery, PendingWork, Queries,
-    QueriesBuilder, QueryId, QueryStore, Reported, Revision, async_trait,
+    QueriesBuilder, QueryId, QueryStore, Reported, Revision, SqlStore, async_trait,
 };
 use dispatch_tests::eventually;
 use tokio::time::Instant;
@@ -55,6 +56,22 @@ impl Instance {
             .cache_budget(bounds.cache_budget);
         let queries = settings(builder).start().await.unwrap();
         Self { queries, cache_name, history: history.clone() }
+    }
+
+    /// Starts an engine on connections of its own, as another process would have.
+    pub(crate) async fn on_database(
+        history: &History,
+        cache_name: &'static str,
+        cache: impl DispatchCache,
+        url: &str,
+    ) -> Self {
+        let store = SqlStore::connect(url).await.unwrap();
+        Self::start(history, cache_name, cache, store, |builder| builder).await
+    }
+
+    pub(crate) async fn two_with_own_caches(history: &History, url: &str) -> [Self; 2] {
+        let start = |name| Self::on_database(history, name, MokaCache::new(), url);
+        [start("a").await, start("b").await]
     }
 
     pub(crate) fn health(&self) -> Health {

@@ -2,9 +2,17 @@
 
 mod cache_outages;
 mod checker;
+mod child;
+mod commit_order;
+mod database_outages;
+mod databases;
+mod dropped_futures;
 mod fakes;
 mod instance;
 mod interleavings;
+mod killed_writer;
+mod migration;
+mod overload;
 mod redis;
 mod two_caches;
 mod workload;

@@ -1,31 +1,41 @@
 //! Two instances, each with a moka cache of its own, over one database. Neither gets the other's
-//! invalidations, so only repair keeps their markers right.
+//! invalidations, so only the catch-up keeps their markers right.
 
-use std::convert::identity;
-
-use dispatch_cache_moka::MokaCache;
-use dispatch_queries::SqlStore;
 use dispatch_tests::eventually;
 
 use crate::{
     checker::History,
+    databases::Database,
     instance::Instance,
-    workload::{BOUNDS, Workload},
+    workload::{Workload, without_sweeps},
 };
 
 #[tokio::test(flavor = "multi_thread")]
 async fn on_sqlite() {
-    let folder = tempfile::tempdir().unwrap();
-    each_gets_the_others_queries(&format!("sqlite://{}/db", folder.path().display())).await;
+    each_gets_the_others_queries(Database::sqlite()).await;
 }
 
-async fn each_gets_the_others_queries(url: &str) {
-    let history = History::new(BOUNDS);
-    let start = async |name| {
-        let store = SqlStore::connect(url).await.unwrap();
-        Instance::start(&history, name, MokaCache::new(), store, identity).await
-    };
-    let workload = Workload::start(&history, &[start("a").await, start("b").await]).await;
-    eventually("a marker to hide a query", async || history.judge().unwrap().hidden > 0).await;
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL: run tests/run"]
+async fn on_postgres() {
+    each_gets_the_others_queries(Database::postgres()).await;
+}
+
+async fn each_gets_the_others_queries(database: Database) {
+    let history = History::new(without_sweeps());
+    let instances = Instance::two_with_own_caches(&history, &database.url).await;
+    let workload = Workload::start(&history, &instances).await;
+    // The load's nodes soon reach the writer's own instance. These only ever ask the other.
+    for (writer, reader) in instances.iter().zip(instances.iter().rev()) {
+        eventually("a marker to hide the other instance's query", async || {
+            let node = workload.warm_node().await;
+            writer.create(&[node]).await.unwrap();
+            let hidden = reader.check_in(node).await.unwrap().hit;
+            let delivered = async || !reader.serve(node).await.unwrap().queries.is_empty();
+            eventually("the query", delivered).await;
+            hidden
+        })
+        .await;
+    }
     workload.finish().await;
 }

@@ -34,6 +34,11 @@ pub(crate) const BOUNDS: Bounds = Bounds {
     paused_time: false,
 };
 
+/// Leaves every lost invalidation to the catch-up, which a sweep could otherwise cover for.
+pub(crate) fn without_sweeps() -> Bounds {
+    Bounds { heal_within: Duration::from_secs(3_600), ..BOUNDS }
+}
+
 const NODES: usize = 16;
 
 /// A create has no deadline of its own, and a frozen database would hold it for good.

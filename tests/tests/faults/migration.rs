@@ -1,0 +1,52 @@
+//! Eight processes start at once on an empty database, as in a first deployment.
+
+use std::collections::BTreeSet;
+
+use dispatch_queries::{NewQuery, NodeId, PendingWork, QueryStore, SqlStore};
+
+use crate::{
+    child::{self, Child},
+    databases::Database,
+};
+
+const PROCESSES: usize = 8;
+const NODE: NodeId = NodeId::new(7);
+
+#[tokio::test]
+async fn on_sqlite() {
+    all_migrate_and_share_the_tables(Database::sqlite).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/run"]
+async fn on_postgres() {
+    all_migrate_and_share_the_tables(Database::postgres).await;
+}
+
+async fn all_migrate_and_share_the_tables(empty_database: fn() -> Database) {
+    if let Some(url) = child::task() {
+        child::tell_parent("ready");
+        child::wait_for_parent();
+        let store = SqlStore::connect(&url).await.unwrap();
+        store.create(&NewQuery::new("SELECT 1"), &[NODE]).await.unwrap();
+        return child::tell_parent(store.deployment_id());
+    }
+
+    for _ in 0..3 {
+        let database = empty_database();
+        let mut children: Vec<_> = (0..PROCESSES).map(|_| Child::start(&database.url)).collect();
+        for child in &mut children {
+            assert_eq!(child.message().await, "ready");
+        }
+        children.iter_mut().for_each(Child::release);
+
+        let mut deployments = BTreeSet::new();
+        for mut child in children {
+            deployments.insert(child.message().await);
+            assert!(child.exit_status().await.success());
+        }
+        let store = SqlStore::connect(&database.url).await.unwrap();
+        assert_eq!(deployments, [store.deployment_id().to_owned()].into());
+        assert_eq!(store.pending(NODE).await.unwrap().len(), PROCESSES);
+    }
+}
