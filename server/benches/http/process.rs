@@ -1,0 +1,78 @@
+//! The two servers, each a process with one worker thread.
+
+use std::{
+    env, fs,
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use axum::{Router, routing::post, serve::ListenerExt};
+use dispatch_tests::{eventually, measure::machine};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+
+/// The argument with which this program runs as the baseline.
+pub(crate) const EMPTY_ROUTE: &str = "--serve-empty-route";
+
+pub(crate) struct Server {
+    child: Child,
+    address: String,
+    folder: TempDir,
+}
+
+impl Server {
+    /// Metrics are on, as they would be in production.
+    pub(crate) async fn qdispatch(flags: &[&str]) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_qdispatch"));
+        command.args(["serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]);
+        command.args(["--data-dir=.", "--log-level=warn"]).args(flags).stdout(Stdio::null());
+        let mut server = Self::spawn(command);
+        let url = server.folder.path().join("url");
+        eventually("the server to listen", async || url.exists()).await;
+        server.address = fs::read_to_string(url).unwrap().split_once("//").unwrap().1.to_owned();
+        server
+    }
+
+    pub(crate) fn empty_route() -> Self {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.arg(EMPTY_ROUTE).stdout(Stdio::piped());
+        let mut server = Self::spawn(command);
+        BufReader::new(server.child.stdout.take().unwrap()).read_line(&mut server.address).unwrap();
+        server
+    }
+
+    fn spawn(mut command: Command) -> Self {
+        let folder = TempDir::new().unwrap();
+        command.current_dir(&folder).env_clear().env("TOKIO_WORKER_THREADS", "1");
+        Self { child: command.spawn().unwrap(), address: String::new(), folder }
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        self.address.trim()
+    }
+
+    pub(crate) fn ca(&self) -> PathBuf {
+        self.folder.path().join("ca.pem")
+    }
+
+    pub(crate) fn cpu_time(&self) -> Duration {
+        machine::cpu_time(self.child.id())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+/// Prints its address, then answers without looking at the request's body.
+pub(crate) async fn serve_empty_route() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    println!("{}", listener.local_addr().unwrap());
+    let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
+    axum::serve(listener, Router::new().route("/osquery/read", post(async || ()))).await.unwrap();
+}
