@@ -58,7 +58,9 @@ impl Load {
     ) -> Duration {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(server.ca()).unwrap()).unwrap();
-        let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        #[allow(deprecated, reason = "ring is the provider that the binary uses")]
+        let mut config =
+            ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
         config.resumption = Resumption::disabled();
         let connector = TlsConnector::from(Arc::new(config));
         self.time(polls, async |next| {

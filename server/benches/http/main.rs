@@ -36,8 +36,8 @@ async fn main() {
         (11, "The same on Redis", &redis.url(), None),
     ] {
         const POLLS: usize = 30_000;
-        let server = Server::qdispatch(&["--plain-http", "--database", &database, "--cache", cache]);
-        let server = server.await;
+        let flags = ["--plain-http", "--database", &database, "--cache", cache];
+        let server = Server::qdispatch(&flags).await;
         load.over_open_connections(&server, NODES, IDLE).await;
         let ours = async || load.over_open_connections(&server, POLLS, IDLE).await;
         let baseline = async || load.over_open_connections(&empty, POLLS, "\r\n\r\n").await;
