@@ -1,6 +1,7 @@
 //! Accepting connections, up to a limit, and letting their requests finish at the end.
 
 use std::{
+    io,
     net::SocketAddr,
     pin::pin,
     sync::Arc,
@@ -167,10 +168,9 @@ impl Connection {
             }
         };
         drop(http);
-        if let Err(error) = ended {
+        if let Err(error) = socket.finish().await.and(ended.map_err(io::Error::other)) {
             tracing::trace!(%error, "a connection ended");
         }
-        socket.finish().await;
     }
 }
 

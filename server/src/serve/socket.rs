@@ -1,8 +1,9 @@
-//! A client's stream, with the two guards on writing that hyper has no setting for.
+//! A client's stream, with the guards that hyper has no setting for.
 //!
 //! A client that stops reading is cut off. And hyper answers a request that it cannot parse with
 //! an empty body, which osqueryd would take as leave to discard its results: that reply is held
-//! back, and one with an `error` goes in its place.
+//! back, and one with an `error` goes in its place. A client that is refused while it is still
+//! sending gets time to finish, or it would see a reset connection and not the cause.
 
 use std::{
     io::{self, ErrorKind},
@@ -13,8 +14,10 @@ use std::{
 
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
-    time::{Sleep, sleep},
+    time::{Sleep, sleep, timeout},
 };
+
+const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) struct Socket<S> {
     stream: S,
@@ -22,25 +25,31 @@ pub(super) struct Socket<S> {
     stalled: Option<Pin<Box<Sleep>>>,
     /// The status line of the reply that was held back.
     held_back: Option<String>,
+    /// Whether the latest reply was a failure.
+    refused: bool,
 }
 
-impl<S: AsyncWrite + Unpin> Socket<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
     pub(super) fn new(stream: S, patience: Duration) -> Self {
-        Self { stream, patience, stalled: None, held_back: None }
+        Self { stream, patience, stalled: None, held_back: None, refused: false }
     }
 
-    /// Sends the reply that is owed, if any, once hyper has let go of the stream.
-    pub(super) async fn finish(mut self) {
+    /// Ends the connection, once hyper has let go of it.
+    pub(super) async fn finish(mut self) -> io::Result<()> {
         const BODY: &str = r#"{"error":"the request line or headers are malformed or too large"}"#;
-        let Some(status_line) = self.held_back.take() else { return };
-        let reply = format!(
-            "{status_line}\r\nconnection: close\r\ncontent-type: application/json\r\n\
-            content-length: {}\r\n\r\n{BODY}",
-            BODY.len()
-        );
-        if self.write_all(reply.as_bytes()).await.is_ok() {
-            _ = self.shutdown().await;
+        if let Some(status_line) = self.held_back.take() {
+            let reply = format!(
+                "{status_line}\r\nconnection: close\r\ncontent-type: application/json\r\n\
+                content-length: {}\r\n\r\n{BODY}",
+                BODY.len()
+            );
+            self.write_all(reply.as_bytes()).await?;
+            self.shutdown().await?;
         }
+        if self.refused {
+            timeout(LINGER, tokio::io::copy(&mut self.stream, &mut tokio::io::sink())).await??;
+        }
+        Ok(())
     }
 
     fn unless_stalled<T>(
@@ -61,21 +70,21 @@ impl<S: AsyncWrite + Unpin> Socket<S> {
 
 /// Every refusal of ours has a body, and JSON cannot hold a bare line break, so only hyper's match.
 fn empty_refusal(bytes: &[u8]) -> Option<String> {
-    if !bytes.starts_with(b"HTTP/1.") || bytes.get(9) != Some(&b'4') {
-        return None;
-    }
     let head = str::from_utf8(bytes).ok().filter(|head| head.contains("\ncontent-length: 0\r"))?;
     head.lines().next().map(str::to_owned)
 }
 
 // With no vectored write, hyper sends a reply's head and body as one piece.
-impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if let Some(status_line) = empty_refusal(bytes) {
+        if bytes.starts_with(b"HTTP/1.") {
+            self.refused = matches!(bytes.get(9), Some(b'4' | b'5'));
+        }
+        if let Some(status_line) = self.refused.then(|| empty_refusal(bytes)).flatten() {
             self.held_back = Some(status_line);
             return Poll::Ready(Err(ErrorKind::InvalidData.into()));
         }
