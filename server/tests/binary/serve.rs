@@ -1,10 +1,25 @@
 //! Tests of `qdispatch serve` and `qdispatch agent-files`.
 
+mod api;
+mod certificates;
+mod delivery;
+mod guards;
+mod instances;
+mod nodes;
+mod outages;
+mod raw;
 mod results;
+mod starting;
+mod stopping;
 
 use serde_json::{Value, json};
 
 use crate::harness::Server;
+
+/// What a check-in or a write with a key that no longer works is told.
+fn node_invalid() -> (u16, Value) {
+    (200, json!({"node_invalid": true}))
+}
 
 /// A query's status, and its counts of expected, succeeded and failed.
 async fn progress(server: &Server, id: &str) -> Value {

@@ -1,7 +1,7 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
-    process::{Child, ExitStatus, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
     sync::Arc,
 };
 
@@ -113,6 +113,12 @@ impl Server {
 
     pub(crate) fn log(&self) -> String {
         self.process.read("stderr")
+    }
+
+    pub(crate) fn resident_kib(&self) -> u64 {
+        let id = self.process.child.id().to_string();
+        let output = Command::new("ps").args(["-o", "rss=", "-p", &id]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap().trim().parse().unwrap()
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

@@ -1,0 +1,51 @@
+//! A bare connection, for requests that stall or that no HTTP client would send.
+
+use serde_json::Value;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::{Duration, timeout},
+};
+
+use crate::harness::Server;
+
+pub(super) struct Raw(TcpStream);
+
+impl Raw {
+    pub(super) async fn connect(server: &Server) -> Self {
+        Self(TcpStream::connect(server.address()).await.unwrap())
+    }
+
+    /// Sends a write's headers, and waits until the server asks for its body.
+    pub(super) async fn begin_write(server: &Server, length: usize) -> Self {
+        let mut raw = Self::connect(server).await;
+        raw.send(&format!(
+            "POST /osquery/write HTTP/1.1\r\nconnection: close\r\nexpect: 100-continue\r\n\
+            content-length: {length}\r\n\r\n"
+        ))
+        .await;
+        let mut go_on = [0; 25];
+        raw.0.read_exact(&mut go_on).await.unwrap();
+        assert_eq!(&go_on, b"HTTP/1.1 100 Continue\r\n\r\n");
+        raw
+    }
+
+    pub(super) async fn send(&mut self, text: &str) {
+        self.0.write_all(text.as_bytes()).await.unwrap();
+    }
+
+    /// All that the server sends until it closes the connection.
+    pub(super) async fn until_closed(mut self) -> String {
+        let mut text = String::new();
+        let read = timeout(Duration::from_secs(60), self.0.read_to_string(&mut text));
+        read.await.expect("the server to close the connection").unwrap();
+        text
+    }
+
+    /// The status and JSON of the only reply.
+    pub(super) async fn reply(self) -> (u16, Value) {
+        let text = self.until_closed().await;
+        let (head, body) = text.split_once("\r\n\r\n").expect("a reply");
+        (head[9..12].parse().unwrap(), serde_json::from_str(body).expect("a JSON body"))
+    }
+}
