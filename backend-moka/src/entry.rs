@@ -1,7 +1,10 @@
 //! One node's entry, which begins as a lease and turns into a marker in place.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{AcqRel, Acquire},
+    },
     time::Duration,
 };
 
@@ -11,7 +14,8 @@ use tokio::time::Instant;
 /// Nanoseconds since the cache was made. Unlike an `Instant`, it fits an atomic and saturates.
 type Time = u64;
 
-const UNMARKED: Time = 0;
+/// The lowest bit of an entry's state. The others are its deadline, to two nanoseconds.
+const MARKED: u64 = 1;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Clock(Instant);
@@ -32,37 +36,39 @@ fn nanoseconds(duration: Duration) -> Time {
     duration.as_nanos().try_into().unwrap_or(Time::MAX)
 }
 
+fn deadline(now: Time, ttl: Duration) -> Time {
+    now.saturating_add(nanoseconds(ttl)) & !MARKED
+}
+
 pub(crate) struct Entry {
-    lease: Lease,
-    leased_until: Time,
-    marked_until: AtomicU64,
+    /// As bytes, since a `u128`'s alignment would make every entry larger.
+    token: [u8; 16],
+    state: AtomicU64,
+}
+
+fn token(lease: Lease) -> [u8; 16] {
+    u128::from(lease).to_ne_bytes()
 }
 
 impl Entry {
     pub(crate) fn leased(lease: Lease, now: Time, ttl: Duration) -> Self {
-        let leased_until = now.saturating_add(nanoseconds(ttl));
-        Self { lease, leased_until, marked_until: AtomicU64::new(UNMARKED) }
+        Self { token: token(lease), state: AtomicU64::new(deadline(now, ttl)) }
     }
 
     /// Succeeds at most once, and only with this entry's own lease, while that lasts.
     pub(crate) fn mark(&self, lease: Lease, now: Time, ttl: Duration) -> bool {
-        let until = now.saturating_add(nanoseconds(ttl)).max(UNMARKED + 1);
-        lease == self.lease
-            && now < self.leased_until
-            && (self.marked_until)
-                .compare_exchange(UNMARKED, until, Ordering::AcqRel, Ordering::Acquire)
-                .is_ok()
+        let mark =
+            |state| (state & MARKED == 0 && now < state).then(|| deadline(now, ttl) | MARKED);
+        self.token == token(lease) && self.state.fetch_update(AcqRel, Acquire, mark).is_ok()
     }
 
     #[inline]
     pub(crate) fn is_marked(&self, now: Time) -> bool {
-        now < self.marked_until.load(Ordering::Acquire)
+        let state = self.state.load(Acquire);
+        state & MARKED != 0 && now < (state & !MARKED)
     }
 
     pub(crate) fn is_live(&self, now: Time) -> bool {
-        match self.marked_until.load(Ordering::Acquire) {
-            UNMARKED => now < self.leased_until,
-            marked_until => now < marked_until,
-        }
+        now < (self.state.load(Acquire) & !MARKED)
     }
 }
