@@ -2,16 +2,23 @@
 
 mod agent_files;
 mod backend;
+mod client;
 mod data_dir;
+mod duration;
 mod files;
+mod interrupt;
+mod output;
+mod remote;
 mod secret;
 mod serve;
 mod server_names;
+mod simulate;
 mod wire;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use output::unless_pipe_closed;
 
 /// Sends SQL to a fleet of osquery agents and gathers their answers
 #[derive(Debug, Parser)]
@@ -27,6 +34,14 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Writes the three files that an osquery agent needs in order to join
     AgentFiles(agent_files::Args),
+    /// Sends SQL to nodes, and reads their results
+    Query(client::QueryArgs),
+    /// Lists, tags and removes nodes
+    Node(client::NodeArgs),
+    /// Measures what the cache saves on a simulated fleet, or runs that fleet against a server
+    Simulate(Box<simulate::Args>),
+    /// Prints a script that completes commands and flags in your shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -34,8 +49,20 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(*args).await,
             Self::AgentFiles(args) => agent_files::run(args),
+            Self::Query(args) => unless_pipe_closed(args.run().await),
+            Self::Node(args) => unless_pipe_closed(args.run().await),
+            Self::Simulate(args) => unless_pipe_closed(args.run().await),
+            Self::Completions { shell } => unless_pipe_closed(print_completions(shell)),
         }
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // By way of memory, because the generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "qdispatch", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without cmake")]
@@ -47,7 +74,7 @@ fn crypto() -> rustls::crypto::CryptoProvider {
 async fn main() -> ExitCode {
     crypto().install_default().expect("no earlier provider");
     Cli::parse().command.run().await.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        output::note(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -1,0 +1,70 @@
+//! The SQL of `query run`: an argument, a file or standard input.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, ensure};
+use dispatch_queries::NewQuery;
+
+#[derive(Debug, clap::Args)]
+#[group(required = true, multiple = false)]
+pub(super) struct SqlArgs {
+    /// The SQL for the nodes to run, or - to read it from standard input
+    sql: Option<String>,
+
+    /// A file that holds the SQL
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+}
+
+impl SqlArgs {
+    pub(super) fn read(&self) -> Result<String> {
+        match (self.sql.as_deref(), &self.file) {
+            (Some(sql), _) if sql != "-" => Ok(sql.to_owned()),
+            (_, Some(file)) if file.as_os_str() != "-" => {
+                let sql = File::open(file).map_err(Into::into).and_then(read);
+                sql.with_context(|| format!("cannot read {}", file.display()))
+            }
+            _ => read(io::stdin()).context("cannot read standard input"),
+        }
+    }
+}
+
+fn read(source: impl Read) -> Result<String> {
+    const LIMIT: usize = NewQuery::MAX_SQL_BYTES;
+    let mut bytes = Vec::new();
+    source.take(LIMIT as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= LIMIT, "the SQL is over the limit of {LIMIT} bytes");
+    // UTF-16 with no byte order mark can pass for UTF-8, but is full of NULs.
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.context("it is not UTF-8 text: save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sql_is_the_same_however_it_was_saved() {
+        for saved in [
+            "-- é\nSELECT 1;",
+            "-- é\nSELECT 1;\n",
+            "\u{feff}-- é\r\nSELECT 1;\r\n\r\n",
+            "\n -- é\rSELECT 1; \r",
+        ] {
+            assert_eq!(read(saved.as_bytes()).unwrap(), "-- é\nSELECT 1;", "{saved:?}");
+        }
+    }
+
+    #[test]
+    fn another_encoding_or_an_endless_input_is_refused() {
+        for saved in [&b"\xff\xfeS\0"[..], b"S\0E\0", b"SELECT '\xe9'"] {
+            assert!(read(saved).unwrap_err().to_string().contains("save it as UTF-8"));
+        }
+        assert!(read(io::repeat(b' ')).unwrap_err().to_string().contains("over the limit"));
+    }
+}

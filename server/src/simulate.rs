@@ -1,0 +1,100 @@
+//! `qdispatch simulate`: a made-up fleet, against the engine in this process or a running server.
+
+mod agent;
+mod compare;
+mod counters;
+mod drive;
+mod fleet;
+mod latency;
+mod machine;
+mod report;
+mod scratch;
+mod trial;
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use clap::value_parser;
+use secrecy::SecretString;
+
+use crate::{
+    backend::CacheArgs,
+    duration::{DAY, within},
+    secret,
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// Check-ins under way at once. More would only queue, and would use up file descriptors.
+const MAX_IN_FLIGHT: usize = 200;
+/// The share of an interval by which a check-in may be late, on a machine that keeps up.
+const TOLERATED_DELAY: f64 = 0.2;
+
+// No flag that names a server reads the environment: a shell that is set up for production must
+// not aim a load test there.
+#[derive(Debug, clap::Args)]
+#[command(
+    mut_arg("cache", |flag| flag.env(None)),
+    mut_arg("cache_file", |flag| flag.env(None)),
+    mut_arg("cache_ca", |flag| flag.env(None))
+)]
+pub(crate) struct Args {
+    /// How many nodes, up to a million [default: 10000, or 20 with --url]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    nodes: Option<u32>,
+
+    /// The time between one node's check-ins [default: 60s, or 5s with --url]
+    #[arg(long, value_name = "TIME", value_parser = within(Duration::from_millis(10)..=DAY))]
+    interval: Option<Duration>,
+
+    /// How long the idle fleet is measured, in simulated time [default: 60s]. With --url, how long
+    /// to run [default: until Ctrl-C]
+    #[arg(long, value_name = "TIME", value_parser = within(Duration::from_millis(10)..=7 * DAY))]
+    duration: Option<Duration>,
+
+    /// How many times as fast as real time to run. It divides the interval, the duration, the
+    /// TTLs and the repair bounds
+    #[arg(long, value_name = "N", default_value_t = 12)]
+    #[arg(value_parser = value_parser!(u32).range(1..=1_000))]
+    speed: u32,
+
+    #[command(flatten)]
+    cache: CacheArgs,
+
+    /// postgres://… for scratch tables in that database, or sqlite://FILE for a scratch file
+    /// beside that one [default: SQLite in the temporary folder]
+    #[arg(long, value_name = "URL")]
+    database: Option<SecretString>,
+
+    /// A file that holds the value of --database
+    #[arg(long, value_name = "FILE")]
+    database_file: Option<PathBuf>,
+
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten, next_help_heading = "Against a running server")]
+    server: drive::ServerArgs,
+}
+
+impl Args {
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        if let Some(server) = self.server.find()? {
+            let plan = drive::Plan {
+                nodes: self.nodes.unwrap_or(20),
+                interval: self.interval.unwrap_or(Duration::from_secs(5)),
+                duration: self.duration,
+            };
+            return drive::run(server, plan, self.json).await;
+        }
+        let plan = fleet::Plan {
+            nodes: self.nodes.unwrap_or(10_000).into(),
+            interval: self.interval.unwrap_or(MINUTE),
+            duration: self.duration.unwrap_or(MINUTE),
+            speed: self.speed,
+        };
+        let database = secret::one("--database", &self.database, &self.database_file)?;
+        let backend = self.cache.backend()?;
+        compare::run(plan, &backend, database, self.json).await
+    }
+}

@@ -1,0 +1,162 @@
+//! One simulated agent. Like osqueryd, it goes by a reply's body and ignores the HTTP status.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::{Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use reqwest::Client;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{latency::Latencies, machine::Machine};
+use crate::{output::text::printable, remote::Remote};
+
+/// The server, and what all the agents have counted of their dealings with it.
+#[derive(Debug)]
+pub(super) struct Server {
+    pub(super) remote: Remote,
+    http: Client,
+    secret: SecretString,
+    tally: Mutex<Tally>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub(super) enrollments: u64,
+    /// One for each check-in that was answered, with its handshake.
+    pub(super) latencies: Latencies,
+    pub(super) queries: u64,
+    pub(super) results: u64,
+    pub(super) failures: u64,
+    pub(super) last_failure: String,
+    /// The longest that a turn waited, past its time, for this process to take it.
+    pub(super) worst_delay: Duration,
+}
+
+#[derive(Debug)]
+pub(super) enum Fault {
+    /// The server refused the enrol secret, so there is no point in going on.
+    Refused,
+    Passing(String),
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Reply {
+    node_key: Option<String>,
+    node_invalid: bool,
+    queries: BTreeMap<String, String>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+impl Server {
+    pub(super) fn new(remote: Remote, secret: SecretString) -> anyhow::Result<Self> {
+        // osqueryd waits 16 s, and opens a connection for each request.
+        let http = remote.client()?.timeout(Duration::from_secs(16)).pool_max_idle_per_host(0);
+        Ok(Self { http: http.build()?, remote, secret, tally: Mutex::default() })
+    }
+
+    pub(super) fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().expect("no panic under the lock")
+    }
+
+    async fn post(&self, route: &str, body: &Value) -> Result<Reply, Fault> {
+        let passing = |cause: String| Fault::Passing(printable(&cause));
+        let unanswered = |error| passing(self.remote.unanswered(error));
+        let request = self.http.post(self.remote.route(["osquery", route])).json(body);
+        let response = request.send().await.map_err(unanswered)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(unanswered)?;
+        let reply =
+            if body.is_empty() { Ok(Reply::default()) } else { serde_json::from_slice(&body) };
+        let reply =
+            reply.map_err(|_| passing(format!("a reply of {status} was not osquery's JSON")))?;
+        match reply.rest.get("error").filter(|_| !reply.node_invalid) {
+            Some(Value::String(error)) => Err(passing(format!("the server said: {error}"))),
+            Some(error) => Err(passing(format!("the server said: {error}"))),
+            None => Ok(reply),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Agent {
+    machine: Machine,
+    key: Option<String>,
+    /// Results that the server has not acknowledged, by query.
+    unsent: BTreeMap<String, Result<Vec<Value>, String>>,
+}
+
+impl Agent {
+    pub(super) fn new(machine: Machine) -> Self {
+        Self { machine, key: None, unsent: BTreeMap::new() }
+    }
+
+    /// Reads, runs what came, and writes.
+    pub(super) async fn take_turn(&mut self, server: &Server) -> Result<(), Fault> {
+        self.key(server).await?;
+        let began = Instant::now();
+        let offered = self.call(server, "read", json!({})).await?.queries;
+        server.tally().latencies.record(began.elapsed());
+        server.tally().queries += offered.len() as u64;
+        self.unsent.extend(offered.into_iter().map(|(id, sql)| (id, self.machine.answer(&sql))));
+
+        if !self.unsent.is_empty() {
+            self.call(server, "write", self.results()).await?;
+            server.tally().results += mem::take(&mut self.unsent).len() as u64;
+        }
+        Ok(())
+    }
+
+    fn results(&self) -> Value {
+        let mut body = json!({"queries": {}, "statuses": {}, "messages": {}});
+        for (id, result) in &self.unsent {
+            body["queries"][id] = result.clone().unwrap_or_default().into();
+            body["statuses"][id] = u8::from(result.is_err()).into();
+            body["messages"][id] = result.clone().err().unwrap_or_default().into();
+        }
+        body
+    }
+
+    /// Sends the body under the node's key. If that is invalid, enrols and sends it again.
+    async fn call(
+        &mut self,
+        server: &Server,
+        route: &str,
+        mut body: Value,
+    ) -> Result<Reply, Fault> {
+        for _ in 0..2 {
+            body["node_key"] = self.key(server).await?.into();
+            let reply = server.post(route, &body).await?;
+            if !reply.node_invalid {
+                return Ok(reply);
+            }
+            self.key = None;
+        }
+        Err(Fault::Passing("the server refused a key that it had just given".to_owned()))
+    }
+
+    /// The node's key, for which it enrols if it has none.
+    pub(super) async fn key(&mut self, server: &Server) -> Result<&str, Fault> {
+        let key = match self.key.take() {
+            Some(key) => key,
+            None => {
+                let enrollment = self.machine.enrollment(server.secret.expose_secret());
+                let reply = server.post("enroll", &enrollment).await?;
+                if reply.node_invalid {
+                    return Err(Fault::Refused);
+                }
+                let keyless = || Fault::Passing("the reply to an enrolment had no key".to_owned());
+                let key = reply.node_key.ok_or_else(keyless)?;
+                server.tally().enrollments += 1;
+                key
+            }
+        };
+        Ok(self.key.insert(key))
+    }
+}

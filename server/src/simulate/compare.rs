@@ -1,0 +1,71 @@
+//! Takes one fleet through each setup in turn, and prints the comparison.
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+use secrecy::SecretString;
+
+use super::{
+    fleet::Plan,
+    report::{self, Report},
+    scratch::Scratch,
+    trial::{self, Setup, Trial},
+};
+use crate::{
+    backend::Backend,
+    interrupt::{INTERRUPTED, Interrupt},
+    output,
+};
+
+pub(super) async fn run(
+    plan: Plan,
+    backend: &Backend,
+    database: Option<SecretString>,
+    json: bool,
+) -> Result<ExitCode> {
+    let interrupt = Interrupt::catch()?;
+    let scratch = Scratch::create(backend, database, plan.node_ids()).await?;
+    let (database, cache) = (scratch.database(), backend.name());
+    let mut out = output::stdout();
+    // Nothing returns early from here to the clean-up.
+    let trials = async {
+        if !json {
+            report::write_heading(&mut out, plan, database, cache)?;
+            out.flush()?;
+        }
+        trials(plan, &scratch, &interrupt).await
+    };
+    let trials = trials.await;
+    let removed = scratch.remove().await;
+
+    let Some(trials) = trials? else {
+        output::note("Interrupted, so there are no figures.");
+        return Ok(INTERRUPTED.into());
+    };
+    let report = Report::new(plan, database, cache, trials);
+    if json {
+        output::write_json(&mut out, &report)?;
+    } else {
+        report.write(&mut out)?;
+    }
+    out.flush()?;
+    Ok(if removed && report.lost_nothing() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Returns `None` if it was interrupted.
+async fn trials(
+    plan: Plan,
+    scratch: &Scratch,
+    interrupt: &Interrupt,
+) -> Result<Option<Vec<Trial>>> {
+    let check_ins = (2 * plan.nodes + plan.turns_in(plan.duration)) * Setup::ALL.len() as u64;
+    let progress = output::progress(check_ins, "{bar:30} {percent:>3}%  {msg}");
+    let mut trials = Vec::new();
+    for setup in Setup::ALL {
+        match trial::run(setup, plan, scratch, &progress, interrupt).await? {
+            Some(trial) => trials.push(trial),
+            None => return Ok(None),
+        }
+    }
+    Ok(Some(trials))
+}

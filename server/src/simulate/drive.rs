@@ -1,0 +1,234 @@
+//! `simulate --url`: a fleet of simulated agents against a running server.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use humantime::format_duration;
+use indicatif::HumanCount;
+use secrecy::SecretString;
+use serde::Serialize;
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    MAX_IN_FLIGHT, TOLERATED_DELAY,
+    agent::{Agent, Fault, Server},
+    latency,
+    machine::Machine,
+};
+use crate::{
+    data_dir::DataDir,
+    interrupt::Interrupt,
+    output::{self, counted, table::Table},
+    remote::Remote,
+};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ServerArgs {
+    /// Enrol the nodes with this server and answer its queries, in real time. With no URL, the
+    /// server that last started in the data folder
+    #[arg(long, conflicts_with_all = [
+        "speed", "cache", "cache_file", "cache_ca", "database", "database_file",
+    ])]
+    url: Option<Option<String>>,
+
+    /// The enrol secret [default: the data folder's]
+    #[arg(long, env = "QDISPATCH_ENROLL_SECRET", hide_env_values = true, value_name = "SECRET")]
+    enroll_secret: Option<SecretString>,
+
+    /// A file that holds the enrol secret
+    #[arg(long, env = "QDISPATCH_ENROLL_SECRET_FILE", value_name = "FILE")]
+    enroll_secret_file: Option<PathBuf>,
+
+    /// The CA to trust, as PEM [default: the data folder's, or the system's]
+    #[arg(long, env = "QDISPATCH_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+
+    #[command(flatten)]
+    data_dir: DataDir,
+}
+
+impl ServerArgs {
+    /// The server to drive, if `--url` was given.
+    pub(super) fn find(&self) -> Result<Option<Server>> {
+        let Some(url) = &self.url else { return Ok(None) };
+        let remote = Remote::find(url.as_deref(), self.ca.as_deref(), &self.data_dir)?;
+        let (value, file) = (&self.enroll_secret, &self.enroll_secret_file);
+        let secret =
+            remote.secret("--enroll-secret", value, file, &self.data_dir.enroll_secret())?;
+        Server::new(remote, secret).map(Some)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Plan {
+    pub(super) nodes: u32,
+    pub(super) interval: Duration,
+    /// `None` runs until interrupted.
+    pub(super) duration: Option<Duration>,
+}
+
+pub(super) async fn run(server: Server, plan: Plan, json: bool) -> Result<ExitCode> {
+    // One enrols alone, so that a wrong URL, CA or secret is an error and not an outage.
+    let mut first = Agent::new(Machine(1));
+    first.key(&server).await.map_err(fatal)?;
+    let interrupt = Interrupt::catch()?;
+    interrupt.exit_on_second();
+    output::note(format_args!(
+        "Running {} against {}, each checking in every {}. Ctrl-C stops.\n\
+        Once they have enrolled, try this in another terminal:\n  \
+        qdispatch query run \"SELECT * FROM uptime\" --all --wait",
+        counted(plan.nodes.into(), "simulated node"),
+        server.remote.url(),
+        format_duration(plan.interval),
+    ));
+
+    let (server, turns) = (Arc::new(server), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
+    let (began, mut agents) = (Instant::now(), JoinSet::new());
+    let others = (2..=plan.nodes).map(|number| Agent::new(Machine(number)));
+    for (agent, place) in [first].into_iter().chain(others).zip(0..) {
+        let due = began + plan.interval.mul_f64(f64::from(place) / f64::from(plan.nodes));
+        agents.spawn(live(agent, due, plan.interval, Arc::clone(&server), Arc::clone(&turns)));
+    }
+    tokio::select! {
+        Some(refused) = agents.join_next() => return Err(fatal(refused?)),
+        () = interrupt.first() => {}
+        () = sleep(plan.duration.unwrap_or_default()), if plan.duration.is_some() => {}
+        () = show_progress(&server) => {}
+    }
+    agents.shutdown().await;
+
+    let summary = Summary::new(&server, plan, began.elapsed());
+    let mut out = output::stdout();
+    if json {
+        output::write_json(&mut out, &summary)?;
+    } else {
+        summary.write(&mut out)?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn fatal(fault: Fault) -> anyhow::Error {
+    match fault {
+        Fault::Refused => anyhow!("cannot enrol: the server refused the enrol secret"),
+        Fault::Passing(cause) => anyhow!("cannot enrol: {cause}"),
+    }
+}
+
+/// Takes turns until the enrol secret is refused.
+async fn live(
+    mut agent: Agent,
+    mut due: Instant,
+    interval: Duration,
+    server: Arc<Server>,
+    turns: Arc<Semaphore>,
+) -> Fault {
+    loop {
+        sleep_until(due).await;
+        let _turn = turns.acquire().await;
+        let delay = due.elapsed();
+        let outcome = agent.take_turn(&server).await;
+        let mut tally = server.tally();
+        tally.worst_delay = tally.worst_delay.max(delay);
+        match outcome {
+            Ok(()) => {}
+            Err(Fault::Passing(cause)) => {
+                tally.failures += 1;
+                tally.last_failure = cause;
+            }
+            Err(refused) => return refused,
+        }
+        // osqueryd sleeps for a whole interval, however long its turn took.
+        due = Instant::now() + interval;
+    }
+}
+
+/// Keeps a line of counts up to date, and warns of each new kind of failure. It never returns.
+async fn show_progress(server: &Server) {
+    let (progress, mut warned_of) = (output::progress(0, "{spinner} {msg}"), String::new());
+    loop {
+        let failure = {
+            let tally = server.tally();
+            progress.set_message(format!(
+                "{}, {}, {}",
+                counted(tally.enrollments, "enrolment"),
+                counted(tally.latencies.count(), "check-in"),
+                counted(tally.results, "result"),
+            ));
+            tally.last_failure.clone()
+        };
+        progress.tick();
+        if failure != warned_of {
+            progress.suspend(|| output::note(format_args!("warning: {failure}; trying again")));
+            warned_of = failure;
+        }
+        sleep(Duration::from_millis(250)).await;
+    }
+}
+
+#[derive(Debug, Serialize)]
+struct Summary {
+    nodes: u32,
+    interval_seconds: f64,
+    duration_seconds: f64,
+    enrollments: u64,
+    check_ins: u64,
+    queries: u64,
+    results: u64,
+    failures: u64,
+    p50_microseconds: Option<f64>,
+    p99_microseconds: Option<f64>,
+    worst_delay_seconds: f64,
+    kept_up: bool,
+}
+
+impl Summary {
+    fn new(server: &Server, plan: Plan, elapsed: Duration) -> Self {
+        let tally = server.tally();
+        Self {
+            nodes: plan.nodes,
+            interval_seconds: plan.interval.as_secs_f64(),
+            duration_seconds: elapsed.as_secs_f64(),
+            enrollments: tally.enrollments,
+            check_ins: tally.latencies.count(),
+            queries: tally.queries,
+            results: tally.results,
+            failures: tally.failures,
+            p50_microseconds: tally.latencies.percentile(50),
+            p99_microseconds: tally.latencies.percentile(99),
+            worst_delay_seconds: tally.worst_delay.as_secs_f64(),
+            kept_up: tally.worst_delay <= plan.interval.mul_f64(TOLERATED_DELAY),
+        }
+    }
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut table = Table::of_figures();
+        for (label, count) in [
+            ("enrolments", self.enrollments),
+            ("check-ins", self.check_ins),
+            ("queries received", self.queries),
+            ("results acknowledged", self.results),
+            ("failed requests", self.failures),
+        ] {
+            table.push([label, &HumanCount(count).to_string()]);
+        }
+        table.push(["check-in latency, p50", &latency::shown(self.p50_microseconds)]);
+        table.push(["check-in latency, p99", &latency::shown(self.p99_microseconds)]);
+        table.write(out)?;
+        if !self.kept_up {
+            let delay = self.worst_delay_seconds;
+            writeln!(out, "\nThe run did not keep up: check-ins began up to {delay:.3} s late.")?;
+        }
+        Ok(())
+    }
+}
