@@ -1,4 +1,8 @@
 //! Tests of the real `qdispatch` binary.
 
+mod client;
+mod command;
 mod harness;
+mod scripted;
 mod serve;
+mod simulate;

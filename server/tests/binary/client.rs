@@ -1,0 +1,17 @@
+//! `qdispatch query`, `node` and `completions`.
+
+mod connecting;
+mod nodes;
+mod output;
+mod queries;
+mod waiting;
+
+use crate::{
+    command::{Finished, run},
+    harness::Server,
+};
+
+/// Runs a command beside the server's data folder. Its arguments are parted by single spaces.
+async fn beside(server: &Server, arguments: &str) -> Finished {
+    run(server.folder(), &arguments.split(' ').collect::<Vec<_>>()).await
+}
