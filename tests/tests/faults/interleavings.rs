@@ -4,6 +4,7 @@
 //! `DISPATCH_TEST_SEEDS=17` replays a history and prints it if it fails, and
 //! `DISPATCH_TEST_SEEDS=0..1000000` searches further.
 
+mod events;
 mod plan;
 mod world;
 

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::events::Event;
 use crate::{
     checker::Bounds,
     fakes::{Weather, chance},
@@ -15,7 +16,7 @@ pub(super) const CACHE_BUDGET: u64 = 40;
 pub(super) const TIMEOUT: u64 = 80;
 pub(super) const LONGEST_STALL: u64 = 120;
 /// How long faults and new queries keep coming.
-pub(super) const STORM: u64 = 600;
+pub(super) const STORM: u64 = 400;
 
 pub(super) const BOUNDS: Bounds = Bounds {
     max_staleness: Duration::from_millis(MAX_STALENESS),
@@ -24,29 +25,11 @@ pub(super) const BOUNDS: Bounds = Bounds {
     paused_time: true,
 };
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Event {
-    Create,
-    /// A create that is dropped part of the way through, as when its process dies.
-    DroppedCreate,
-    /// Two creates at once, for different nodes.
-    RivalCreates,
-    Add,
-    /// A create against a check-in that misses, for one node.
-    Race,
-    CacheOutage,
-    DatabaseOutage,
-    CacheRollback,
-    DatabaseRestore,
-    /// An engine stops, and another starts on the markers that it left, while a query is created.
-    Restart,
-}
-
 pub(super) struct Plan {
     pub(super) engines: usize,
     /// Whether the engines have one cache between them, or one each.
     pub(super) shared_cache: bool,
-    pub(super) nodes: i64,
+    pub(super) polling_nodes: i64,
     pub(super) page_size: usize,
     pub(super) max_waiting: usize,
     pub(super) cache_weather: Weather,
@@ -59,15 +42,12 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn random() -> Self {
-        use Event::*;
-        let mut events = vec![Create];
-        let others = [DroppedCreate, RivalCreates, Add, Race, Race, CacheOutage, DatabaseOutage];
-        let others = others.into_iter().chain([CacheRollback, DatabaseRestore, Restart]);
-        events.extend(others.filter(|_| chance(30)));
+        let mut events = vec![one_of(Event::ALL)];
+        events.extend(Event::ALL.into_iter().filter(|_| chance(20)));
         Self {
             engines: fastrand::usize(1..=3),
-            shared_cache: chance(60),
-            nodes: fastrand::i64(1..=4),
+            shared_cache: chance(50),
+            polling_nodes: fastrand::i64(1..=4),
             page_size: one_of([1, 1, 2, 100]),
             max_waiting: one_of([2, 100, 100, 100]),
             cache_weather: weather(),

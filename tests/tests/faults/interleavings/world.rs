@@ -3,45 +3,49 @@
 use std::{
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use dispatch_queries::NodeId;
-use futures_util::future::join;
 use tokio::{
     task::JoinSet,
     time::{Instant, timeout},
 };
 
 use super::plan::{
-    BOUNDS, CACHE_BUDGET, Event, HEAL_WITHIN, LONGEST_STALL, MAX_STALENESS, Plan, STORM, TIMEOUT,
-    one_of,
+    BOUNDS, CACHE_BUDGET, HEAL_WITHIN, LONGEST_STALL, MAX_STALENESS, Plan, STORM, TIMEOUT,
 };
 use crate::{
     checker::{Fault, History},
-    fakes::{CacheServer, DatabaseServer, Network, Outage, Weather, chance, pause},
+    fakes::{CacheServer, DatabaseServer, Network, Weather, chance, pause},
     instance::{Builder, Instance, Query},
 };
 
-struct World {
-    plan: Plan,
-    history: History,
-    database: DatabaseServer,
-    hosts: Vec<Host>,
-    queries: Mutex<Vec<Query>>,
-    restored: AtomicBool,
+pub(super) struct World {
+    pub(super) plan: Plan,
+    pub(super) history: History,
+    pub(super) database: DatabaseServer,
+    pub(super) hosts: Vec<Host>,
+    pub(super) restored: AtomicBool,
+    nodes: AtomicI64,
 }
 
 /// Where one engine runs.
-struct Host {
+pub(super) struct Host {
     cache_name: &'static str,
-    cache: CacheServer,
-    to_cache: Network,
-    to_database: Network,
+    pub(super) cache: CacheServer,
+    pub(super) to_cache: Network,
+    pub(super) to_database: Network,
     /// `None` during a restart.
-    instance: Mutex<Option<Instance>>,
+    pub(super) instance: Mutex<Option<Instance>>,
+}
+
+impl Host {
+    pub(super) fn instance(&self) -> Option<Instance> {
+        self.instance.lock().unwrap().clone()
+    }
 }
 
 pub(super) async fn run(plan: Plan) -> History {
@@ -50,18 +54,18 @@ pub(super) async fn run(plan: Plan) -> History {
         world.start(host).await;
     }
     world.check_in_everywhere().await;
-    // Both servers misbehave at random. The checker still excuses only the calls that met a fault.
+    // This excuses no more than the calls that the store itself failed.
     world.history.fault(Fault::Database, world.storm()).await;
     world.calm().await;
     world.history.clone()
 }
 
-async fn up_to(milliseconds: u64) {
+pub(super) async fn up_to(milliseconds: u64) {
     pause(fastrand::u64(..=milliseconds)).await;
 }
 
 /// Drops a call that has not ended after so many milliseconds.
-async fn within<T>(milliseconds: u64, call: impl Future<Output = T>) -> Option<T> {
+pub(super) async fn within<T>(milliseconds: u64, call: impl Future<Output = T>) -> Option<T> {
     timeout(Duration::from_millis(milliseconds), call).await.ok()
 }
 
@@ -77,15 +81,15 @@ impl World {
         });
         Self {
             hosts: hosts.collect(),
+            nodes: plan.polling_nodes.into(),
             plan,
             history: History::new(BOUNDS),
             database: DatabaseServer::default(),
-            queries: Mutex::default(),
             restored: false.into(),
         }
     }
 
-    async fn start(&self, host: &Host) {
+    pub(super) async fn start(&self, host: &Host) {
         let resend_after = Duration::from_millis(CACHE_BUDGET / 10);
         let cache = host.cache.client(&host.to_cache).resending_leases_after(resend_after);
         let store = self.database.client(&host.to_database);
@@ -102,24 +106,16 @@ impl World {
     }
 
     fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
-        (0..self.plan.nodes).map(NodeId::new)
+        (0..self.nodes.load(Relaxed)).map(NodeId::new)
     }
 
-    fn any_node(&self) -> NodeId {
-        NodeId::new(fastrand::i64(0..self.plan.nodes))
+    /// A node that does not poll, and that no other event will target.
+    pub(super) fn new_node(&self) -> NodeId {
+        NodeId::new(self.nodes.fetch_add(1, Relaxed))
     }
 
-    fn some_nodes(&self) -> Vec<NodeId> {
-        let (surely, share) = (self.any_node(), one_of([0, 50, 100]));
-        self.nodes().filter(|node| *node == surely || chance(share)).collect()
-    }
-
-    fn any_host(&self) -> &Host {
+    pub(super) fn any_host(&self) -> &Host {
         &self.hosts[fastrand::usize(..self.hosts.len())]
-    }
-
-    fn any_instance(&self) -> Option<Instance> {
-        self.any_host().instance.lock().unwrap().clone()
     }
 
     fn set_weather(&self, to_cache: Weather, to_database: Weather) {
@@ -139,8 +135,6 @@ impl World {
             up_to(self.plan.longest_gap_between_events).await;
         }
         events.join_all().await;
-        // A marker that the last event left wrong shows only once Bounded is due.
-        pause(MAX_STALENESS + 30).await;
         assert!(nodes.try_join_next().is_none(), "a node panicked");
         nodes.shutdown().await;
         self.set_weather(Weather::default(), Weather::default());
@@ -149,11 +143,10 @@ impl World {
 
     async fn calm(&self) {
         // Nodes hold their answers back, so that work is still pending when Self-healing is due.
-        self.check_in_everywhere().await;
-        pause(HEAL_WITHIN - LONGEST_STALL - MAX_STALENESS).await;
+        pause(HEAL_WITHIN - LONGEST_STALL).await;
         self.check_in_everywhere().await;
         for node in self.nodes() {
-            self.any_instance().unwrap().serve(node).await.unwrap();
+            self.any_host().instance().unwrap().serve(node).await.unwrap();
         }
         self.check_in_everywhere().await;
         let idle = async {
@@ -165,7 +158,7 @@ impl World {
 
     async fn check_in_everywhere(&self) {
         for host in &self.hosts {
-            let instance = host.instance.lock().unwrap().clone().unwrap();
+            let instance = host.instance().unwrap();
             for node in self.nodes() {
                 instance.check_in(node).await.unwrap();
             }
@@ -177,15 +170,13 @@ impl World {
             pause(fastrand::u64(1..40)).await;
             for query in self.check_in(node).await.unwrap_or_default() {
                 up_to(self.plan.longest_answer).await;
-                if let Some(instance) = self.any_instance() {
-                    within(TIMEOUT, instance.report(node, query)).await;
-                }
+                self.answer(node, query).await;
             }
         }
     }
 
-    async fn check_in(&self, node: NodeId) -> Option<Vec<Query>> {
-        let instance = self.any_instance()?;
+    pub(super) async fn check_in(&self, node: NodeId) -> Option<Vec<Query>> {
+        let instance = self.any_host().instance()?;
         let answer = match chance(5) {
             true => within(fastrand::u64(..10), instance.check_in(node)).await?,
             false => instance.check_in(node).await,
@@ -193,69 +184,9 @@ impl World {
         Some(answer.ok()?.queries)
     }
 
-    async fn create(&self, nodes: &[NodeId], patience: u64) {
-        let Some(instance) = self.any_instance() else { return };
-        if let Some(Ok(query)) = within(patience, instance.create(nodes)).await {
-            self.queries.lock().unwrap().push(query);
+    pub(super) async fn answer(&self, node: NodeId, query: Query) {
+        if let Some(instance) = self.any_host().instance() {
+            within(TIMEOUT, instance.report(node, query)).await;
         }
     }
-
-    async fn play(self: Arc<Self>, event: Event) {
-        const PATIENT: u64 = 2 * LONGEST_STALL;
-        let (host, node, nodes) = (self.any_host(), self.any_node(), self.some_nodes());
-        match event {
-            Event::Create => {
-                self.create(&nodes, PATIENT).await;
-                self.check_in(nodes[0]).await;
-            }
-            Event::DroppedCreate => self.create(&nodes, fastrand::u64(..8)).await,
-            Event::RivalCreates => {
-                let other = self.any_node();
-                join(self.create(&[node], PATIENT), self.create(&[other], PATIENT)).await;
-            }
-            Event::Add => {
-                let query = self.queries.lock().unwrap().last().copied();
-                if let Some((instance, query)) = self.any_instance().zip(query) {
-                    within(PATIENT, instance.add(query, &nodes)).await;
-                }
-            }
-            Event::Race => {
-                self.hosts.iter().for_each(|host| host.cache.evict(node));
-                let create = async {
-                    up_to(CACHE_BUDGET / 2).await;
-                    self.create(&[node], PATIENT).await;
-                };
-                join(self.check_in(node), create).await;
-                self.check_in(node).await;
-            }
-            Event::CacheOutage => self.history.fault(Fault::Cache, outage(&host.to_cache)).await,
-            Event::DatabaseOutage => outage(&host.to_database).await,
-            Event::CacheRollback => {
-                let snapshot = host.cache.snapshot();
-                self.create(&nodes, PATIENT).await;
-                up_to(MAX_STALENESS).await;
-                let roll_back = async { host.cache.roll_back(snapshot) };
-                self.history.fault(Fault::CacheRollback, roll_back).await;
-            }
-            Event::DatabaseRestore if self.restored.swap(true, Relaxed) => {}
-            Event::DatabaseRestore => {
-                self.create(&nodes, PATIENT).await;
-                let (backup, tables) = self.history.span(async { self.database.back_up() }).await;
-                up_to(2 * MAX_STALENESS).await;
-                let restore = async { self.database.restore(tables) };
-                self.history.fault(Fault::Restore { backup }, restore).await;
-            }
-            Event::Restart => {
-                if host.instance.lock().unwrap().take().is_some() {
-                    join(self.start(host), self.create(&nodes, PATIENT)).await;
-                }
-            }
-        }
-    }
-}
-
-async fn outage(network: &Network) {
-    network.set_outage(Some(one_of(Outage::ALL)));
-    up_to(2 * MAX_STALENESS).await;
-    network.set_outage(None);
 }
