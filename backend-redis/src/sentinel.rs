@@ -3,9 +3,11 @@ use std::fmt;
 use dispatch_cache_core::CacheError;
 
 use crate::{
-    connection::{Dialler, first_answer},
+    connection::{Connection, Dialler, first_answer},
     error::misconfigured,
+    key::Prefix,
     location::{Address, Login},
+    probe::Probe,
 };
 
 /// The Sentinels that watch one service.
@@ -16,13 +18,25 @@ pub(crate) struct Sentinels {
 }
 
 impl Sentinels {
-    /// Where a Sentinel believes the primary to be. The caller's probe finds out if it is wrong.
-    pub(crate) async fn primary(&self, dialler: &Dialler) -> Result<Address, CacheError> {
-        let dialler = dialler.with_login(self.login.clone())?;
-        let questions: Vec<_> = self.addresses.iter().map(|at| self.ask(&dialler, at)).collect();
-        first_answer(questions).await.map_err(|error| {
-            CacheError::new(error.kind(), format!("Sentinel at {}", error.cause()))
-        })
+    /// Connects to the first primary that a Sentinel names and that proves to be one.
+    pub(crate) async fn connect(
+        &self,
+        dialler: &Dialler,
+        prefix: &Prefix,
+    ) -> Result<Connection, CacheError> {
+        let (asker, probe) =
+            (&dialler.with_login(self.login.clone())?, &Probe::heartbeat(prefix, false));
+        let mut attempts = Vec::new();
+        for sentinel in &self.addresses {
+            attempts.push(async move {
+                let address = self.ask(asker, sentinel).await.map_err(|error| {
+                    CacheError::new(error.kind(), format!("Sentinel at {}", error.cause()))
+                })?;
+                let primary = dialler.dial(&address).await?;
+                probe.run(&primary).await.map(|()| primary)
+            });
+        }
+        first_answer(attempts).await
     }
 
     async fn ask(&self, dialler: &Dialler, sentinel: &Address) -> Result<Address, CacheError> {

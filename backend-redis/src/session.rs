@@ -35,8 +35,7 @@ impl Connector {
             Deployment::Single(address) => Primaries::One(dialler.dial(address).await?.into()),
             #[cfg(feature = "sentinel")]
             Deployment::Sentinel(sentinels) => {
-                let address = sentinels.primary(dialler).await?;
-                Primaries::One(dialler.dial(&address).await?.into())
+                Primaries::One(sentinels.connect(dialler, &self.prefix).await?.into())
             }
             #[cfg(feature = "cluster")]
             Deployment::Cluster(seeds) => Primaries::Cluster(seeds.connect(dialler).await?.into()),

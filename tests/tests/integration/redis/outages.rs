@@ -72,6 +72,25 @@ async fn a_frozen_sentinel_is_passed_over() {
 
 #[tokio::test]
 #[ignore = "needs Redis: run tests/run"]
+async fn a_sentinel_that_names_a_replica_is_passed_over() {
+    let servers = Sentinel::start();
+    let [mistaken, slow] = servers.sentinels() else { panic!("not two Sentinels") };
+    mistaken.run::<()>("SENTINEL REMOVE dispatch");
+    mistaken
+        .run::<()>(&format!("SENTINEL MONITOR dispatch {} 2", servers.replica().host_and_port()));
+    slow.freeze();
+    let thaw_after_the_mistake = async {
+        let refused = async || servers.replica().statistic("errorstat_READONLY:count=") > 0;
+        eventually("the replica to be tried", refused).await;
+        slow.thaw();
+    };
+    let url = servers.url();
+    let (cache, ()) = tokio::join!(connect(&url), thaw_after_the_mistake);
+    mark(&cache, NODE).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run tests/run"]
 async fn a_frozen_server_is_noticed_though_no_caller_waits() {
     let redis = Redis::start();
     let builder = RedisCache::builder(redis.url()).timeout(Duration::from_millis(300));
