@@ -93,9 +93,15 @@ fn a_cluster_has_seeds_and_one_database() {
     assert_refused("redis+cluster://a,,b", "empty host");
 }
 
-#[cfg(not(any(feature = "cluster", feature = "sentinel")))]
-#[test]
-fn a_url_names_the_feature_that_it_needs() {
+/// The workspace turns every feature on, so this runs with `cargo test -p dispatch-cache-redis`.
+#[cfg(not(any(feature = "cluster", feature = "sentinel", feature = "tls")))]
+#[tokio::test]
+async fn a_url_names_the_feature_that_it_needs() {
     assert_refused("redis+cluster://:s3cret@a", "`cluster` feature");
     assert_refused("redis+sentinel://:s3cret@a/main", "`sentinel` feature");
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("rediss://{}", listener.local_addr().unwrap());
+    let error = crate::RedisCache::connect(url).await.unwrap_err();
+    assert!(error.to_string().contains("`tls` feature"), "{error}");
 }
