@@ -67,7 +67,10 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without cmake")]
 fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A client sends a key share for the first group only, and our server does not take P-384.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider
 }
 
 #[tokio::main]

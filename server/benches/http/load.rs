@@ -59,8 +59,14 @@ impl Load {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(server.ca()).unwrap()).unwrap();
         #[allow(deprecated, reason = "ring is the provider that the binary uses")]
-        let mut config =
-            ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let mut crypto = rustls::crypto::ring::default_provider();
+        // The group that OpenSSL, and so osqueryd, sends a key share for.
+        crypto.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
+        let mut config = ClientConfig::builder_with_provider(crypto.into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         config.resumption = Resumption::disabled();
         let connector = TlsConnector::from(Arc::new(config));
         self.time(polls, async |next| {

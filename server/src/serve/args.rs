@@ -7,13 +7,17 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use clap::{ValueEnum, builder::BoolishValueParser, value_parser};
 use secrecy::SecretString;
 use tracing::Level;
 
 use super::{retention::Retention, telemetry::LogFormat};
-use crate::{backend::CacheArgs, data_dir::DataDir};
+use crate::{
+    backend::CacheArgs,
+    data_dir::DataDir,
+    duration::{YEAR, within},
+};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -146,10 +150,7 @@ fn address(text: &str) -> Result<SocketAddr> {
 }
 
 fn duration(text: &str) -> Result<Duration> {
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 60 * 60);
-    let duration = humantime::parse_duration(text.trim())?;
-    ensure!(allowed.contains(&duration), "it must be from 1ms to 365d");
-    Ok(duration)
+    within(Duration::from_millis(1)..=YEAR)(text)
 }
 
 #[cfg(test)]

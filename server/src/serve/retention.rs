@@ -2,9 +2,11 @@
 
 use std::{str::FromStr, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use dispatch_queries::SqlStore;
 use tokio::time::{sleep, timeout};
+
+use crate::duration::{YEAR, within};
 
 /// With nothing to do, a round is two statements.
 const EVERY: Duration = Duration::from_secs(60);
@@ -22,10 +24,9 @@ impl FromStr for Retention {
         if text.trim().eq_ignore_ascii_case("forever") {
             return Ok(Self(None));
         }
-        let age = humantime::parse_duration(text.trim())?;
         // Zero means "off" in many programs, and here it would delete everything.
-        let allowed = Duration::from_secs(1)..=Duration::from_secs(36_500 * 24 * 60 * 60);
-        ensure!(allowed.contains(&age), "it must be from 1s to 36500d, or forever");
+        let age = within(Duration::from_secs(1)..=YEAR * 100)(text)
+            .map_err(|error| anyhow!("{error}, or forever"))?;
         Ok(Self(Some(age)))
     }
 }

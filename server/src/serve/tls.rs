@@ -13,16 +13,16 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use authority::Authority;
 use rustls::{
-    ServerConfig,
+    NamedGroup, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::NoServerSessionStorage,
 };
 use tokio_rustls::TlsAcceptor;
 
 use super::Args;
-use crate::server_names;
+use crate::{duration::DAY, server_names};
 
-const RENEW_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
+const RENEW_EVERY: Duration = DAY;
 
 pub(super) struct Tls {
     source: Source,
@@ -101,7 +101,11 @@ impl Source {
                 authority.issue(names, now)?
             }
         };
-        let mut config = ServerConfig::builder_with_provider(crate::crypto().into())
+        let mut crypto = crate::crypto();
+        // rustls would choose it whenever it is offered. It is far slower than X25519, and an
+        // OpenSSL client needs a second round trip to send a share for it.
+        crypto.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+        let mut config = ServerConfig::builder_with_provider(crypto.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)
@@ -133,16 +137,39 @@ fn pem(file: &Path) -> Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use clap::{Args as _, Command, FromArgMatches};
+    use rustls::{ClientConfig, HandshakeKind, RootCertStore};
+    use tokio_rustls::TlsConnector;
 
     use super::*;
+
+    fn generated_in(folder: &Path) -> Tls {
+        let flags = ["serve", "--data-dir", folder.to_str().unwrap()];
+        let matches = Args::augment_args(Command::new("serve")).get_matches_from(flags);
+        Tls::load(&Args::from_arg_matches(&matches).unwrap()).unwrap().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_client_that_also_offers_p384_gets_x25519_in_one_round_trip() {
+        let folder = tempfile::tempdir().unwrap();
+        let acceptor = generated_in(folder.path()).acceptor(SystemTime::now());
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(&folder.path().join("ca.pem")).unwrap());
+        let client = ClientConfig::builder_with_provider(crate::crypto().into());
+        let client = client.with_safe_default_protocol_versions().unwrap();
+        let client = Arc::new(client.with_root_certificates(roots).with_no_client_auth());
+
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let connect = TlsConnector::from(client).connect("localhost".try_into().unwrap(), near);
+        let (_, accepted) = tokio::try_join!(connect, acceptor.accept(far)).unwrap();
+        let session = accepted.get_ref().1;
+        assert_eq!(session.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
+        assert_eq!(session.handshake_kind(), Some(HandshakeKind::Full));
+    }
 
     #[test]
     fn the_certificate_is_issued_again_each_day() {
         let folder = tempfile::tempdir().unwrap();
-        let flags = ["serve", "--data-dir", folder.path().to_str().unwrap()];
-        let matches = Args::augment_args(Command::new("serve")).get_matches_from(flags);
-        let mut tls = Tls::load(&Args::from_arg_matches(&matches).unwrap()).unwrap().unwrap();
-
+        let mut tls = generated_in(folder.path());
         let now = SystemTime::now();
         let mut config_at = |time| Arc::clone(tls.acceptor(time).config());
         let first = config_at(now);

@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result};
@@ -19,10 +19,10 @@ use rustls::{
 use super::{certificates, private_key};
 use crate::{
     data_dir::DataDir,
+    duration::DAY,
     files::{self, Readers},
 };
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const CA_DAYS: u32 = 30 * 365;
 const SERVER_DAYS: u32 = 90;
 
