@@ -78,7 +78,9 @@ impl Remote {
 
     /// Why a request got no reply.
     pub(crate) fn unanswered(&self, error: reqwest::Error) -> String {
-        format!("no reply from {}: {}", self.url, anyhow::Error::new(error).root_cause())
+        let cause = anyhow::Error::new(error).root_cause().to_string();
+        let advice = if cause.contains("UnknownIssuer") { " (give its CA with --ca)" } else { "" };
+        format!("no reply from {}: {cause}{advice}", self.url)
     }
 
     /// An HTTP client that trusts this server, and takes its secrets nowhere else.

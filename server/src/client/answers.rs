@@ -9,7 +9,7 @@ use std::{
     iter,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     listing::host,
@@ -24,6 +24,9 @@ use crate::{
 const OWN_COLUMNS: [&str; 4] = ["node_id", "node_host", "node_rows", "node_error"];
 /// The most that SQLite, and so osquery, can return. Each column lengthens every line of CSV.
 const MOST_CSV_COLUMNS: usize = 2_000;
+/// A table is built in memory, where a row can take a hundred times the bytes that it came in.
+const MOST_TABLE_ROWS: usize = 1_000_000;
+const OTHER_FORMAT: &str = "print them with `qdispatch query results` and --format jsonl";
 
 /// JSON Lines are written as they come. The other formats need every column first.
 pub(super) struct Answers<W> {
@@ -66,7 +69,10 @@ fn write_tables(out: &mut impl Write, results: &[QueryResult]) -> Result<()> {
     let header =
         |names: Vec<&str>| Table::with_header(OWN_COLUMNS[..2].iter().copied().chain(names));
     let (mut tables, mut places, mut rowless) = (Vec::new(), HashMap::new(), None);
+    let mut room = MOST_TABLE_ROWS;
     for result in results {
+        let too_many = || format!("the results have over {MOST_TABLE_ROWS} rows: {OTHER_FORMAT}");
+        room = room.checked_sub(rows::count(result.rows.as_deref())?).with_context(too_many)?;
         let rows = rows::parse(result.rows.as_deref())?;
         if rows.is_empty() {
             let error = result.error.as_ref().map(|error| format!("error: {error}"));
@@ -99,8 +105,7 @@ fn write_csv(out: &mut impl Write, results: &[QueryResult]) -> Result<()> {
             places.entry(column).or_insert_with_key(|(name, _)| header.add(name));
             ensure!(
                 places.len() <= MOST_CSV_COLUMNS,
-                "with node {}, the results have over {MOST_CSV_COLUMNS} columns: \
-                print them with `qdispatch query results` and another --format",
+                "with node {}, the results have over {MOST_CSV_COLUMNS} columns: {OTHER_FORMAT}",
                 result.node_id,
             );
         }

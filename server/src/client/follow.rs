@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::{HumanCount, ProgressBar};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     answers::Answers,
@@ -32,6 +32,8 @@ const FAILED_ON_NODES: u8 = 4;
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// How long the server may keep failing before a wait ends.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(5 * 60);
+/// How long a frozen server can hold the command after its wait has ended.
+const LAST_CALL: Duration = Duration::from_secs(20);
 /// How many of the nodes that did not answer are named.
 const MOST_NAMED: usize = 50;
 
@@ -107,7 +109,7 @@ impl Follower<'_> {
         if wait.waits() {
             let deadline = async {
                 match wait.timeout {
-                    Some(timeout) => sleep(timeout).await,
+                    Some(time) => sleep(time).await,
                     None => pending().await,
                 }
             };
@@ -121,7 +123,9 @@ impl Follower<'_> {
         }
         // Asked first, so that a node that answers meanwhile is printed and not named.
         let path = ["queries", &self.query.id, "pending"];
-        let mut silent = self.api.page::<PendingNode>(&path, None, None, PAGE).await?.items;
+        let silent = self.api.page::<PendingNode>(&path, None, None, PAGE);
+        let silent = timeout(LAST_CALL, silent).await.ok();
+        let mut silent = silent.context("the server did not say who has yet to answer")??.items;
         self.take_new().await?;
         silent.retain(|node| !self.answered.contains(&node.node_id));
         Ok(silent)

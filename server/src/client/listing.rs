@@ -99,7 +99,9 @@ impl Listing {
     }
 }
 
-/// What to call a node: its host name, or its identifier if it gave none.
+/// What to call a node: its host name, or its identifier if it gave none. It is cut at the
+/// length of the longest real name, because it is repeated for each of the node's rows.
 pub(super) fn host<'a>(hostname: &'a str, host_identifier: &'a str) -> &'a str {
-    if hostname.is_empty() { host_identifier } else { hostname }
+    let name = if hostname.is_empty() { host_identifier } else { hostname };
+    &name[..name.floor_char_boundary(255)]
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
+    de::{IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
@@ -19,6 +19,11 @@ pub(super) struct Row {
 
 pub(super) fn parse(rows: Option<&RawValue>) -> serde_json::Result<Vec<Row>> {
     rows.map_or(Ok(Vec::new()), |rows| serde_json::from_str(rows.get()))
+}
+
+/// How many rows there are, without the memory that parsing them takes.
+pub(super) fn count(rows: Option<&RawValue>) -> serde_json::Result<usize> {
+    rows.map_or(Ok(0), |rows| Ok(serde_json::from_str::<Vec<IgnoredAny>>(rows.get())?.len()))
 }
 
 /// A string's text, nothing for null, and the JSON of anything else. That includes a string with

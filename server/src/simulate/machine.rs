@@ -85,9 +85,10 @@ impl Machine {
                     "total_seconds": seconds.to_string(),
                 })]
             }
-            "users" => Vec::from([("0", "simulated-admin"), ("1000", "simulated-user")].map(
-                |(uid, name)| json!({"uid": uid, "username": name, "directory": format!("/home/{name}")}),
-            )),
+            "users" => vec![
+                json!({"uid": "0", "username": "simulated-admin", "shell": "/bin/sh"}),
+                json!({"uid": "1000", "username": "simulated-user", "shell": "/bin/sh"}),
+            ],
             "processes" => Vec::from(["simulated-init", "simulated-agent"].map(|name| {
                 let pid = random.u16(1..).to_string();
                 json!({"pid": pid, "name": name, "path": format!("/bin/{name}"), "uid": "0"})

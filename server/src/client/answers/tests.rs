@@ -113,3 +113,18 @@ fn csv_refuses_more_columns_than_osquery_can_return() {
     let table = printed(Format::Table, with_columns(MOST_CSV_COLUMNS + 1)).unwrap();
     assert_eq!(table.matches("h9").count(), MOST_CSV_COLUMNS + 1);
 }
+
+#[test]
+fn a_table_refuses_too_many_rows_between_all_nodes() {
+    let rows = format!("[{}{{}}]", "{},".repeat(MOST_TABLE_ROWS - 1));
+    let results = vec![result(1, Ok("[{}]")), result(2, Ok(&rows))];
+    let error = printed(Format::Table, results).unwrap_err();
+    assert!(error.to_string().starts_with("the results have over 1000000 rows"));
+}
+
+#[test]
+fn an_overlong_host_name_is_cut_between_characters() {
+    let named = QueryResult { hostname: "é".repeat(500), ..result(1, Ok("[]")) };
+    let text = printed(Format::Csv, vec![named]).unwrap();
+    assert!(text.ends_with(&format!("\n1,{},0,\n", "é".repeat(127))), "{text}");
+}

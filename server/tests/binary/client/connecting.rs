@@ -43,7 +43,7 @@ async fn by_folder_by_flags_or_by_environment() {
         (&[][..], "no server found"),
         (&["--url", url, "--ca", "ca"], "needs --api-token or --api-token-file"),
         (&["--url", url, "--ca", "ca", "--api-token", "hunter2"], "token"),
-        (&["--url", url, "--api-token", "hunter2"], "certificate"),
+        (&["--url", url, "--api-token", "hunter2"], "give its CA with --ca"),
         (&["--url", url, "--api-token", "hunter2", "--ca", "token"], "no PEM certificate"),
         (&["--url", url, "--api-token-file", "missing"], "cannot read missing"),
         (&["--url", "localhost:8443"], "expected a URL such as https://"),

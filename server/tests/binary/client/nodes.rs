@@ -20,7 +20,8 @@ async fn nodes_are_listed_tagged_and_removed_by_id_or_host() {
     assert_eq!(field(&server, "tags").await, json!([["a/b?é", "prod"], ["prod"], []]));
 
     let csv = beside(&server, "node list --host db --format CSV").await.exited(0).stdout;
-    let expected = "id,hostname,host_identifier,platform,tags,last_seen,contested\n2,db.example,db,linux,prod,";
+    let expected = "id,hostname,host_identifier,platform,tags,last_seen,contested\n\
+        2,db.example,db,linux,prod,";
     assert!(csv.starts_with(expected) && csv.lines().count() == 2, "{csv}");
 
     beside(&server, "node remove mail 3 1").await.exited(0).said("Removed node 3.");

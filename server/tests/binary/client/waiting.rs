@@ -1,5 +1,7 @@
 //! `--wait` and `--timeout`: every result once, and an exit status that tells who answered.
 
+use std::ops::Range;
+
 use dispatch_tests::eventually;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -119,4 +121,26 @@ async fn a_create_is_never_sent_twice() {
     let server = Scripted::start(&[(503, r#"{"error": "the database timed out"}"#)]).await;
     wait_on(&server, "table").await.exited(1).said("may have been created");
     assert_eq!(server.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_long_list_of_silent_nodes_is_cut_short_and_show_has_every_page() {
+    let silent = |nodes: Range<u32>, next: Option<&str>| {
+        let node = |id| json!({"node_id": id, "host_identifier": format!("h{id}"), "hostname": ""});
+        json!({"items": nodes.map(node).collect::<Value>(), "next": next}).to_string()
+    };
+    let query = query("running").replace(r#""expected":3"#, r#""expected":70"#);
+    let (first, second, none) =
+        (silent(0..60, Some("n")), silent(60..70, None), silent(0..0, None));
+    let replies = [&query, &first, &query, &none, &query, &first, &second];
+    let server = Scripted::start(&replies.map(|body| (200, body.as_str()))).await;
+    let folder = TempDir::new().unwrap();
+    let ask = async |what| {
+        run(folder.path(), &["query", what, ID, "--url", &server.url, "--api-token", "t"]).await
+    };
+
+    let results = ask("results").await.exited(3).said(&format!("qdispatch query show {ID}"));
+    assert_eq!(results.stderr.matches("No answer from").count(), 50);
+    assert_eq!(ask("show").await.exited(0).stdout.matches("  h").count(), 70);
+    assert!(server.requests()[6].0.contains("/pending?after=n"));
 }

@@ -118,8 +118,8 @@ async fn a_run_whose_database_fails() {
     let simulate = servers.simulate_until_cached().await;
     let links = "SELECT tablename::text FROM pg_tables WHERE tablename LIKE 'simulate%links'";
     let links: String = sqlx::query_scalar(links).fetch_one(&servers.pool).await.unwrap();
-    let drop = AssertSqlSafe(format!("DROP TABLE {links}"));
-    sqlx::query(drop).execute(&servers.pool).await.unwrap();
+    let spoil = AssertSqlSafe(format!("ALTER TABLE {links} RENAME node_id TO gone"));
+    sqlx::query(spoil).execute(&servers.pool).await.unwrap();
     simulate.finish().await.exited(1).said("the database failed");
     servers.is_as_it_was().await;
 }
