@@ -8,13 +8,12 @@ use std::slice;
 use dispatch_cache_moka::MokaCache;
 use dispatch_cache_null::NullCache;
 use dispatch_queries::NodeId;
-use dispatch_tests::eventually;
+use dispatch_tests::{ScratchDatabase, eventually};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::task::JoinHandle;
 
 use crate::{
     checker::History,
-    databases::Database,
     instance::Instance,
     workload::{Workload, without_sweeps},
 };
@@ -32,7 +31,8 @@ struct Stalled {
 impl Stalled {
     /// Stalls a create just after it has inserted into `table`.
     async fn after_insert_into(table: &str) -> Self {
-        let (url, history) = (Database::postgres().url, History::new(without_sweeps()));
+        let (url, history) =
+            (ScratchDatabase::postgres().url().to_owned(), History::new(without_sweeps()));
         let reader = Instance::on_database(&history, "moka", MokaCache::new(), &url).await;
         let writer = Instance::on_database(&history, "none", NullCache, &url).await;
         let workload = Workload::start(&history, slice::from_ref(&reader)).await;

@@ -1,7 +1,8 @@
 //! PostgreSQL is restarted, frozen and restored under two instances, each with its own cache.
 
 use dispatch_queries::{PendingWork, Reported, SqlStore};
-use dispatch_tests::{eventually, servers::Postgres};
+use dispatch_tests::servers::Postgres;
+use tokio::time::sleep;
 
 use crate::{
     checker::{Fault, History},
@@ -31,7 +32,8 @@ async fn an_outage_is_an_error_and_passes(stop: fn(&Postgres), resume: fn(&Postg
 
     let outage = async {
         stop(&postgres);
-        eventually("repair to be overdue", async || instance.health().repair_overdue()).await;
+        sleep(BOUNDS.max_staleness).await;
+        assert!(instance.health().repair_overdue());
         // Even a marker is no answer now: another writer may still reach the database.
         let answers = tokio::join!(instance.check_in(idle), instance.check_in(waiting));
         assert!(answers.0.unwrap_err().is_transient() && answers.1.unwrap_err().is_transient());

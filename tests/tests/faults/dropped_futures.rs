@@ -6,12 +6,11 @@ use std::{future::poll_fn, pin::pin, slice, task::Poll};
 use dispatch_cache_moka::MokaCache;
 use dispatch_cache_null::NullCache;
 use dispatch_cache_redis::RedisCache;
-use dispatch_queries::{DispatchCache, PageRequest, SqlStore};
-use dispatch_tests::{eventually, servers::Redis};
+use dispatch_queries::{DispatchCache, PageRequest};
+use dispatch_tests::{ScratchDatabase, eventually, servers::Redis};
 
 use crate::{
     checker::History,
-    databases::Database,
     instance::Instance,
     workload::{Workload, without_sweeps},
 };
@@ -19,28 +18,32 @@ use crate::{
 // These run on one thread, so that no task can finish a call's work before the call has waited.
 #[tokio::test]
 async fn on_sqlite_and_moka() {
-    drop_at_each_await(Database::sqlite(), MokaCache::new()).await;
+    drop_at_each_await(ScratchDatabase::sqlite(), MokaCache::new()).await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/run"]
 async fn on_postgres_and_moka() {
-    drop_at_each_await(Database::postgres(), MokaCache::new()).await;
+    drop_at_each_await(ScratchDatabase::postgres(), MokaCache::new()).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Redis: run tests/run"]
 async fn on_sqlite_and_redis() {
     let redis = Redis::start();
-    drop_at_each_await(Database::sqlite(), RedisCache::connect(&redis.url()).await.unwrap()).await;
+    drop_at_each_await(ScratchDatabase::sqlite(), RedisCache::connect(&redis.url()).await.unwrap())
+        .await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL and Redis: run tests/run"]
 async fn on_postgres_and_redis() {
     let redis = Redis::start();
-    drop_at_each_await(Database::postgres(), RedisCache::connect(&redis.url()).await.unwrap())
-        .await;
+    drop_at_each_await(
+        ScratchDatabase::postgres(),
+        RedisCache::connect(&redis.url()).await.unwrap(),
+    )
+    .await;
 }
 
 /// Drops the call when it waits for the `nth` time, and says whether it got that far.
@@ -67,9 +70,9 @@ async fn at_each_await(mut attempt: impl AsyncFnMut(usize) -> bool) {
     panic!("the call never ends");
 }
 
-async fn drop_at_each_await(database: Database, cache: impl DispatchCache + Clone) {
+async fn drop_at_each_await(database: ScratchDatabase, cache: impl DispatchCache + Clone) {
     let history = History::new(without_sweeps());
-    let store = SqlStore::connect(&database.url).await.unwrap();
+    let store = database.store().await;
     let loaded = Instance::start(&history, "cache", cache.clone(), store.clone(), |b| b).await;
     let mut workload = Workload::start(&history, slice::from_ref(&loaded)).await;
     // With one place for a check-in, a dropped one that kept it would fail the next.

@@ -51,7 +51,8 @@ fn no_history_breaks_a_promise() {
     let all: Vec<_> = seeds.clone().map(judge).collect();
 
     // Any one history may be uneventful, but a good share of them must meet each case.
-    let cases: [(&str, fn(&Evidence) -> usize); 6] = [
+    type Count = fn(&Evidence) -> usize;
+    let cases: [(&str, Count); 6] = [
         ("a query owed by Fresh", |evidence| evidence.fresh),
         ("a query owed by Bounded", |evidence| evidence.bounded),
         ("a query owed by Self-healing", |evidence| evidence.healed),

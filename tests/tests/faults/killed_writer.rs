@@ -5,13 +5,12 @@ use std::{os::unix::process::ExitStatusExt, slice};
 use dispatch_cache_moka::MokaCache;
 use dispatch_cache_redis::RedisCache;
 use dispatch_queries::{DispatchCache, MockDispatchCache, NewQuery, Queries, SqlStore};
-use dispatch_tests::{eventually, servers::Redis};
+use dispatch_tests::{ScratchDatabase, eventually, servers::Redis};
 use nix::sys::signal::Signal;
 
 use crate::{
     checker::{Action, History},
     child::{self, Child},
-    databases::Database,
     instance::Instance,
     workload::{Workload, without_sweeps},
 };
@@ -20,7 +19,7 @@ use crate::{
 async fn on_sqlite_and_moka() {
     match child::task() {
         Some(task) => write(&task).await,
-        None => the_catch_up_delivers(Database::sqlite(), MokaCache::new()).await,
+        None => the_catch_up_delivers(ScratchDatabase::sqlite(), MokaCache::new()).await,
     }
 }
 
@@ -32,7 +31,7 @@ async fn on_postgres_and_redis() {
     }
     let redis = Redis::start();
     let cache = RedisCache::connect(&redis.url()).await.unwrap();
-    the_catch_up_delivers(Database::postgres(), cache).await;
+    the_catch_up_delivers(ScratchDatabase::postgres(), cache).await;
 }
 
 /// Creates a query, and stops at the first step of the invalidation.
@@ -48,9 +47,9 @@ async fn write(task: &str) {
     queries.create(NewQuery::new(sql), &[node.parse().unwrap()]).await.unwrap();
 }
 
-async fn the_catch_up_delivers(database: Database, cache: impl DispatchCache) {
+async fn the_catch_up_delivers(database: ScratchDatabase, cache: impl DispatchCache) {
     let history = History::new(without_sweeps());
-    let reader = Instance::on_database(&history, "cache", cache, &database.url).await;
+    let reader = Instance::on_database(&history, "cache", cache, database.url()).await;
     let mut workload = Workload::start(&history, slice::from_ref(&reader)).await;
 
     // A catch-up can come before the first check-in, and then that attempt shows nothing.
@@ -58,7 +57,7 @@ async fn the_catch_up_delivers(database: Database, cache: impl DispatchCache) {
         let (node, query) = (workload.warm_node().await, history.new_label());
         let create = Action::Create { query, nodes: vec![node], invalidated: false };
         let witness = history.begin("cache", create);
-        let mut writer = Child::start(&format!("{}\n{}\n{node}", database.url, query.sql()));
+        let mut writer = Child::start(&format!("{}\n{}\n{node}", database.url(), query.sql()));
         assert_eq!(writer.message().await, "committed");
         witness.committed();
         writer.kill();

@@ -5,7 +5,6 @@ mod checker;
 mod child;
 mod commit_order;
 mod database_outages;
-mod databases;
 mod dropped_futures;
 mod fakes;
 mod instance;

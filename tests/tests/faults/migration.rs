@@ -3,27 +3,25 @@
 use std::collections::BTreeSet;
 
 use dispatch_queries::{NewQuery, NodeId, PendingWork, QueryStore, SqlStore};
+use dispatch_tests::ScratchDatabase;
 
-use crate::{
-    child::{self, Child},
-    databases::Database,
-};
+use crate::child::{self, Child};
 
 const PROCESSES: usize = 8;
 const NODE: NodeId = NodeId::new(7);
 
 #[tokio::test]
 async fn on_sqlite() {
-    all_migrate_and_share_the_tables(Database::sqlite).await;
+    all_migrate_and_share_the_tables(ScratchDatabase::sqlite).await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/run"]
 async fn on_postgres() {
-    all_migrate_and_share_the_tables(Database::postgres).await;
+    all_migrate_and_share_the_tables(ScratchDatabase::postgres).await;
 }
 
-async fn all_migrate_and_share_the_tables(empty_database: fn() -> Database) {
+async fn all_migrate_and_share_the_tables(empty_database: fn() -> ScratchDatabase) {
     if let Some(url) = child::task() {
         child::tell_parent("ready");
         child::wait_for_parent();
@@ -34,7 +32,7 @@ async fn all_migrate_and_share_the_tables(empty_database: fn() -> Database) {
 
     for _ in 0..3 {
         let database = empty_database();
-        let mut children: Vec<_> = (0..PROCESSES).map(|_| Child::start(&database.url)).collect();
+        let mut children: Vec<_> = (0..PROCESSES).map(|_| Child::start(database.url())).collect();
         for child in &mut children {
             assert_eq!(child.message().await, "ready");
         }
@@ -45,7 +43,7 @@ async fn all_migrate_and_share_the_tables(empty_database: fn() -> Database) {
             deployments.insert(child.message().await);
             assert!(child.exit_status().await.success());
         }
-        let store = SqlStore::connect(&database.url).await.unwrap();
+        let store = database.store().await;
         assert_eq!(deployments, [store.deployment_id().to_owned()].into());
         assert_eq!(store.pending(NODE).await.unwrap().len(), PROCESSES);
     }

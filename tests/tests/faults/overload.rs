@@ -4,13 +4,13 @@ use std::slice;
 
 use dispatch_cache_moka::MokaCache;
 use dispatch_queries::{ErrorKind, NodeId, SqlStore};
-use dispatch_tests::eventually;
+use dispatch_tests::{ScratchDatabase, eventually};
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use sqlx::{Connection, PgConnection};
+use tokio::time::sleep;
 
 use crate::{
     checker::{Fault, History},
-    databases::Database,
     instance::Instance,
     workload::{BOUNDS, Workload},
 };
@@ -35,7 +35,7 @@ async fn stampede_until_all_hit(instance: &Instance, fleet: &[NodeId]) -> usize 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/run"]
 async fn the_engine_sheds_load_and_gets_back_to_hits() {
-    let (url, history) = (Database::postgres().url, History::new(BOUNDS));
+    let (url, history) = (ScratchDatabase::postgres().url().to_owned(), History::new(BOUNDS));
     let store = SqlStore::builder().merge_limit(1).connect(&url).await.unwrap();
     let cache = MokaCache::new();
     let instance = Instance::start(&history, "moka", cache, store, |b| b.max_waiting(MAX_WAITING));
@@ -50,7 +50,8 @@ async fn the_engine_sheds_load_and_gets_back_to_hits() {
         let mut blocker = PgConnection::connect(&url).await.unwrap();
         let lock = sqlx::raw_sql("BEGIN; LOCK TABLE dispatch_links, dispatch_state");
         lock.execute(&mut blocker).await.unwrap();
-        eventually("repair to be overdue", async || instance.health().repair_overdue()).await;
+        sleep(BOUNDS.max_staleness).await;
+        assert!(instance.health().repair_overdue());
 
         // The excess is refused while the database is still stalled, so no backlog builds up.
         let mut check_ins: FuturesUnordered<_> =

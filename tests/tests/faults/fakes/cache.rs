@@ -5,7 +5,7 @@ use std::{
 };
 
 use dispatch_queries::{CacheError, CacheErrorKind, DispatchCache, Lease, NodeId, async_trait};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::network::{Lost, Network};
 
@@ -34,7 +34,7 @@ pub(crate) struct CacheServer(Arc<Mutex<Entries>>);
 
 impl CacheServer {
     pub(crate) fn client(&self, network: &Network) -> FakeCache {
-        FakeCache { server: self.clone(), network: network.clone(), resend_after: None }
+        FakeCache { server: self.clone(), network: network.clone() }
     }
 
     pub(crate) fn snapshot(&self) -> Entries {
@@ -58,19 +58,6 @@ impl CacheServer {
 pub(crate) struct FakeCache {
     server: CacheServer,
     network: Network,
-    resend_after: Option<Duration>,
-}
-
-impl FakeCache {
-    /// Tries a lease again if the first attempt is this slow, as a cluster client might.
-    pub(crate) fn resending_leases_after(self, wait: Duration) -> Self {
-        Self { resend_after: Some(wait), ..self }
-    }
-
-    async fn send_lease(&self, node: NodeId, lease: Lease, ttl: Duration) -> Result<Lease, Lost> {
-        let put = self.server.command(move |entries| entries.put(node, Entry::Leased(lease), ttl));
-        self.network.write(put).await.map(|()| lease)
-    }
 }
 
 impl From<Lost> for CacheError {
@@ -88,12 +75,11 @@ impl DispatchCache for FakeCache {
 
     async fn lease(&self, node: NodeId, ttl: Duration) -> Result<Lease, CacheError> {
         let token = || Lease::from(fastrand::u128(..));
-        if let Some(wait) = self.resend_after
-            && let Ok(Ok(lease)) = timeout(wait, self.send_lease(node, token(), ttl)).await
-        {
-            return Ok(lease);
-        }
-        Ok(self.send_lease(node, token(), ttl).await?)
+        let put = |lease| self.server.command(move |all| all.put(node, Entry::Leased(lease), ttl));
+        self.network.maybe_straggle(put(token()));
+        let lease = token();
+        self.network.write(put(lease)).await?;
+        Ok(lease)
     }
 
     async fn set_no_pending_queries(

@@ -15,6 +15,8 @@ pub(crate) struct Weather {
     pub(crate) stall_chance: u8,
     pub(crate) longest_stall: u64,
     pub(crate) loss_chance: u8,
+    /// How often a lease is a retry, whose first attempt is still on its way.
+    pub(crate) straggler_chance: u8,
     pub(crate) outage: Option<Outage>,
 }
 
@@ -49,6 +51,14 @@ impl Network {
         *self.0.lock().unwrap()
     }
 
+    /// Perhaps applies an earlier attempt, which the client has given up on, some time from now.
+    pub(super) fn maybe_straggle(&self, apply: impl FnOnce() + Send + 'static) {
+        let weather = self.weather();
+        if chance(weather.straggler_chance) {
+            tokio::spawn(after(fastrand::u64(..=weather.longest_stall), apply));
+        }
+    }
+
     pub(super) async fn write<T: Send + 'static>(
         &self,
         apply: impl FnOnce() -> T + Send + 'static,
@@ -73,13 +83,7 @@ impl Network {
         let reply = match weather.latency + weather.delay() {
             0 => apply(),
             // A task of its own, so that a request arrives even after its sender has given up.
-            delay => {
-                let arrival = tokio::spawn(async move {
-                    pause(delay).await;
-                    apply()
-                });
-                arrival.await.unwrap()
-            }
+            delay => tokio::spawn(after(delay, apply)).await.unwrap(),
         };
         pause(weather.delay()).await;
         if chance(weather.loss_chance) { Err(Lost) } else { Ok(reply) }
@@ -96,6 +100,11 @@ impl Weather {
             0
         }
     }
+}
+
+async fn after<T>(milliseconds: u64, apply: impl FnOnce() -> T) -> T {
+    pause(milliseconds).await;
+    apply()
 }
 
 pub(crate) fn chance(per_cent: u8) -> bool {

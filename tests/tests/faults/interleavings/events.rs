@@ -1,7 +1,11 @@
 //! What happens during a storm. Events overlap with each other and with the nodes that poll.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    convert::identity,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
+use dispatch_cache_null::NullCache;
 use dispatch_queries::NodeId;
 use futures_util::future::{join, join_all};
 
@@ -12,7 +16,7 @@ use super::{
 use crate::{
     checker::Fault,
     fakes::{Network, Outage, chance, pause},
-    instance::Query,
+    instance::{Instance, Query},
 };
 
 /// Long enough for a write whose request and reply both stall.
@@ -74,8 +78,8 @@ impl World {
                 }
             }
             Event::Races => {
-                join_all([nodes[0], self.new_node(), self.new_node()].map(|node| self.race(node)))
-                    .await;
+                let nodes = [nodes[0], self.new_node(), self.new_node()];
+                join_all(nodes.map(|node| self.race(node))).await;
             }
             Event::LateRepair => {
                 host.to_cache.set_outage(Some(Outage::ReadOnly));
@@ -114,7 +118,7 @@ impl World {
             }
             Event::Restart => {
                 if host.instance.lock().unwrap().take().is_some() {
-                    join(self.start(host), self.create_and_audit(&nodes, PATIENCE)).await;
+                    join(self.start(host), self.create_elsewhere(&nodes)).await;
                 }
             }
         }
@@ -141,6 +145,16 @@ impl World {
         self.audit(nodes).await;
     }
 
+    /// Soon creates a query on an instance that has no cache, and so invalidates nothing.
+    async fn create_elsewhere(&self, nodes: &[NodeId]) {
+        let store = self.database.client(&Network::default());
+        let writer = Instance::start(&self.history, "none", NullCache, store, identity).await;
+        up_to(10).await;
+        writer.create(nodes).await.unwrap();
+        drop(writer);
+        self.audit(nodes).await;
+    }
+
     /// Checks in as soon as Fresh is due, and as soon as Bounded is.
     async fn audit(&self, nodes: &[NodeId]) {
         let when_bounded = async {
@@ -161,7 +175,7 @@ impl World {
     async fn race(&self, node: NodeId) {
         self.hosts.iter().for_each(|host| host.cache.evict(node));
         let create = async {
-            up_to(CACHE_BUDGET / 2).await;
+            up_to(one_of([5, CACHE_BUDGET / 2])).await;
             self.create(&[node], PATIENCE).await;
         };
         join(self.check_in(node), create).await;

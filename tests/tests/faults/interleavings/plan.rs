@@ -65,6 +65,7 @@ fn weather() -> Weather {
         stall_chance: one_of([0, 5, 20]),
         longest_stall: one_of([CACHE_BUDGET / 2, CACHE_BUDGET, LONGEST_STALL]),
         loss_chance: one_of([0, 0, 2, 10]),
+        straggler_chance: one_of([0, 0, 100]),
         ..Weather::default()
     }
 }

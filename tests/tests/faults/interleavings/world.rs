@@ -14,9 +14,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::plan::{
-    BOUNDS, CACHE_BUDGET, HEAL_WITHIN, LONGEST_STALL, MAX_STALENESS, Plan, STORM, TIMEOUT,
-};
+use super::plan::{BOUNDS, HEAL_WITHIN, LONGEST_STALL, MAX_STALENESS, Plan, STORM, TIMEOUT};
 use crate::{
     checker::{Fault, History},
     fakes::{CacheServer, DatabaseServer, Network, Weather, chance, pause},
@@ -90,8 +88,7 @@ impl World {
     }
 
     pub(super) async fn start(&self, host: &Host) {
-        let resend_after = Duration::from_millis(CACHE_BUDGET / 10);
-        let cache = host.cache.client(&host.to_cache).resending_leases_after(resend_after);
+        let cache = host.cache.client(&host.to_cache);
         let store = self.database.client(&host.to_database);
         let settings = |builder: Builder| {
             builder
