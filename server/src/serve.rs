@@ -41,7 +41,10 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let metrics = args.metrics_listen.map(telemetry::start_metrics).transpose()?;
 
     let backend = args.cache.backend()?;
-    files::private_folder(args.data_dir.path())?;
+    // With every setting given, as in a read-only container, the server needs no folder.
+    if let Err(error) = files::private_folder(args.data_dir.path()) {
+        tracing::warn!(error = format!("{error:#}"), "there is no data folder");
+    }
     let credentials = Credentials::load(&args)?;
     let tls = Tls::load(&args)?;
     let fleet = Fleet::open(&args, &backend).await?;

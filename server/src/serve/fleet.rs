@@ -8,7 +8,11 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
 use super::{Args, limits};
-use crate::{backend::Backend, secret};
+use crate::{
+    backend::Backend,
+    files::{self, Readers},
+    secret,
+};
 
 #[derive(Clone, Debug)]
 pub(super) struct Fleet {
@@ -20,12 +24,13 @@ impl Fleet {
     pub(super) async fn open(args: &Args, backend: &Backend) -> Result<Self> {
         let url = match secret::one("--database", &args.database, &args.database_file)? {
             Some(url) => url,
-            None => sqlite_url(&args.data_dir.path().join("qdispatch.db"))?,
+            None => private_sqlite(&args.data_dir.path().join("qdispatch.db"))?,
         };
         let store =
             SqlStore::connect(url.expose_secret()).await.context("cannot use --database")?;
 
-        let own_prefix = format!("qdispatch:{}", store.deployment_id());
+        // Under the backend's default prefix, so that one Redis ACL pattern fits both.
+        let own_prefix = format!("osctrl:tls:query-dispatch:{}", store.deployment_id());
         let cache = backend.open(args.cache_prefix.as_ref().unwrap_or(&own_prefix).trim()).await?;
         let engine = Queries::builder(cache, store.clone())
             .max_staleness(args.max_staleness)
@@ -55,7 +60,9 @@ impl Fleet {
     }
 }
 
-fn sqlite_url(file: &Path) -> Result<SecretString> {
+/// The URL of a SQLite file that only its owner can read, even in a folder that others can.
+fn private_sqlite(file: &Path) -> Result<SecretString> {
+    files::create(file, Readers::Owner, b"")?;
     let path = file.to_str().context("--data-dir is not UTF-8, so give --database")?;
     let escaped = url::form_urlencoded::byte_serialize(path.as_bytes()).collect::<String>();
     Ok(format!("sqlite://{}", escaped.replace('+', "%20")).into())

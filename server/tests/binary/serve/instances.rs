@@ -39,8 +39,8 @@ async fn a_query_made_on_one_instance_is_served_by_the_others_at_once() {
 
     for (creator, reader, writer) in [(&api, &two, &one), (&other_api, &one, &two)] {
         until_idle_check_ins_hit(&agent, reader).await;
-        let keys: Vec<String> = redis.run("KEYS *");
-        assert!(matches!(&keys[..], [key] if key.starts_with("qdispatch:")), "{keys:?}");
+        let keys: Vec<String> = redis.run("KEYS osctrl:tls:query-dispatch:*:1");
+        assert_eq!(keys.len(), 1);
         let id = creator.ask_all().await;
         assert_eq!(agent.offered(reader).await, [&*id]);
         agent.answer(writer, &id, json!([])).await;

@@ -19,7 +19,7 @@ async fn the_first_run_makes_private_files_that_later_runs_keep() {
     let folder = server.data_dir();
     assert!(server.stdout().contains("qdispatch agent-files"));
     assert_eq!(mode(&folder), 0o700);
-    for secret in ["ca-key.pem", "enroll-secret", "api-token"] {
+    for secret in ["ca-key.pem", "enroll-secret", "api-token", "qdispatch.db", "qdispatch.db-wal"] {
         assert_eq!(mode(&folder.join(secret)), 0o600, "{secret}");
     }
     let read = |name| fs::read_to_string(folder.join(name)).unwrap();
@@ -68,6 +68,15 @@ async fn the_data_folder_may_have_any_name() {
     let name = "a b+%41?mode=memory#é";
     let server = Server::start(&["--plain-http", "--data-dir", name]).await;
     assert!(server.folder().join(name).join("qdispatch.db").exists());
+}
+
+#[tokio::test]
+async fn with_every_setting_given_no_data_folder_is_needed() {
+    let flags = "--data-dir /dev/null/none --database sqlite::memory: --plain-http \
+        --enroll-secret secret --api-token token";
+    let server = Server::start(&flags.split(' ').collect::<Vec<_>>()).await;
+    server.enroll("a").await;
+    assert_eq!(server.list("/nodes").await.len(), 1);
 }
 
 #[test]
