@@ -76,8 +76,9 @@ impl<T: RoundTrip> Merger<T> {
     pub async fn call(&self, request: T::Request) -> Result<T::Reply, T::Error> {
         let shared = &self.0;
         let reply = match shared.admit(request)? {
+            // Boxed so that the many callers who queue do not each carry a round trip's state.
             Admitted::Inline(request, _lane) => {
-                shared.round_trip.run(vec![request]).await?.pop().map(Ok)
+                Box::pin(shared.round_trip.run(vec![request])).await?.pop().map(Ok)
             }
             Admitted::Queued(reply) => reply.await.ok(),
         };

@@ -4,22 +4,22 @@ use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
 
 use tokio::time::Instant;
 
-use super::shared::{Shared, cache_within};
+use super::shared::{Shared, cache_until};
 use crate::{CacheError, DispatchCache, Error, ErrorKind, NodeId, PendingWork};
 
-/// The time that a check-in has left for cache calls. `None` means that it makes no more.
-type Budget = Option<Duration>;
+/// When a check-in's time for cache calls runs out. `None` means that it makes no more.
+type Budget = Option<Instant>;
 
 impl<C: DispatchCache, Db: PendingWork> Shared<C, Db> {
     #[inline]
     pub(super) async fn check_in(&self, node: NodeId) -> Result<Vec<Db::Item>, Error> {
-        let mut budget = None;
+        let (began, mut budget) = (Instant::now(), None);
         // Asked first: afterwards, a repair that had since finished would vouch for the marker
         // that it had just deleted.
-        if self.repair_is_overdue(Instant::now()) {
+        if self.repair_is_overdue(began) {
             self.meters.bypasses.increment(1);
         } else {
-            budget = Some(self.settings.cache_budget);
+            budget = Some(began + self.settings.cache_budget);
             let marked = self.ask_cache(&mut budget, |cache| cache.has_no_pending_queries(node));
             if marked.await == Some(true) {
                 self.meters.hits.increment(1);
@@ -40,8 +40,10 @@ impl<C: DispatchCache, Db: PendingWork> Shared<C, Db> {
         // The lease comes before the read, so a create that the read misses deletes the lease.
         let lease_ttl = self.settings.database_timeout + self.settings.cache_budget;
         let lease = self.ask_cache(&mut budget, |cache| cache.lease(node, lease_ttl)).await;
+        let reading = Instant::now();
         let work = self.read(self.store.pending(node)).await?;
         drop(permit);
+        budget = budget.map(|deadline| deadline + reading.elapsed());
 
         if let Some(lease) = lease.filter(|_| work.is_empty()) {
             let ttl = self.marker_ttl();
@@ -70,27 +72,22 @@ impl<C: DispatchCache, Db: PendingWork> Shared<C, Db> {
         }
     }
 
-    /// Makes one cache call and charges it to the budget, which a failure ends.
+    /// Makes one cache call within the budget, which a failure ends.
     #[inline]
     async fn ask_cache<'a, T, F: Future<Output = Result<T, CacheError>> + ?Sized>(
         &'a self,
         budget: &mut Budget,
         call: impl FnOnce(&'a C) -> Pin<Box<F>>,
     ) -> Option<T> {
-        let mut left = budget.take()?;
+        let deadline = budget.take()?;
         let mut call = call(&self.cache);
         // An in-process cache answers at once, in less time than it takes to set a timer.
         let result = match poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
             Poll::Ready(result) => result,
-            Poll::Pending => {
-                let began = Instant::now();
-                let result = cache_within(left, call).await;
-                left = left.saturating_sub(began.elapsed());
-                result
-            }
+            Poll::Pending => cache_until(deadline, self.settings.cache_budget, call).await,
         };
         let answer = self.observe_cache(result).ok()?;
-        *budget = Some(left).filter(|left| !left.is_zero());
+        *budget = Some(deadline);
         Some(answer)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::{
     sync::{Notify, Semaphore},
-    time::{Instant, timeout},
+    time::{Instant, timeout_at},
 };
 
 use super::{Settings, meters::Meters, repair::Passes};
@@ -49,9 +49,10 @@ impl<C: DispatchCache, Db> Shared<C, Db> {
 
     /// Stops at the first failure: against a dead cache, each further page would cost a timeout.
     pub(super) async fn invalidate(&self, nodes: &[NodeId]) -> Result<(), CacheError> {
+        let limit = self.settings.invalidation_timeout;
         for page in nodes.chunks(self.settings.page_size) {
             let deletes = self.cache.invalidate_many(page);
-            self.observe_cache(cache_within(self.settings.invalidation_timeout, deletes).await)?;
+            self.observe_cache(cache_until(Instant::now() + limit, limit, deletes).await)?;
         }
         Ok(())
     }
@@ -77,10 +78,12 @@ impl<C: DispatchCache, Db> Shared<C, Db> {
     }
 }
 
-pub(super) async fn cache_within<T>(
+/// Gives a cache call a deadline. `limit` is the setting behind it, for the error to name.
+pub(super) async fn cache_until<T>(
+    deadline: Instant,
     limit: Duration,
     call: impl Future<Output = Result<T, CacheError>>,
 ) -> Result<T, CacheError> {
     let late = |_| CacheError::new(CacheErrorKind::Timeout, format!("no answer within {limit:?}"));
-    timeout(limit, call).await.map_err(late)?
+    timeout_at(deadline, call).await.map_err(late)?
 }
