@@ -14,7 +14,7 @@ use crate::{
 };
 
 // Redis runs one command at a time, so these sizes keep each to about a millisecond.
-const READS: Limits = Limits { lanes: 4, merged: 500, queued: MAX_QUEUED };
+const READS: Limits = Limits { lanes: 8, merged: 500, queued: MAX_QUEUED };
 const WRITES: Limits = Limits { lanes: 2, merged: 250, queued: MAX_QUEUED };
 const KEYS_PER_DELETE: usize = 1_000;
 const DELETES_IN_FLIGHT: usize = 4;

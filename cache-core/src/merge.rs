@@ -137,6 +137,8 @@ impl<T: RoundTrip> Lane<T> {
                 Ok(replies) => callers.zip(replies).for_each(|(to, reply)| _ = to.send(Ok(reply))),
                 Err(error) => callers.for_each(|to| _ = to.send(Err(error.clone()))),
             }
+            // Lets callers that are ready to run join the queue, which makes for fuller round trips.
+            tokio::task::yield_now().await;
         }
     }
 
