@@ -104,7 +104,9 @@ async fn adding_nodes_skips_targets_and_reopens_a_completed_query(database: Scra
     let before = store.newest_revision().await.unwrap();
 
     assert_eq!(store.add_nodes(id, &NODES[..2]).await.unwrap(), 1);
+    let between = store.newest_revision().await.unwrap();
     assert_eq!(store.add_nodes(id, &NODES).await.unwrap(), 1);
+    assert_eq!(store.pending_nodes(between, None, 10).await.unwrap(), NODES[2..]);
     assert_eq!(store.add_nodes(id, &NODES).await.unwrap(), 0);
     assert_eq!(progress(&store, id).await, (QueryState::Running, [3, 1, 0]));
     assert_eq!(store.pending_nodes(before, None, 10).await.unwrap(), NODES[1..]);
