@@ -7,11 +7,9 @@ mod ratio;
 
 use std::{
     env, fs,
+    iter::StepBy,
+    ops::Range,
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
     time::{Duration, Instant},
 };
 
@@ -66,28 +64,18 @@ pub fn is_wanted(part: &str) -> bool {
     arguments.is_empty() || arguments.iter().any(|argument| part.contains(argument))
 }
 
-/// Shares the calls `0..calls` among tasks that each make one at a time, and times them all.
+/// Deals the calls `0..calls` out to tasks, and times them all. The tasks share nothing here, so
+/// that this adds no contention of its own.
 pub async fn time_calls<F>(
     callers: usize,
     calls: usize,
-    call: impl Fn(usize) -> F + Send + Sync + 'static,
+    caller: impl Fn(StepBy<Range<usize>>) -> F,
 ) -> Duration
 where
-    F: Future<Output = ()> + Send,
+    F: Future<Output = ()> + Send + 'static,
 {
-    let shared = Arc::new((AtomicUsize::new(0), call));
-    let caller = |_| {
-        let shared = Arc::clone(&shared);
-        async move {
-            let (next, call) = &*shared;
-            while let index = next.fetch_add(1, Relaxed)
-                && index < calls
-            {
-                call(index).await;
-            }
-        }
-    };
     let began = Instant::now();
-    (0..callers).map(caller).collect::<JoinSet<()>>().join_all().await;
+    let tasks = (0..callers).map(|first| caller((first..calls).step_by(callers)));
+    tasks.collect::<JoinSet<()>>().join_all().await;
     began.elapsed()
 }

@@ -11,6 +11,7 @@ use rustls::{
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
+    task::unconstrained,
     time::Instant,
 };
 use tokio_rustls::TlsConnector;
@@ -90,7 +91,9 @@ impl Load {
             (poll < polls).then(|| &*self.0[poll % self.0.len()])
         };
         let began = Instant::now();
-        join_all((0..CONNECTIONS).map(|_| client(&next))).await;
+        // Within tokio's budget for one task, the first clients would starve the last until the
+        // server timed them out.
+        unconstrained(join_all((0..CONNECTIONS).map(|_| client(&next)))).await;
         began.elapsed()
     }
 }

@@ -41,7 +41,7 @@ async fn main() {
         load.over_open_connections(&server, NODES, IDLE).await;
         let ours = async || load.over_open_connections(&server, POLLS, IDLE).await;
         let baseline = async || load.over_open_connections(&empty, POLLS, "\r\n\r\n").await;
-        let ratio = Ratio::measure(work, Goal::Rate(target), (15, POLLS), ours, baseline).await;
+        let ratio = Ratio::measure(work, Goal::Rate(target), (31, POLLS), ours, baseline).await;
         report.add(position, &ratio);
     }
     report.finish();

@@ -101,10 +101,13 @@ pub(crate) async fn time_polls(
     (callers, polls): (usize, usize),
     queries: usize,
 ) -> Duration {
-    let (service, nodes) = (Arc::clone(service), Arc::clone(nodes));
-    time_calls(callers, polls, move |index| {
-        let (service, node) = (Arc::clone(&service), nodes[index % nodes.len()]);
-        async move { assert_eq!(service.poll(node).await, queries) }
+    time_calls(callers, polls, |share| {
+        let (service, nodes) = (Arc::clone(service), Arc::clone(nodes));
+        async move {
+            for index in share {
+                assert_eq!(service.poll(nodes[index % nodes.len()]).await, queries);
+            }
+        }
     })
     .await
 }

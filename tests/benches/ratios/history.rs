@@ -33,11 +33,15 @@ pub(crate) async fn run(bench: &Bench) {
 
 /// Goes through the engine, so the tables are left as real use would leave them.
 async fn ask_and_answer(engine: &Engine<MokaCache>) {
-    let (engine, nodes) = (Arc::clone(engine), fleet(NODES));
+    let nodes = fleet(NODES);
     let id = engine.create(NewQuery::new(SQL), &nodes).await.unwrap().id();
-    time_calls(2_048, NODES, move |index| {
-        let (engine, node) = (Arc::clone(&engine), nodes[index]);
-        async move { assert_eq!(engine.report(node, id, rows()).await.unwrap(), Reported::Stored) }
+    time_calls(2_048, NODES, |share| {
+        let (engine, nodes) = (Arc::clone(engine), Arc::clone(&nodes));
+        async move {
+            for node in share.map(|index| nodes[index]) {
+                assert_eq!(engine.report(node, id, rows()).await.unwrap(), Reported::Stored);
+            }
+        }
     })
     .await;
 }

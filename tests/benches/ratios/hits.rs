@@ -19,7 +19,7 @@ pub(crate) async fn on_redis(bench: &Bench) {
     time_polls(&baseline, &nodes, (8, NODES), 0).await;
 
     for (position, work, goal, rounds, load @ (_, polls)) in [
-        (1, "Redis hits, 1,024 callers", Goal::Rate(Some(2.5)), 9, (CALLERS, 200_000)),
+        (1, "Redis hits, 1,024 callers", Goal::Rate(Some(2.5)), 31, (CALLERS, 200_000)),
         (2, "Redis hit, one caller, against a bare GET", Goal::Time(Some(1.1)), 51, (1, 2_000)),
     ] {
         let ours = async || bench.expect("hit", polls, time_polls(&engine, &nodes, load, 0)).await;
@@ -32,7 +32,13 @@ pub(crate) async fn on_redis(bench: &Bench) {
 
 pub(crate) async fn on_moka(bench: &Bench) {
     let (engine, nodes) = (bench.engine(MokaCache::new()).await, fleet(NODES));
-    time_polls(&engine, &nodes, (8, NODES), 0).await;
+    let bare = moka::sync::Cache::builder().max_capacity(2_000_000);
+    let bare = bare.time_to_live(Duration::from_secs(24 * 60 * 60)).build();
+    // Filled together, so that the entries of both are as scattered in memory as real ones are.
+    for &node in &*nodes {
+        engine.node_queries(node).await.unwrap();
+        bare.insert(node, ());
+    }
     let hits = async || {
         let began = Instant::now();
         for &node in &*nodes {
@@ -42,9 +48,6 @@ pub(crate) async fn on_moka(bench: &Bench) {
     };
     let hits = async || bench.expect("hit", NODES, hits()).await;
 
-    let bare = moka::sync::Cache::builder().max_capacity(2_000_000);
-    let bare = bare.time_to_live(Duration::from_secs(24 * 60 * 60)).build();
-    nodes.iter().for_each(|&node| bare.insert(node, ()));
     let gets = async || {
         let began = Instant::now();
         nodes.iter().for_each(|node| assert!(bare.get(black_box(node)).is_some()));
