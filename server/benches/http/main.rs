@@ -32,8 +32,8 @@ async fn main() {
 
     let empty = Server::empty_route();
     for (position, work, cache, target) in [
-        (10, "Idle read over HTTP, against an empty axum route", "moka", Some(0.7)),
-        (11, "The same on Redis", &redis.url(), None),
+        (11, "Idle read over HTTP, against an empty axum route", "moka", Some(0.7)),
+        (12, "The same on Redis", &redis.url(), None),
     ] {
         const POLLS: usize = 30_000;
         let flags = ["--plain-http", "--database", &database, "--cache", cache];

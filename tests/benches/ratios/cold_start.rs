@@ -13,7 +13,7 @@ pub(crate) async fn run(bench: &Bench) {
     let ours = async || warm_up(bench, &engine).await;
     let baseline = async || warm_up(bench, &baseline).await;
     let (work, goal) = ("Cold start: 100,000 first check-ins", Goal::Rate(Some(3.0)));
-    bench.report.add(6, &Ratio::measure(work, goal, (3, NODES), ours, baseline).await);
+    bench.report.add(7, &Ratio::measure(work, goal, (3, NODES), ours, baseline).await);
 }
 
 async fn warm_up(bench: &Bench, service: &Arc<impl Service>) -> Duration {

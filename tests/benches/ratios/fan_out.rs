@@ -30,7 +30,7 @@ pub(crate) async fn whole_query(bench: &Bench) {
         creating + time_polls(&baseline, &nodes, every_node, 1).await
     };
     let (work, goal) = ("One query to 10,000 nodes, all answers committed", Goal::Rate(Some(10.0)));
-    bench.report.add(7, &Ratio::measure(work, goal, (3, NODES), ours, baseline).await);
+    bench.report.add(8, &Ratio::measure(work, goal, (3, NODES), ours, baseline).await);
 }
 
 pub(crate) async fn one_result(bench: &Bench) {
@@ -50,5 +50,5 @@ pub(crate) async fn one_result(bench: &Bench) {
     };
     let (many, few) = (reporter(100_000).await, reporter(10_000).await);
     let (work, goal) = ("One result, 100,000 targets against 10,000", Goal::Time(Some(1.2)));
-    bench.report.add(8, &Ratio::measure(work, goal, (21, RESULTS), many, few).await);
+    bench.report.add(9, &Ratio::measure(work, goal, (21, RESULTS), many, few).await);
 }

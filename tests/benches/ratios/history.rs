@@ -28,7 +28,7 @@ pub(crate) async fn run(bench: &Bench) {
         }
     };
     let (work, goal) = ("A miss, 10 million answered links against none", Goal::Time(Some(1.5)));
-    bench.report.add(9, &Ratio::measure(work, goal, (21, MISSES), misses(old), misses(new)).await);
+    bench.report.add(10, &Ratio::measure(work, goal, (21, MISSES), misses(old), misses(new)).await);
 }
 
 /// Goes through the engine, so the tables are left as real use would leave them.

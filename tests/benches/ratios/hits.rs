@@ -6,7 +6,7 @@ use std::{
 };
 
 use dispatch_cache_moka::MokaCache;
-use dispatch_queries::PendingWork;
+use dispatch_queries::{NodeId, PendingWork};
 use dispatch_tests::measure::{Goal, Ratio};
 
 use crate::bench::{Bench, CALLERS, fleet, time_polls};
@@ -39,22 +39,30 @@ pub(crate) async fn on_moka(bench: &Bench) {
         engine.node_queries(node).await.unwrap();
         bare.insert(node, ());
     }
-    let hits = async || {
-        let began = Instant::now();
-        for &node in &*nodes {
-            assert!(engine.node_queries(black_box(node)).await.unwrap().is_empty());
-        }
-        began.elapsed()
+    let hits = async |nodes: &[NodeId]| {
+        let hits = async {
+            let began = Instant::now();
+            for &node in nodes {
+                assert!(engine.node_queries(black_box(node)).await.unwrap().is_empty());
+            }
+            began.elapsed()
+        };
+        bench.expect("hit", NODES, hits).await
     };
-    let hits = async || bench.expect("hit", NODES, hits()).await;
 
-    let gets = async || {
-        let began = Instant::now();
-        nodes.iter().for_each(|node| assert!(bare.get(black_box(node)).is_some()));
-        began.elapsed()
-    };
-    let (work, goal) = ("moka hit, against a bare moka get", Goal::Time(Some(1.5)));
-    bench.report.add(3, &Ratio::measure(work, goal, (101, NODES), &hits, gets).await);
+    // One node's entry stays in the processor's cache, so the second row is all computation.
+    for (position, work, target, nodes) in [
+        (3, "moka hit, against a bare moka get", Some(1.5), &*nodes),
+        (4, "The same, for one node over and over", None, &vec![nodes[0]; NODES]),
+    ] {
+        let gets = async || {
+            let began = Instant::now();
+            nodes.iter().for_each(|node| assert!(bare.get(black_box(node)).is_some()));
+            began.elapsed()
+        };
+        let (goal, hits) = (Goal::Time(target), async || hits(nodes).await);
+        bench.report.add(position, &Ratio::measure(work, goal, (101, NODES), hits, gets).await);
+    }
 
     let reads = async || {
         let began = Instant::now();
@@ -63,6 +71,6 @@ pub(crate) async fn on_moka(bench: &Bench) {
         }
         began.elapsed()
     };
-    let work = "moka hit, against the PostgreSQL read";
-    bench.report.add(4, &Ratio::measure(work, Goal::Rate(None), (3, NODES), &hits, reads).await);
+    let (work, hits) = ("moka hit, against the PostgreSQL read", async || hits(&nodes).await);
+    bench.report.add(5, &Ratio::measure(work, Goal::Rate(None), (3, NODES), hits, reads).await);
 }

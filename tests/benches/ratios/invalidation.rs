@@ -30,7 +30,7 @@ pub(crate) async fn run(bench: &Bench) {
     let baseline =
         async || time_on_marked_fleet(bench, baseline::PREFIX, baseline.invalidate(&nodes)).await;
     let (work, goal) = ("Invalidating 100,000 nodes in Redis", Goal::Rate(Some(2.0)));
-    bench.report.add(5, &Ratio::measure(work, goal, (9, NODES), ours, baseline).await);
+    bench.report.add(6, &Ratio::measure(work, goal, (9, NODES), ours, baseline).await);
 
     let verdict = if longest <= Duration::from_millis(10) { "met" } else { "**missed**" };
     println!(
