@@ -67,6 +67,9 @@ pub use query::{NewQuery, PendingQuery, QueryId};
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 pub use scan::{NodeIdType, ScanDatabase, ScanStore};
 pub use source::WorkSource;
+#[cfg(all(feature = "_extension", any(feature = "sqlite", feature = "postgres")))]
+#[doc(hidden)]
+pub use sql::extension;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sql::{
     Cursor, Page, PageRequest, QueryResult, QueryState, QueryStatus, SqlStore, SqlStoreBuilder,

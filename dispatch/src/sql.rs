@@ -6,9 +6,13 @@
 
 mod builder;
 mod create;
+#[allow(unreachable_pub, missing_docs, missing_debug_implementations, reason = "see `extension`")]
 pub(crate) mod database;
 mod driver;
 mod ending;
+#[cfg(feature = "_extension")]
+#[doc(hidden)]
+pub mod extension;
 mod listing;
 pub(crate) mod operations;
 mod page;
@@ -17,9 +21,11 @@ mod pending;
 mod postgres;
 mod purge;
 pub(crate) mod report;
+#[allow(unreachable_pub, reason = "see `extension`")]
 mod schema;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[allow(unreachable_pub, missing_docs, missing_debug_implementations, reason = "see `extension`")]
 mod statement;
 mod status;
 

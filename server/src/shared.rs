@@ -14,5 +14,6 @@ pub(crate) mod remote;
 pub(crate) mod secret;
 pub(crate) mod server_names;
 pub(crate) mod services;
+pub(crate) mod tables;
 pub(crate) mod telemetry;
 pub(crate) mod wire;

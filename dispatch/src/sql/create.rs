@@ -20,14 +20,22 @@ pub(super) async fn query(
 ) -> Result<QueryId, Error> {
     query.validate()?;
     let (id, nodes) = (QueryId::unique(), validate::targets(nodes)?);
-    let mut transaction = db.begin().await?;
+    commit_with_query(db.begin().await?, id, query, &nodes).await.map(|()| id)
+}
+
+/// Creates a query as the last step of a transaction. It and its targets have been validated.
+pub(super) async fn commit_with_query(
+    mut transaction: Connection<'_>,
+    id: QueryId,
+    query: &NewQuery,
+    nodes: &[NodeId],
+) -> Result<(), Error> {
     transaction.hold_off_removals().await?;
     let batch = new_batch(transaction.insert_query(id, query, nodes.len()).await?);
     for nodes in nodes.chunks(LINKS_AT_A_TIME) {
         transaction.link_nodes(batch, nodes).await?;
     }
-    commit(transaction, batch, &nodes).await?;
-    Ok(id)
+    commit(transaction, batch, nodes).await
 }
 
 pub(super) async fn add_nodes(

@@ -71,7 +71,7 @@ impl Database {
     }
 }
 
-pub(crate) struct Connection<'a> {
+pub struct Connection<'a> {
     db: &'a Database,
     inner: Box<dyn DriverConnection>,
     purpose: Purpose,
@@ -79,7 +79,7 @@ pub(crate) struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    pub(crate) async fn commit(mut self) -> Result<(), Error> {
+    pub async fn commit(mut self) -> Result<(), Error> {
         self.db.note_write(self.inner.commit().await)?;
         // A transaction that changed nothing commits on a full disk too.
         if self.has_written {
@@ -89,16 +89,13 @@ impl Connection<'_> {
     }
 
     /// Returns the number of rows changed.
-    pub(super) async fn execute(
-        &mut self,
-        statement: impl Into<Statement>,
-    ) -> Result<usize, Error> {
+    pub async fn execute(&mut self, statement: impl Into<Statement>) -> Result<usize, Error> {
         let changed = self.run(statement.into(), &mut |_| Ok(())).await?;
         self.has_written |= changed > 0;
         Ok(changed as usize)
     }
 
-    pub(super) async fn all<T: Send>(
+    pub async fn all<T: Send>(
         &mut self,
         statement: impl Into<Statement>,
         read: fn(&dyn Row) -> Result<T, Error>,
@@ -108,7 +105,7 @@ impl Connection<'_> {
         Ok(rows)
     }
 
-    pub(super) async fn optional<T: Send>(
+    pub async fn optional<T: Send>(
         &mut self,
         statement: impl Into<Statement>,
         read: fn(&dyn Row) -> Result<T, Error>,
@@ -117,7 +114,7 @@ impl Connection<'_> {
     }
 
     /// The row of a statement that always has one.
-    pub(super) async fn one<T: Send>(
+    pub async fn one<T: Send>(
         &mut self,
         statement: impl Into<Statement>,
         read: fn(&dyn Row) -> Result<T, Error>,

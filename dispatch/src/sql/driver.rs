@@ -42,6 +42,10 @@ pub(super) trait Driver: Send + Sync {
     /// Oldest first.
     fn migrations(&self) -> &'static [MigrationFile];
 
+    /// The text that this kind of database runs.
+    #[cfg(feature = "_extension")]
+    fn text(&self, sql: super::statement::Sql) -> &'static str;
+
     /// Applies the migrations in one transaction, safely beside other processes.
     async fn migrate(&self, migrator: Migrator) -> Result<(), Error>;
 

@@ -100,6 +100,11 @@ impl Driver for Postgres {
         MIGRATIONS
     }
 
+    #[cfg(feature = "_extension")]
+    fn text(&self, sql: super::statement::Sql) -> &'static str {
+        sql.postgres
+    }
+
     // A pooler lends a server's session for one transaction. So the lock and the prepared
     // statements, which belong to the session, all begin and end within one.
     async fn migrate(&self, mut migrator: Migrator) -> Result<(), Error> {

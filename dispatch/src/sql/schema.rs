@@ -5,11 +5,23 @@ use sqlx::{
     migrate::{Migration, MigrationType, Migrator},
 };
 
-use super::database::{Database, Purpose};
+use super::{
+    database::{Database, Purpose},
+    driver::MigrationFile,
+};
 use crate::{Error, ErrorKind};
 
 pub(super) async fn migrate(db: &Database) -> Result<(), Error> {
-    let migrations = db.driver.migrations().iter().zip(1..).map(|(file, version)| {
+    apply(db, "dispatch_migrations", db.driver.migrations()).await
+}
+
+/// Applies those of `files` that the table `record` does not list yet.
+pub(super) async fn apply(
+    db: &Database,
+    record: &str,
+    files: &[MigrationFile],
+) -> Result<(), Error> {
+    let migrations = files.iter().zip(1..).map(|(file, version)| {
         let text = db.context.with_prefix(file.sql);
         let sql = |text| AssertSqlSafe::<String>(text).into_sql_str();
         // A server in FIPS mode has no md5(). The checksum stays that of the released text.
@@ -24,7 +36,7 @@ pub(super) async fn migrate(db: &Database) -> Result<(), Error> {
         Migration { sql: sql(without_md5), ..released }
     });
     let mut migrator = Migrator::with_migrations(migrations.collect());
-    migrator.dangerous_set_table_name(db.context.with_prefix("dispatch_migrations"));
+    migrator.dangerous_set_table_name(db.context.with_prefix(record));
     // A newer program may have migrated further. `check` decides whether that shuts us out.
     migrator.set_ignore_missing(true);
     db.driver.migrate(migrator).await
@@ -56,7 +68,7 @@ pub(super) async fn check(db: &Database) -> Result<String, Error> {
 }
 
 /// Turns the error for a missing table or column into `None`.
-fn unless_missing<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+pub fn unless_missing<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
     const UNDEFINED_TABLE_OR_COLUMN: [&str; 2] = ["42P01", "42703"];
     let is_missing = |error: &Error| {
         let error = error.cause().downcast_ref().and_then(sqlx::Error::as_database_error);

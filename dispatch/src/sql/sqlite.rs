@@ -135,6 +135,11 @@ impl Driver for Sqlite {
         MIGRATIONS
     }
 
+    #[cfg(feature = "_extension")]
+    fn text(&self, sql: super::statement::Sql) -> &'static str {
+        sql.sqlite
+    }
+
     async fn migrate(&self, migrator: Migrator) -> Result<(), Error> {
         let mut connection = self.write.acquire().await.map_err(pool_failure)?.detach();
         // sqlx's own lock does nothing on SQLite.

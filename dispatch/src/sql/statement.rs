@@ -9,27 +9,27 @@ use crate::{Error, NodeId, QueryId};
 
 /// A statement's text for each database. It is sent as written, with the store's table prefix.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(all(feature = "postgres", feature = "sqlite")), expect(dead_code))]
-pub(super) struct Sql {
-    pub(super) postgres: &'static str,
-    pub(super) sqlite: &'static str,
+#[cfg_attr(not(all(feature = "postgres", feature = "sqlite")), allow(dead_code))]
+pub struct Sql {
+    pub postgres: &'static str,
+    pub sqlite: &'static str,
 }
 
 impl Sql {
     /// In place of a text, where a database needs no statement.
     pub(super) const NOTHING: &str = "";
 
-    pub(super) const fn same(text: &'static str) -> Self {
+    pub const fn same(text: &'static str) -> Self {
         Self { postgres: text, sqlite: text }
     }
 
     /// Gives `$1` its value.
-    pub(super) fn bind(self, value: impl Into<Argument>) -> Statement {
+    pub fn bind(self, value: impl Into<Argument>) -> Statement {
         Statement::from(self).bind(value)
     }
 }
 
-pub(super) struct Statement {
+pub struct Statement {
     pub(super) sql: Sql,
     pub(super) arguments: Vec<Argument>,
     /// See [`Self::idle_read`].
@@ -39,7 +39,7 @@ pub(super) struct Statement {
 
 impl Statement {
     /// Gives the next parameter its value.
-    pub(super) fn bind(mut self, value: impl Into<Argument>) -> Self {
+    pub fn bind(mut self, value: impl Into<Argument>) -> Self {
         self.arguments.push(value.into());
         self
     }
@@ -47,7 +47,7 @@ impl Statement {
     /// Marks one of the reads that an idle fleet causes, which must cost one statement even behind
     /// a pooler. There it goes through `dispatch_read`, which has to be told its columns' types.
     /// Its arguments must be integers.
-    pub(super) fn idle_read(self, columns: &'static str) -> Self {
+    pub fn idle_read(self, columns: &'static str) -> Self {
         Self { idle_read_columns: Some(columns), ..self }
     }
 }
@@ -58,9 +58,11 @@ impl From<Sql> for Statement {
     }
 }
 
-pub(super) enum Argument {
+pub enum Argument {
     Int(i64),
     Text(Option<String>),
+    #[cfg(feature = "_extension")]
+    Blob(Vec<u8>),
     /// An array on PostgreSQL, and a JSON array on SQLite.
     List(List),
     /// Columns of equal length. PostgreSQL gets an array for each, and SQLite one JSON array of
@@ -68,20 +70,20 @@ pub(super) enum Argument {
     Rows(Vec<List>),
 }
 
-pub(super) enum List {
+pub enum List {
     Ints(Vec<i64>),
     Texts(Vec<String>),
     /// In hexadecimal on SQLite.
-    #[cfg_attr(not(feature = "nodes"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "nodes", feature = "_extension")), expect(dead_code))]
     Blobs(Vec<Vec<u8>>),
 }
 
 impl List {
-    pub(super) fn ints<T>(rows: &[T], value: impl Fn(&T) -> i64) -> Self {
+    pub fn ints<T>(rows: &[T], value: impl Fn(&T) -> i64) -> Self {
         Self::Ints(rows.iter().map(value).collect())
     }
 
-    pub(super) fn texts<T>(rows: &[T], value: impl Fn(&T) -> String) -> Self {
+    pub fn texts<T>(rows: &[T], value: impl Fn(&T) -> String) -> Self {
         Self::Texts(rows.iter().map(value).collect())
     }
 }
@@ -141,23 +143,23 @@ impl From<List> for Argument {
 }
 
 /// One row of a reply. `None` is a NULL.
-pub(super) trait Row {
+pub trait Row {
     fn int(&self, column: &str) -> sqlx::Result<Option<i64>>;
     fn text(&self, column: &str) -> sqlx::Result<Option<String>>;
     fn blob(&self, column: &str) -> sqlx::Result<Option<Vec<u8>>>;
 }
 
 impl dyn Row + '_ {
-    pub(super) fn get<T: FromColumn>(&self, column: &str) -> Result<T, Error> {
+    pub fn get<T: FromColumn>(&self, column: &str) -> Result<T, Error> {
         self.optional(column)?.ok_or_else(|| Error::database(unexpected(column)))
     }
 
-    pub(super) fn optional<T: FromColumn>(&self, column: &str) -> Result<Option<T>, Error> {
+    pub fn optional<T: FromColumn>(&self, column: &str) -> Result<Option<T>, Error> {
         T::from_column(self, column).map_err(Error::database)
     }
 }
 
-pub(super) trait FromColumn: Sized {
+pub trait FromColumn: Sized {
     fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>>;
 }
 
@@ -220,5 +222,12 @@ impl FromColumn for QueryId {
 impl<const LENGTH: usize> FromColumn for [u8; LENGTH] {
     fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
         convert(row.blob(column)?, column, |blob| blob.try_into().ok())
+    }
+}
+
+#[cfg(feature = "_extension")]
+impl FromColumn for Vec<u8> {
+    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
+        row.blob(column)
     }
 }

@@ -1,4 +1,4 @@
-//! The `--database` flags, and the store that they name.
+//! The `--database` flags, and the store that they name, with the server's own tables.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     data_dir::DataDir,
     files::{self, Readers},
-    secret,
+    secret, tables,
 };
 
 #[derive(Debug, clap::Args)]
@@ -62,7 +62,14 @@ impl DatabaseArgs {
             None => private_sqlite(folder.path())?,
         };
         let builder = self.pooling.builder().migrate(old_tables == OldTables::Migrate);
-        builder.connect(url.expose_secret()).await.map_err(|error| {
+        let open = async {
+            let store = builder.connect(url.expose_secret()).await?;
+            if old_tables == OldTables::Migrate {
+                tables::migrate(&store).await?;
+            }
+            tables::check(&store).await.map(|()| store)
+        };
+        open.await.map_err(|error| {
             let advice = advice(&error, old_tables);
             anyhow::Error::new(error).context(format!("cannot use --database{advice}"))
         })

@@ -105,6 +105,26 @@ impl Connection<'_> {
         .await
     }
 
+    /// What one node answered, if it has.
+    #[cfg(feature = "_extension")]
+    pub async fn outcome(
+        &mut self,
+        query: crate::QueryId,
+        node: NodeId,
+    ) -> Result<Option<Outcome>, Error> {
+        // Not `=` for the node: the primary key could then seem as good as the index that has it.
+        let sql = Sql::same(
+            "SELECT failed, body FROM dispatch_results
+            WHERE query_seq = (SELECT seq FROM dispatch_queries WHERE id = $1)
+                AND node_id BETWEEN $2 AND $2
+            ORDER BY node_id",
+        );
+        self.optional(sql.bind(query).bind(node), |row| {
+            Body { failed: row.get("failed")?, json: row.get("body")? }.into_outcome()
+        })
+        .await
+    }
+
     /// Returns how many it deleted.
     pub(crate) async fn delete_some_results(
         &mut self,

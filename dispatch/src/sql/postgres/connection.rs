@@ -231,6 +231,8 @@ fn bind(query: PgQuery, argument: Argument) -> PgQuery {
     match argument {
         Argument::Int(int) => query.bind(int),
         Argument::Text(text) => query.bind(text),
+        #[cfg(feature = "_extension")]
+        Argument::Blob(blob) => query.bind(blob),
         Argument::List(list) => bind_list(query, list),
         Argument::Rows(columns) => columns.into_iter().fold(query, bind_list),
     }

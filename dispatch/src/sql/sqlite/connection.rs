@@ -108,6 +108,8 @@ fn bind(arguments: Vec<Argument>) -> Result<SqliteArguments, sqlx::error::BoxDyn
         match argument {
             Argument::Int(int) => bound.add(int)?,
             Argument::Text(text) => bound.add(text)?,
+            #[cfg(feature = "_extension")]
+            Argument::Blob(blob) => bound.add(blob)?,
             Argument::List(list) => {
                 let cells: Vec<_> = (0..length(&list)).map(|index| Cell(&list, index)).collect();
                 bound.add(serde_json::to_string(&cells)?)?;

@@ -3,6 +3,7 @@
 use std::{fs, path::Path, sync::Arc};
 
 use dispatch_tests::{ScratchDatabase, eventually};
+use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::json;
 use tempfile::TempDir;
@@ -34,7 +35,27 @@ async fn missing_tables_are_refused_with_the_command_that_makes_them() {
     serve.finish().await.exited(1).said("`qdispatch migrate`");
 }
 
-dispatch_tests::on_both_databases!(tables_that_are_too_old_are_refused_until_they_are_migrated);
+dispatch_tests::on_both_databases!(
+    tables_that_are_too_old_are_refused_until_they_are_migrated,
+    the_servers_own_tables_are_checked_and_migrated_too,
+);
+
+async fn the_servers_own_tables_are_checked_and_migrated_too(database: ScratchDatabase) {
+    database.store().await.close().await;
+    let (folder, flags) = (TempDir::new().unwrap(), ["--database", database.url(), "--no-migrate"]);
+    let serve = async || run(folder.path(), &[SERVE, flags].concat()).await;
+    serve().await.exited(1).said("the server's own tables").said("`qdispatch migrate`");
+
+    let migrate = ["migrate", "--database", database.url()];
+    for run in join_all((0..3).map(|_| run(folder.path(), &migrate))).await {
+        run.exited(0);
+    }
+    // A later program's migration shuts this one out only if it says so.
+    database.execute("UPDATE dispatch_server_state SET newest_migration = 1000").await;
+    Server::start(&flags).await.enroll("a").await;
+    database.execute("UPDATE dispatch_server_state SET oldest_program = 1000").await;
+    serve().await.exited(1).said("knows migration 1000");
+}
 
 async fn tables_that_are_too_old_are_refused_until_they_are_migrated(like: ScratchDatabase) {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures");

@@ -1,0 +1,48 @@
+//! The server's own tables, which have their own migrations beside the library's.
+
+use dispatch_queries::{
+    Error, ErrorKind, SqlStore,
+    extension::{Sql, Tables, unless_missing},
+};
+
+macro_rules! migration {
+    ($name:literal) => {
+        (
+            $name,
+            Sql {
+                postgres: include_str!(concat!("../../migrations/postgres/", $name, ".sql")),
+                sqlite: include_str!(concat!("../../migrations/sqlite/", $name, ".sql")),
+            },
+        )
+    };
+}
+
+/// Oldest first. A released one never changes, and each raises `newest_migration`.
+const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_carves")];
+
+pub(super) async fn migrate(store: &SqlStore) -> Result<(), Error> {
+    Tables::of(store).migrate("dispatch_server_migrations", MIGRATIONS).await
+}
+
+/// Checks that this program can use the tables.
+pub(super) async fn check(store: &SqlStore) -> Result<(), Error> {
+    let sql = Sql::same(
+        "SELECT oldest_program, newest_migration FROM dispatch_server_state WHERE id = 1",
+    );
+    let tables = Tables::of(store);
+    let mut connection = tables.read().await?;
+    let state =
+        connection.one(sql, |row| Ok((row.get("oldest_program")?, row.get("newest_migration")?)));
+    let known = MIGRATIONS.len() as u64;
+    let fault = match unless_missing::<(u64, u64)>(state.await)? {
+        None => "are missing, and migration is off".to_owned(),
+        Some((needed, _)) if needed > known => {
+            format!("need a program that knows migration {needed}, and this one stops at {known}")
+        }
+        Some((_, applied)) if applied < known => {
+            format!("stop at migration {applied}, this program needs {known}, and migration is off")
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::IncompatibleSchema, format!("the server's own tables {fault}")))
+}
