@@ -18,6 +18,7 @@ mod lease;
 #[doc(hidden)]
 pub mod merge;
 mod node;
+mod wake;
 
 /// The attribute that an implementation of [`DispatchCache`] needs.
 pub use async_trait::async_trait;
@@ -27,3 +28,4 @@ pub use cache::MockDispatchCache;
 pub use error::{CacheError, CacheErrorKind};
 pub use lease::Lease;
 pub use node::NodeId;
+pub use wake::{Wake, WakeChannel};

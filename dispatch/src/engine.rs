@@ -5,6 +5,7 @@ mod audit;
 mod builder;
 mod check_in;
 mod health;
+mod lookout;
 mod meters;
 mod passes;
 mod repair;
@@ -15,12 +16,17 @@ mod shared;
 mod slow_scans;
 #[cfg(test)]
 mod tests;
+mod waiters;
+mod waiting;
+#[cfg(test)]
+mod waiting_tests;
 mod watch;
 
 use std::{fmt, sync::Arc};
 
 pub use builder::QueriesBuilder;
 pub use health::Health;
+use lookout::Channel;
 use settings::Settings;
 use shared::{Oversight, Shared};
 use tokio::{sync::Mutex, time::Instant};
@@ -33,7 +39,8 @@ use crate::{
 /// The engine: answers check-ins from the cache `C` where it safely can, else from the store `Db`.
 ///
 /// Clones share one engine. Every method may be cancelled at any point without breaking a
-/// [promise](crate#promises). Only [`node_queries`](Self::node_queries) has a deadline of its own.
+/// [promise](crate#promises). Only [`node_queries`](Self::node_queries) and
+/// [`wait_for_work`](Self::wait_for_work) have deadlines of their own.
 ///
 /// ```
 /// # #[cfg(feature = "sqlite")]
@@ -68,7 +75,7 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// is dropped. This waits for its first attempt, for at most `max_staleness`. Until repair
     /// succeeds, check-ins read the database.
     pub async fn start(cache: C, store: Db) -> Self {
-        Self::repairing(cache, store, Settings::default()).await
+        Self::repairing(cache, store, Settings::default(), None).await
     }
 
     /// An engine that makes no call in the background, and keeps each marker for only 5 s.
@@ -76,20 +83,24 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// That TTL is its only bound on staleness, so nodes that poll less often never hit. It is
     /// meant for mocked tests and for running with no cache. It must not share a cache with
     /// engines that repair, because it would believe their long-lived markers.
+    ///
+    /// The one exception is that it scans for new work while any call to
+    /// [`wait_for_work`](Self::wait_for_work) is asleep.
     pub fn without_repair(cache: C, store: Db) -> Self {
-        Self::unrepaired(cache, store, Settings::default())
+        Self::unrepaired(cache, store, Settings::default(), None)
     }
 
-    async fn repairing(cache: C, store: Db, settings: Settings) -> Self {
+    async fn repairing(cache: C, store: Db, settings: Settings, channel: Channel) -> Self {
         let oversight = Oversight::new(&settings, settings.uses_revisions::<Db>());
-        let shared = Arc::new(Shared::new(cache, store, settings, Some(oversight)));
+        let shared = Arc::new(Shared::new(cache, store, settings, Some(oversight), channel));
         let mut tasks = repair::start(&shared).await;
         tasks.push(audit::start(&shared));
         Self { shared, tasks: Arc::new(Mutex::new(tasks)) }
     }
 
-    fn unrepaired(cache: C, store: Db, settings: Settings) -> Self {
-        Self { shared: Arc::new(Shared::new(cache, store, settings, None)), tasks: Arc::default() }
+    fn unrepaired(cache: C, store: Db, settings: Settings, channel: Channel) -> Self {
+        let shared = Arc::new(Shared::new(cache, store, settings, None, channel));
+        Self { shared, tasks: Arc::default() }
     }
 
     /// A check-in: all that the node has yet to do.
@@ -107,7 +118,8 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
         self.shared.check_in(node)
     }
 
-    /// Deletes the nodes' markers. Call it after your own transaction has given them work.
+    /// Deletes the nodes' markers, and wakes their waiters. Call it after your own transaction has
+    /// given them work.
     ///
     /// Returns whether the cache confirmed it. If not, there is nothing to retry: check-ins
     /// see the work within `max_staleness` anyway.
@@ -135,7 +147,10 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// Call it before you close the store, so that no repair fails on a closed pool. A pass that is
     /// under way is cut short, so a frozen database does not hold this up. Every call still works
     /// afterwards, but repair is overdue for good, and so check-ins read the database.
+    ///
+    /// Every call to [`wait_for_work`](Self::wait_for_work) returns, and later ones do not wait.
     pub async fn shutdown(&self) {
+        self.shared.waiters.release();
         let mut tasks = self.tasks.lock().await;
         tasks.iter().for_each(Background::abort);
         // Each is removed only once it has ended, in case this call is cancelled.

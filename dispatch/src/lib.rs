@@ -52,7 +52,7 @@ mod validate;
 #[cfg(feature = "mock")]
 pub use dispatch_cache_core::MockDispatchCache;
 pub use dispatch_cache_core::{
-    CacheError, CacheErrorKind, DispatchCache, Lease, NodeId, async_trait,
+    CacheError, CacheErrorKind, DispatchCache, Lease, NodeId, Wake, WakeChannel, async_trait,
 };
 pub use engine::{Created, Health, Queries, QueriesBuilder};
 pub use error::{Error, ErrorKind};

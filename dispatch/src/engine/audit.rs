@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     meters,
     shared::{Oversight, Shared},
+    waiters::WokenBy,
     watch::{Cause, LARGEST_SAMPLE, Look},
 };
 use crate::{
@@ -134,6 +135,7 @@ impl<C: DispatchCache, Db: WorkSource> Audit<C, Db> {
         let keys: Vec<_> = wrong.iter().map(|(key, _)| *key).collect();
         // A failure has been logged, and a marker that remains is found again.
         _ = self.shared.invalidate(&keys).await;
+        self.shared.waiters.wake(&keys, WokenBy::Scan);
     }
 
     fn remembered(&self) -> Duration {

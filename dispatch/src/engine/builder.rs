@@ -1,7 +1,7 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use super::{Queries, settings::Settings};
-use crate::{DispatchCache, Error, WorkSource};
+use super::{Queries, lookout::Channel, settings::Settings};
+use crate::{DispatchCache, Error, WakeChannel, WorkSource};
 
 /// Settings for a [`Queries`] engine. Each duration must be from 1 ms to 365 days.
 ///
@@ -26,13 +26,14 @@ use crate::{DispatchCache, Error, WorkSource};
 pub struct QueriesBuilder<C, Db> {
     cache: C,
     store: Db,
-    settings: Settings,
+    pub(super) settings: Settings,
+    channel: Channel,
 }
 
 impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// Prepares an engine with other settings.
     pub fn builder(cache: C, store: Db) -> QueriesBuilder<C, Db> {
-        QueriesBuilder { cache, store, settings: Settings::default() }
+        QueriesBuilder { cache, store, settings: Settings::default(), channel: None }
     }
 }
 
@@ -97,6 +98,16 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
         self
     }
 
+    /// Has this engine and those of other instances wake each other's waiters at once.
+    ///
+    /// Give it a clone of your `RedisCache`, on every instance that creates work or
+    /// [waits for it](Queries::wait_for_work). Without it, a waiter gets another instance's work
+    /// within `max_staleness`.
+    pub fn wake_through(mut self, channel: impl WakeChannel) -> Self {
+        self.channel = Some(Arc::new(channel));
+        self
+    }
+
     /// Repairs any store as a scanning store is repaired, so that this project's tests can judge
     /// that mode on fakes. It is no part of the API.
     #[cfg(feature = "conformance")]
@@ -113,7 +124,7 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
     /// [`InvalidSetting`](crate::ErrorKind::InvalidSetting), naming the setting that is out of range.
     pub async fn start(self) -> Result<Queries<C, Db>, Error> {
         self.settings.validate()?;
-        Ok(Queries::repairing(self.cache, self.store, self.settings).await)
+        Ok(Queries::repairing(self.cache, self.store, self.settings, self.channel).await)
     }
 
     /// Builds an engine as [`Queries::without_repair`] does. Its markers live for `max_staleness`,
@@ -124,7 +135,7 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
     /// [`InvalidSetting`](crate::ErrorKind::InvalidSetting), naming the setting that is out of range.
     pub fn without_repair(self) -> Result<Queries<C, Db>, Error> {
         self.settings.validate()?;
-        Ok(Queries::unrepaired(self.cache, self.store, self.settings))
+        Ok(Queries::unrepaired(self.cache, self.store, self.settings, self.channel))
     }
 }
 

@@ -12,7 +12,20 @@ type Budget = Option<Instant>;
 
 impl<C: DispatchCache, Db: WorkSource> Shared<C, Db> {
     #[inline]
-    pub(super) async fn check_in(&self, node: Db::Node) -> Result<Vec<Db::Work>, Error> {
+    pub(super) fn check_in(
+        &self,
+        node: Db::Node,
+    ) -> impl Future<Output = Result<Vec<Db::Work>, Error>> {
+        self.check_in_after(node, || std::future::ready(()))
+    }
+
+    /// Unless a marker answers, this awaits `turn`, and holds what it gives during the read.
+    #[inline]
+    pub(super) async fn check_in_after<Turn: Future>(
+        &self,
+        node: Db::Node,
+        turn: impl FnOnce() -> Turn,
+    ) -> Result<Vec<Db::Work>, Error> {
         let key = match self.store.cache_key(&node) {
             None => Box::pin(self.read_cache_key(&node)).await?,
             known => known,
@@ -23,6 +36,7 @@ impl<C: DispatchCache, Db: WorkSource> Shared<C, Db> {
         let overdue = self.repair_is_overdue(began);
         let Some(key) = key.filter(|_| !overdue) else {
             self.meters.bypasses.increment(1);
+            let _turn = turn().await;
             return Box::pin(self.read_work(node)).await;
         };
         let mut budget = Some(began + self.settings.cache_budget);
@@ -35,11 +49,13 @@ impl<C: DispatchCache, Db: WorkSource> Shared<C, Db> {
             return Ok(Vec::new());
         }
         self.meters.misses.increment(1);
+        let (queued, _turn) = (Instant::now(), turn().await);
+        budget = budget.map(|deadline| deadline + queued.elapsed());
         // Boxed so that a hit does not carry the state of a miss.
         Box::pin(self.read_and_fill(node, key, budget)).await
     }
 
-    async fn read_cache_key(&self, node: &Db::Node) -> Result<Option<NodeId>, Error> {
+    pub(super) async fn read_cache_key(&self, node: &Db::Node) -> Result<Option<NodeId>, Error> {
         let _permit = self.waiting.try_acquire().map_err(|_| self.shed())?;
         Ok(self.read(self.store.read_cache_keys(std::slice::from_ref(node))).await?.pop())
     }

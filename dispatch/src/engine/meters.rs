@@ -43,6 +43,12 @@ pub(super) fn wrong_markers() -> Counter {
         "Markers that were found to hide a node's work past the bounds")
 }
 
+pub(super) fn waiters() -> Gauge {
+    const NAME: &str = "dispatch_waiters";
+    describe_gauge!(NAME, "Check-ins that are waiting for work");
+    gauge!(NAME)
+}
+
 pub(super) struct PassMeters {
     pub(super) lag: Gauge,
     pub(super) nodes: Counter,

@@ -15,6 +15,7 @@ use super::{
     passes::{Pass, Passes},
     shared::{Oversight, Shared},
     slow_scans::SlowScans,
+    waiters::WokenBy,
 };
 use crate::{
     CacheError, DispatchCache, Error, NodeId, Revision, WorkSource,
@@ -74,7 +75,7 @@ impl<C: DispatchCache, Db: WorkSource> Task<C, Db> {
             _ = self.attempt(&self.passes().catch_up, began, self.catch_up(&mut seen)).await;
             slow_scans.note(&self.shared, &self.passes().catch_up, began);
             self.starting = None;
-            sleep_until(began + self.passes().catch_up.period).await;
+            self.shared.lookout.pause_until(began + self.passes().catch_up.period).await;
         }
     }
 
@@ -148,6 +149,7 @@ impl<C: DispatchCache, Db: WorkSource> Task<C, Db> {
                 self.shared.read(store.read_scan_page(since, after, settings.page_size)).await?;
             drop(turn);
             self.shared.invalidate(&page.keys).await?;
+            self.shared.waiters.wake(&page.keys, WokenBy::Scan);
             after_page(&page.keys);
             nodes += page.keys.len();
             pass.meters.nodes.increment(page.keys.len() as u64);

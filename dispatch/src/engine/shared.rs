@@ -12,7 +12,13 @@ use tokio::{
 };
 
 use super::{
-    allowance::Allowance, meters::Meters, passes::Passes, settings::Settings, watch::Watch,
+    allowance::Allowance,
+    lookout::{Channel, Lookout},
+    meters::Meters,
+    passes::Passes,
+    settings::Settings,
+    waiters::{Waiters, WokenBy},
+    watch::Watch,
 };
 use crate::{
     CacheError, CacheErrorKind, DispatchCache, Error, ErrorKind, NodeId, WorkSource,
@@ -33,6 +39,8 @@ pub(super) struct Shared<C, Db> {
     /// Signalled when the cache answers after an error, perhaps with older contents.
     pub(super) cache_returned: Notify,
     pub(super) meters: Meters,
+    pub(super) waiters: Waiters,
+    pub(super) lookout: Lookout,
 }
 
 /// What only an engine with background tasks has.
@@ -68,12 +76,15 @@ impl<C: DispatchCache, Db: WorkSource> Shared<C, Db> {
         store: Db,
         settings: Settings,
         oversight: Option<Oversight>,
+        channel: Channel,
     ) -> Self {
         Self {
             cache,
             store,
             oversight,
             waiting: Semaphore::new(settings.max_waiting),
+            waiters: Waiters::new(&settings),
+            lookout: Lookout::new(&settings, channel),
             settings,
             cache_outage: Outage::new("the cache"),
             read_outage: Outage::new("the database"),
@@ -98,7 +109,13 @@ impl<C: DispatchCache, Db: WorkSource> Shared<C, Db> {
             watch.clear(&keys);
             allowance.note_invalidation();
         }
-        self.invalidate(&keys).await.is_ok()
+        // Before, so that a slow cache delays no waiter. And after, for any that has entered
+        // meanwhile and believed a marker.
+        self.waiters.wake(&keys, WokenBy::Writer);
+        let invalidated = self.invalidate(&keys).await.is_ok();
+        self.waiters.wake(&keys, WokenBy::Writer);
+        self.lookout.tell_others(&keys);
+        invalidated
     }
 
     async fn cache_keys<'a>(&self, nodes: &'a [Db::Node]) -> Result<Cow<'a, [NodeId]>, Error> {

@@ -1,0 +1,134 @@
+//! One wait for work: a check-in, and then a read of the database after each wake.
+//!
+//! A waiter enters the [table](super::waiters) before each look, so no wake can fall between the
+//! two. A woken waiter reads the database and not its marker, which may have outlived a failed
+//! invalidation.
+
+use std::{pin::pin, time::Duration};
+
+use futures_util::future::{Either, select};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    Queries, lookout,
+    waiters::{Place, WokenBy},
+};
+use crate::{DispatchCache, Error, NodeId, WorkSource};
+
+impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
+    /// A check-in that waits: it returns the node's work as soon as there is any, and an empty
+    /// list after `timeout` or at [`shutdown`](Self::shutdown).
+    ///
+    /// Work that this engine creates or [invalidates](Self::invalidate) ends the wait at once. So
+    /// does another instance's, if both engines were built with
+    /// [`wake_through`](crate::QueriesBuilder::wake_through). Otherwise it takes up to
+    /// `max_staleness`, with any cache or none.
+    ///
+    /// A sleeping waiter costs the database nothing. However many are woken together, they take
+    /// turns to read it, and none is refused. The first check-in is never cut short, so a zero
+    /// `timeout` makes this [`node_queries`](Self::node_queries). `Duration::MAX` is no limit.
+    ///
+    /// ```
+    /// # #[cfg(feature = "sqlite")]
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), dispatch_queries::Error> {
+    /// # use std::time::Duration;
+    /// # use dispatch_queries::{NewQuery, NodeId, Queries, SqlStore};
+    /// # let store = SqlStore::connect("sqlite::memory:").await?;
+    /// # let queries = Queries::start(dispatch_cache_moka::MokaCache::new(), store).await;
+    /// let nodes = [NodeId::new(7)];
+    /// let (work, created) = tokio::try_join!(
+    ///     queries.wait_for_work(nodes[0], Duration::from_secs(30)),
+    ///     queries.create(NewQuery::new("SELECT * FROM uptime"), &nodes),
+    /// )?;
+    /// assert_eq!(work[0].id(), created.id());
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "sqlite"))]
+    /// # fn main() {}
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`node_queries`](Self::node_queries). A waiter sleeps through an outage of the
+    /// database, and fails at its timeout only if that has then lasted for `max_staleness`.
+    #[expect(clippy::manual_async_fn, reason = "`Send` must be spelled out, as for `node_queries`")]
+    pub fn wait_for_work(
+        &self,
+        node: Db::Node,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Vec<Db::Work>, Error>> + Send {
+        async move {
+            let (began, timer) = (Instant::now(), pin!(sleep(timeout)));
+            // Each look is boxed, so that a sleeper does not carry its state.
+            let key = match self.shared.store.cache_key(&node) {
+                Some(key) => key,
+                None => Box::pin(self.read_key(&node, timer.deadline())).await?,
+            };
+            let place = self.shared.waiters.enter(key);
+            let work = Box::pin(self.first_look(node.clone(), timer.deadline())).await?;
+            if !work.is_empty() || Instant::now() >= timer.deadline() {
+                return Ok(work);
+            }
+            self.start_lookout();
+            match select(pin!(self.work_after_a_wake(&node, place)), timer).await {
+                Either::Left((work, _)) => work,
+                Either::Right(_) => lookout::vouch(&self.shared, began).map(|()| Vec::new()),
+            }
+        }
+    }
+
+    async fn read_key(&self, node: &Db::Node, deadline: Instant) -> Result<NodeId, Error> {
+        let _turn = timeout_at(deadline, self.shared.waiters.turn()).await;
+        let key = self.shared.read_cache_key(node).await?;
+        key.ok_or_else(|| Error::database("the store has no cache key for the node"))
+    }
+
+    /// A check-in that queues for the database. At the deadline it goes ahead as any other does.
+    async fn first_look(&self, node: Db::Node, deadline: Instant) -> Result<Vec<Db::Work>, Error> {
+        let mut read_the_database = false;
+        let turn = || {
+            read_the_database = true;
+            timeout_at(deadline, self.shared.waiters.turn())
+        };
+        let work = self.shared.check_in_after(node, turn).await;
+        if !read_the_database {
+            self.shared.lookout.note_believed_marker();
+        }
+        work
+    }
+
+    async fn work_after_a_wake(
+        &self,
+        node: &Db::Node,
+        mut place: Place<'_>,
+    ) -> Result<Vec<Db::Work>, Error> {
+        let shared = &*self.shared;
+        // Wakes that come while it queues for its turn are all served by the one read.
+        while let Some(woken_by) = place.woken().await
+            && let Some(_turn) = shared.waiters.turn().await
+        {
+            place = shared.waiters.enter(place.key());
+            let read = shared.read(shared.store.read_work(node.clone()));
+            let Some(work) = Box::pin(shared.waiters.unless_released(read)).await else { break };
+            let work = work?;
+            if !work.is_empty() {
+                if woken_by == WokenBy::Scan {
+                    lookout::suggest_a_channel(shared);
+                }
+                return Ok(work);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Only the first sleeper starts it, so an engine on which nobody waits makes no call for it.
+    fn start_lookout(&self) {
+        // Whoever holds the lock is starting it too, or shutting the engine down.
+        if !self.shared.lookout.has_started()
+            && let Ok(mut tasks) = self.tasks.try_lock()
+            && !self.shared.waiters.are_released()
+        {
+            tasks.extend(lookout::start(&self.shared));
+        }
+    }
+}
