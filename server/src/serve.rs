@@ -44,6 +44,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         tracing::warn!(error = format!("{error:#}"), "there is no data folder");
     }
     let credentials = Credentials::load(&args)?;
+    let _reloading = credentials.reload_on_hangup()?;
     let tls = Tls::load(&args.tls, &args.data_dir, args.listen.ip())?;
     let services = services::start(&args, &backend).await?;
     let listener = Listener::bind("main", args.listen, limits::connections(args.max_connections)?)?;

@@ -1,54 +1,128 @@
 //! The enrol secrets and API tokens, and where they come from.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::args::{Args, Role};
 use crate::shared::{
-    accepted::Accepted,
+    accepted::{self, Accepted, Digest},
     files::{self, Readers},
-    secret,
+    secret::{self, Located},
 };
 
+/// A secret of fewer characters gets a warning.
+const HARD_TO_GUESS: usize = 16;
+const SHARED: &str = "an API token is also an enrol secret, which every agent holds";
+
 /// Each kind is present if the role has routes that it opens.
+#[derive(Clone)]
 pub(super) struct Credentials {
     pub(super) enroll_secrets: Option<Accepted>,
     pub(super) api_tokens: Option<Accepted>,
     /// Whether this run generated either.
     pub(super) generated: bool,
+    enroll_source: Source,
+    api_source: Source,
+}
+
+/// Where the secrets of one kind come from.
+#[derive(Clone)]
+struct Source {
+    flag: &'static str,
+    values: Vec<SecretString>,
+    files: Vec<PathBuf>,
 }
 
 impl Credentials {
     pub(super) fn load(args: &Args) -> Result<Self> {
         let (role, folder) = (args.role, &args.data_dir);
-        let mut generated = false;
-        let mut load = |flag, values: &[SecretString], paths: &[PathBuf], default: &Path| {
-            let mut secrets = secret::several(flag, values, paths)?;
-            if secrets.is_empty() {
-                // Each instance would make its own, and refuse the clients of the others.
-                ensure!(role == Role::All, "--role {role} needs {flag} or {flag}-file");
-                generated |= files::create(default, Readers::Owner, random_line().as_bytes())?;
-                secrets = secret::read(default)?;
-            }
-            Ok(Accepted::new(&secrets))
+        let source = |flag, values: &[SecretString], files: &[PathBuf]| Source {
+            flag,
+            values: values.to_vec(),
+            files: files.to_vec(),
         };
-        let enroll_secrets = role.has_agents().then(|| {
-            let (values, paths) = (&args.enroll_secret, &args.enroll_secret_file);
-            load("--enroll-secret", values, paths, &folder.enroll_secret())
-        });
-        let api_tokens = role.has_api().then(|| {
-            load("--api-token", &args.api_token, &args.api_token_file, &folder.api_token())
-        });
-        let (enroll_secrets, api_tokens) = (enroll_secrets.transpose()?, api_tokens.transpose()?);
-        if let (Some(secrets), Some(tokens)) = (&enroll_secrets, &api_tokens) {
-            let shared = secrets.overlaps(tokens);
-            ensure!(!shared, "an API token is also an enrol secret, which every agent holds");
-        }
-        Ok(Self { enroll_secrets, api_tokens, generated })
+        let mut enroll_source =
+            source("--enroll-secret", &args.enroll_secret, &args.enroll_secret_file);
+        let mut api_source = source("--api-token", &args.api_token, &args.api_token_file);
+
+        let mut generated = false;
+        let mut load = |source: &mut Source, default: PathBuf| {
+            if source.values.is_empty() && source.files.is_empty() {
+                // Each instance would make its own, and refuse the clients of the others.
+                let flag = source.flag;
+                ensure!(role == Role::All, "--role {role} needs {flag} or {flag}-file");
+                generated |= files::create(&default, Readers::Owner, random_line().as_bytes())?;
+                source.files.push(default);
+            }
+            source.read()
+        };
+        let secrets = role.has_agents().then(|| load(&mut enroll_source, folder.enroll_secret()));
+        let tokens = role.has_api().then(|| load(&mut api_source, folder.api_token()));
+        let (secrets, tokens) = (secrets.transpose()?, tokens.transpose()?);
+        ensure!(!overlap(&secrets, &tokens), SHARED);
+        let [enroll_secrets, api_tokens] = [secrets, tokens].map(|it| it.map(Accepted::new));
+        Ok(Self { enroll_secrets, api_tokens, generated, enroll_source, api_source })
     }
+
+    /// Reads the files again at each SIGHUP, until the handle is dropped.
+    pub(super) fn reload_on_hangup(&self) -> Result<AbortOnDropHandle<()>> {
+        let (mut hangups, this) = (signal(SignalKind::hangup())?, self.clone());
+        Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                this.reload();
+            }
+        })))
+    }
+
+    /// A bad file of one kind does not hold up the other, in which a secret may have been revoked.
+    fn reload(&self) {
+        let kinds = [
+            ("enrol secrets", &self.enroll_secrets, &self.enroll_source),
+            ("API tokens", &self.api_tokens, &self.api_source),
+        ];
+        let [secrets, tokens] = kinds.map(|(kind, accepted, source)| {
+            let accepted = accepted.as_ref()?;
+            Some(source.read().unwrap_or_else(|error| {
+                tracing::error!(error = format!("{error:#}"), "keeping the old {kind}");
+                accepted.digests()
+            }))
+        });
+        if overlap(&secrets, &tokens) {
+            tracing::error!(error = SHARED, "keeping the old enrol secrets and API tokens");
+            return;
+        }
+        let [enroll_secrets, api_tokens] = [&secrets, &tokens].map(|it| it.as_ref().map(Vec::len));
+        for (accepted, digests) in [(&self.enroll_secrets, secrets), (&self.api_tokens, tokens)] {
+            if let (Some(accepted), Some(digests)) = (accepted, digests) {
+                accepted.replace(digests);
+            }
+        }
+        tracing::info!(enroll_secrets, api_tokens, "secrets in use after SIGHUP");
+    }
+}
+
+impl Source {
+    fn read(&self) -> Result<Vec<Digest>> {
+        let digest = |Located { secret, place }| {
+            if secret.expose_secret().chars().count() < HARD_TO_GUESS {
+                tracing::warn!(
+                    "{place} is short enough to guess: use {HARD_TO_GUESS} characters or more, \
+                    such as those of `openssl rand -hex 32`"
+                );
+            }
+            accepted::digest(secret.expose_secret())
+        };
+        Ok(secret::located(self.flag, &self.values, &self.files)?.into_iter().map(digest).collect())
+    }
+}
+
+fn overlap(secrets: &Option<Vec<Digest>>, tokens: &Option<Vec<Digest>>) -> bool {
+    secrets.iter().flatten().any(|secret| tokens.iter().flatten().any(|token| token == secret))
 }
 
 /// 244 bits from the system's generator.

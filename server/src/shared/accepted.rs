@@ -1,25 +1,40 @@
 //! Checking a secret that a client offers.
 
-use secrecy::{ExposeSecret, SecretString};
-use sha2::{Digest, Sha256};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use sha2::{Digest as _, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 
-/// Secrets, held as digests so that a comparison shows nothing of them, not even a length.
-pub(crate) struct Accepted(Vec<[u8; 32]>);
+use super::secret;
+
+/// What is kept of a secret, so that a comparison shows nothing of it, not even a length.
+pub(crate) type Digest = [u8; 32];
+
+pub(crate) fn digest(secret: &str) -> Digest {
+    Sha256::digest(secret).into()
+}
+
+/// The secrets that open something. Clones share them.
+#[derive(Clone)]
+pub(crate) struct Accepted(Arc<RwLock<Vec<Digest>>>);
 
 impl Accepted {
-    pub(crate) fn new(secrets: &[SecretString]) -> Self {
-        Self(secrets.iter().map(|secret| Sha256::digest(secret.expose_secret()).into()).collect())
+    pub(crate) fn new(digests: Vec<Digest>) -> Self {
+        Self(Arc::new(RwLock::new(digests)))
     }
 
-    /// Whether any secret is in both.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.0.iter().any(|digest| other.0.contains(digest))
+    pub(crate) fn digests(&self) -> Vec<Digest> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn replace(&self, digests: Vec<Digest>) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = digests;
     }
 
     /// Whether `offered` is one of them, in constant time.
     pub(crate) fn includes(&self, offered: &str) -> bool {
-        let offered: [u8; 32] = Sha256::digest(offered.trim()).into();
-        self.0.iter().fold(Choice::from(0), |found, digest| found | digest.ct_eq(&offered)).into()
+        let Some(offered) = secret::meant_by(offered).map(digest) else { return false };
+        let digests = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        digests.iter().fold(Choice::from(0), |found, digest| found | digest.ct_eq(&offered)).into()
     }
 }

@@ -104,7 +104,7 @@ impl CacheArgs {
         }
         if let Some(file) = self.cache_credentials_file.clone() {
             // Later this is only an outage, which would let a mistyped path go unnoticed.
-            _ = credentials_in(&file)?;
+            secret::read(&file).and_then(|_| credentials_in(&file)).map(drop)?;
             builder = builder.credentials(move || {
                 let file = file.clone();
                 let reading = spawn_blocking(move || credentials_in(&file));
@@ -116,7 +116,7 @@ impl CacheArgs {
 }
 
 fn credentials_in(file: &Path) -> Result<Credentials> {
-    let credentials = match &secret::read(file)?[..] {
+    let credentials = match &secret::read_again(file)?[..] {
         [password] => Credentials::new(password.expose_secret()),
         [user, password] => {
             Credentials::new(password.expose_secret()).username(user.expose_secret())

@@ -11,6 +11,7 @@ mod outages;
 mod raw;
 mod rented_redis;
 mod results;
+mod secrets;
 mod starting;
 mod stopping;
 
