@@ -9,6 +9,7 @@ mod latency;
 mod machine;
 mod pace;
 mod report;
+mod rhythm;
 mod scratch;
 mod trial;
 
@@ -43,7 +44,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
     nodes: Option<u32>,
 
-    /// The time between one node's check-ins [default: 60s, or 5s with --url]
+    /// The time between one node's check-ins [default: 60s, or 5s with --url, or 1s with --live]
     #[arg(long, value_name = "TIME", value_parser = within(Duration::from_millis(10)..=DAY))]
     interval: Option<Duration>,
 
@@ -86,7 +87,7 @@ impl Args {
         if let Some(server) = self.server.find()? {
             let plan = drive::Plan {
                 nodes: self.nodes.unwrap_or(20),
-                interval: self.interval.unwrap_or(Duration::from_secs(5)),
+                interval: self.interval.unwrap_or(server.usual_interval()),
                 duration: self.duration,
             };
             return drive::run(server, plan, self.json).await;

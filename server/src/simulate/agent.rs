@@ -7,18 +7,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use reqwest::Client;
+use reqwest::{Client, header::AUTHORIZATION};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{latency::Latencies, machine::Machine};
+use super::{
+    latency::Latencies,
+    machine::Machine,
+    rhythm::{HOLD, Rhythm, SHORTEST_INTERVAL},
+};
 use crate::shared::{output::text::printable, remote::Remote};
 
 /// The server, and what all the agents have counted of their dealings with it.
 #[derive(Debug)]
 pub(super) struct Server {
     pub(super) remote: Remote,
+    /// Whether agents ask it to hold their reads.
+    pub(super) live: bool,
     http: Client,
     secret: SecretString,
     tally: Mutex<Tally>,
@@ -50,25 +56,37 @@ struct Reply {
     node_key: Option<String>,
     node_invalid: bool,
     queries: BTreeMap<String, String>,
+    /// osqueryd ignores one that is not an integer.
+    accelerate: Value,
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
 
 impl Server {
-    pub(super) fn new(remote: Remote, secret: SecretString) -> anyhow::Result<Self> {
+    pub(super) fn new(remote: Remote, secret: SecretString, live: bool) -> anyhow::Result<Self> {
         // osqueryd waits 16 s, and opens a connection for each request.
         let http = remote.client()?.timeout(Duration::from_secs(16)).pool_max_idle_per_host(0);
-        Ok(Self { http: http.build()?, remote, secret, tally: Mutex::default() })
+        Ok(Self { http: http.build()?, remote, live, secret, tally: Mutex::default() })
+    }
+
+    pub(super) fn usual_interval(&self) -> Duration {
+        if self.live { SHORTEST_INTERVAL } else { Duration::from_secs(5) }
     }
 
     pub(super) fn tally(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().expect("no panic under the lock")
     }
 
-    async fn post(&self, route: &str, body: &Value) -> Result<Reply, Fault> {
+    async fn post(&self, route: &str, key: Option<&str>, body: &Value) -> Result<Reply, Fault> {
         let passing = |cause: String| Fault::Passing(printable(&cause));
         let unanswered = |error| passing(self.remote.unanswered(error));
-        let request = self.http.post(self.remote.route(["osquery", route])).json(body);
+        let mut request = self.http.post(self.remote.route(["osquery", route])).json(body);
+        if let Some(key) = key {
+            request = request.header(AUTHORIZATION, format!("NodeKey {key}"));
+        }
+        if self.live && route == "read" {
+            request = request.query(&[("wait", HOLD.as_secs())]);
+        }
         let response = request.send().await.map_err(unanswered)?;
         let status = response.status();
         let body = response.bytes().await.map_err(unanswered)?;
@@ -87,6 +105,7 @@ impl Server {
 #[derive(Debug)]
 pub(super) struct Agent {
     machine: Machine,
+    pub(super) rhythm: Rhythm,
     key: Option<String>,
     /// Results that the server has not acknowledged, by query.
     unsent: BTreeMap<String, Result<Vec<Value>, String>>,
@@ -94,14 +113,18 @@ pub(super) struct Agent {
 
 impl Agent {
     pub(super) fn new(machine: Machine) -> Self {
-        Self { machine, key: None, unsent: BTreeMap::new() }
+        Self { machine, rhythm: Rhythm::default(), key: None, unsent: BTreeMap::new() }
     }
 
     /// Reads, runs what came, and writes.
     pub(super) async fn take_turn(&mut self, server: &Server) -> Result<(), Fault> {
         self.key(server).await?;
         let began = Instant::now();
-        let offered = self.call(server, "read", json!({})).await?.queries;
+        let Reply { queries: offered, accelerate, .. } =
+            self.call(server, "read", json!({})).await?;
+        if let Ok(seconds) = i32::deserialize(accelerate) {
+            self.rhythm.accelerate(seconds.try_into().unwrap_or(0));
+        }
         server.tally().latencies.record(began.elapsed());
         server.tally().queries += offered.len() as u64;
         self.unsent.extend(offered.into_iter().map(|(id, sql)| (id, self.machine.answer(&sql))));
@@ -131,8 +154,9 @@ impl Agent {
         mut body: Value,
     ) -> Result<Reply, Fault> {
         for _ in 0..2 {
-            body["node_key"] = self.key(server).await?.into();
-            let reply = server.post(route, &body).await?;
+            let key = self.key(server).await?;
+            body["node_key"] = key.into();
+            let reply = server.post(route, Some(key), &body).await?;
             if !reply.node_invalid {
                 return Ok(reply);
             }
@@ -147,7 +171,7 @@ impl Agent {
             Some(key) => key,
             None => {
                 let enrollment = self.machine.enrollment(server.secret.expose_secret());
-                let reply = server.post("enroll", &enrollment).await?;
+                let reply = server.post("enroll", None, &enrollment).await?;
                 if reply.node_invalid {
                     return Err(Fault::Refused);
                 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use humantime::format_duration;
 use indicatif::HumanCount;
 use secrecy::SecretString;
@@ -24,10 +24,12 @@ use super::{
     latency,
     machine::Machine,
     pace::{MAX_IN_FLIGHT, TOLERATED_DELAY},
+    rhythm::HOLD,
 };
 use crate::shared::{
     data_dir::DataDir,
     interrupt::Interrupt,
+    limits,
     output::{self, counted, table::Table},
     remote::Remote,
 };
@@ -41,6 +43,11 @@ pub(super) struct ServerArgs {
         "transaction_pooling",
     ])]
     url: Option<Option<String>>,
+
+    /// Have the server hold each read until there is a query, as agents do with the flags of
+    /// `agent-files --live`
+    #[arg(long, requires = "url")]
+    live: bool,
 
     /// The enrol secret [default: the data folder's]
     #[arg(long, env = "QDISPATCH_ENROLL_SECRET", hide_env_values = true, value_name = "SECRET")]
@@ -66,7 +73,7 @@ impl ServerArgs {
         let (value, file) = (&self.enroll_secret, &self.enroll_secret_file);
         let secret =
             remote.secret("--enroll-secret", value, file, &self.data_dir.enroll_secret())?;
-        Server::new(remote, secret).map(Some)
+        Server::new(remote, secret, self.live).map(Some)
     }
 }
 
@@ -78,27 +85,53 @@ pub(super) struct Plan {
     pub(super) duration: Option<Duration>,
 }
 
+impl Plan {
+    /// The time over which the agents start. A large live fleet takes up to a whole hold, or all
+    /// its reads would end together for ever.
+    fn ramp(&self, live: bool) -> Duration {
+        const BETWEEN_LIVE_STARTS: Duration = Duration::from_millis(3);
+        let spaced = (BETWEEN_LIVE_STARTS * self.nodes).clamp(self.interval, self.interval + HOLD);
+        if live { spaced } else { self.interval }
+    }
+}
+
 pub(super) async fn run(server: Server, plan: Plan, json: bool) -> Result<ExitCode> {
+    if server.live {
+        let fitting = limits::connections(plan.nodes)?;
+        ensure!(
+            fitting >= plan.nodes as usize,
+            "each live node keeps a connection open, and the limit on open files allows {fitting}: \
+            lower --nodes, or raise `ulimit -n`"
+        );
+    }
     // One enrols alone, so that a wrong URL, CA or secret is an error and not an outage.
     let mut first = Agent::new(Machine(1));
     first.key(&server).await.map_err(fatal)?;
     let interrupt = Interrupt::catch()?;
     interrupt.exit_on_second();
     output::note(format_args!(
-        "Running {} against {}, each checking in every {}. Ctrl-C stops.\n\
+        "Running {} against {}, each {} {}. Ctrl-C stops.\n\
         Once they have enrolled, try this in another terminal:\n  \
         qdispatch query run \"SELECT * FROM uptime\" --all --wait",
         counted(plan.nodes.into(), "simulated node"),
         server.remote.url(),
+        if server.live { "holding a read and then sleeping for" } else { "checking in every" },
         format_duration(plan.interval),
     ));
 
     let (server, turns) = (Arc::new(server), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
     let (began, mut agents) = (Instant::now(), JoinSet::new());
+    let ramp = plan.ramp(server.live);
     let others = (2..=plan.nodes).map(|number| Agent::new(Machine(number)));
     for (agent, place) in [first].into_iter().chain(others).zip(0..) {
-        let due = began + plan.interval.mul_f64(f64::from(place) / f64::from(plan.nodes));
-        agents.spawn(live(agent, due, plan.interval, Arc::clone(&server), Arc::clone(&turns)));
+        let due = began + ramp.mul_f64(f64::from(place) / f64::from(plan.nodes));
+        agents.spawn(take_turns(
+            agent,
+            due,
+            plan.interval,
+            Arc::clone(&server),
+            Arc::clone(&turns),
+        ));
     }
     tokio::select! {
         Some(refused) = agents.join_next() => return Err(fatal(refused?)),
@@ -127,7 +160,7 @@ fn fatal(fault: Fault) -> anyhow::Error {
 }
 
 /// Takes turns until the enrol secret is refused.
-async fn live(
+async fn take_turns(
     mut agent: Agent,
     mut due: Instant,
     interval: Duration,
@@ -136,9 +169,15 @@ async fn live(
 ) -> Fault {
     loop {
         sleep_until(due).await;
-        let _turn = turns.acquire().await;
+        let turn = turns.acquire().await;
         let delay = due.elapsed();
-        let outcome = agent.take_turn(&server).await;
+        let outcome = async {
+            agent.key(&server).await?;
+            // A held read is idle, so it leaves its turn to another agent.
+            let _turn = (!server.live).then_some(turn);
+            agent.take_turn(&server).await
+        }
+        .await;
         let mut tally = server.tally();
         tally.worst_delay = tally.worst_delay.max(delay);
         match outcome {
@@ -150,7 +189,7 @@ async fn live(
             Err(refused) => return refused,
         }
         // osqueryd sleeps for a whole interval, however long its turn took.
-        due = Instant::now() + interval;
+        due = Instant::now() + agent.rhythm.pause(interval);
     }
 }
 
@@ -180,6 +219,7 @@ async fn show_progress(server: &Server) {
 #[derive(Debug, Serialize)]
 struct Summary {
     nodes: u32,
+    live: bool,
     interval_seconds: f64,
     duration_seconds: f64,
     enrollments: u64,
@@ -196,8 +236,11 @@ struct Summary {
 impl Summary {
     fn new(server: &Server, plan: Plan, elapsed: Duration) -> Self {
         let tally = server.tally();
+        // How long a read was held says nothing of the server's speed.
+        let latency = |percent| tally.latencies.percentile(percent).filter(|_| !server.live);
         Self {
             nodes: plan.nodes,
+            live: server.live,
             interval_seconds: plan.interval.as_secs_f64(),
             duration_seconds: elapsed.as_secs_f64(),
             enrollments: tally.enrollments,
@@ -205,8 +248,8 @@ impl Summary {
             queries: tally.queries,
             results: tally.results,
             failures: tally.failures,
-            p50_microseconds: tally.latencies.percentile(50),
-            p99_microseconds: tally.latencies.percentile(99),
+            p50_microseconds: latency(50),
+            p99_microseconds: latency(99),
             worst_delay_seconds: tally.worst_delay.as_secs_f64(),
             kept_up: tally.worst_delay <= plan.interval.mul_f64(TOLERATED_DELAY),
         }
@@ -223,8 +266,10 @@ impl Summary {
         ] {
             table.push([label, &HumanCount(count).to_string()]);
         }
-        table.push(["check-in latency, p50", &latency::shown(self.p50_microseconds)]);
-        table.push(["check-in latency, p99", &latency::shown(self.p99_microseconds)]);
+        if !self.live {
+            table.push(["check-in latency, p50", &latency::shown(self.p50_microseconds)]);
+            table.push(["check-in latency, p99", &latency::shown(self.p99_microseconds)]);
+        }
         table.write(out)?;
         if !self.kept_up {
             let delay = self.worst_delay_seconds;

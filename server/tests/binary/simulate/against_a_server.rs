@@ -1,5 +1,7 @@
 //! `simulate --url`.
 
+use std::time::{Duration, Instant};
+
 use dispatch_tests::eventually;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -76,4 +78,43 @@ async fn an_agent_keeps_its_results_until_they_are_acknowledged() {
         "node_key": "second",
     });
     assert_eq!(serde_json::from_str::<Value>(&requests[6].1).unwrap(), write);
+}
+
+#[tokio::test]
+async fn a_live_agent_asks_for_a_hold_sends_its_key_as_a_header_and_obeys_accelerate() {
+    let server = Scripted::start(&[
+        (200, r#"{"node_key": "k"}"#),
+        (200, r#"{"queries": {"a": "SELECT 1"}, "accelerate": "ignored"}"#),
+        (200, "{}"),
+        (200, r#"{"queries": {}, "accelerate": 60}"#),
+    ])
+    .await;
+    let folder = TempDir::new().unwrap();
+    let flags = ["--live", "--enroll-secret", "s", "--nodes", "1", "--json"];
+    let began = Instant::now();
+    let fleet = start(folder.path(), &[&["simulate", "--url", &server.url], &flags[..]].concat());
+    eventually("three reads", async || server.requests().len() >= 5).await;
+    // A busy machine can only make it later.
+    assert!(began.elapsed() >= Duration::from_secs(1 + 5));
+    let summary = fleet.stop(Signal::SIGTERM).await.exited(0).json().remove(0);
+    assert_eq!((&summary["interval_seconds"], &summary["results"]), (&1.0.into(), &1.into()));
+
+    let requests = server.requests();
+    let routes: Vec<_> = requests[..4].iter().map(|(path, _)| &path["/osquery/".len()..]).collect();
+    assert_eq!(routes.join(" "), "enroll read?wait=12 write read?wait=12");
+    assert_eq!(server.authorizations()[..3], ["", "NodeKey k", "NodeKey k"]);
+
+    run(folder.path(), &["simulate", "--live"]).await.exited(2).said("--url");
+}
+
+#[tokio::test]
+async fn more_live_agents_than_the_simulator_has_turns_hold_reads_and_answer() {
+    let server = Server::start(&[]).await;
+    let here = server.folder();
+    let fleet = start(here, &["simulate", "--url", "--live", "--nodes", "220", "--json"]);
+    eventually("every node", async || server.list("/nodes").await.len() == 220).await;
+    let all = ["query", "run", "SELECT * FROM uptime", "--all", "--wait", "--format", "jsonl"];
+    assert_eq!(run(here, &all).await.exited(0).json().len(), 220);
+    let summary = fleet.stop(Signal::SIGINT).await.exited(0).json().remove(0);
+    assert_eq!((&summary["queries"], &summary["failures"]), (&220.into(), &0.into()), "{summary}");
 }
