@@ -12,12 +12,13 @@ use std::sync::Arc;
 
 use axum::{Router, middleware};
 use state::Api;
+use tokio::sync::Semaphore;
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     http::body::Bodies,
-    shared::{accepted::Accepted, services::Services},
+    shared::{accepted::Accepted, limits, services::Services},
 };
 
 /// Each handler's `utoipa::path` gives its method and path, to the router and the document alike.
@@ -46,7 +47,8 @@ pub(crate) fn router(
 ) -> Router {
     let (router, own_routes) = routes().split_for_parts();
     let document = openapi::document(own_routes.merge_from(other_routes));
-    let api = Arc::new(Api { services, tokens, bodies, document });
+    let reads = Semaphore::new(limits::api_reads(bodies.capacity()));
+    let api = Arc::new(Api { reads, services, tokens, bodies, document });
     router
         .route_layer(middleware::from_fn_with_state(Arc::clone(&api), guard::guard))
         .with_state(api)

@@ -1,8 +1,12 @@
 //! What every route is served with: connections, TLS, request bodies and replies.
 
 pub(crate) mod body;
+pub(crate) mod buffer;
 pub(crate) mod connections;
 pub(crate) mod json;
+pub(crate) mod peer;
+mod places;
 pub(crate) mod reply;
+mod sending;
 mod socket;
 pub(crate) mod tls;

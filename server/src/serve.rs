@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     agents::{self, Agents},
     api,
-    http::{body::Bodies, connections::Listener, reply, tls::Tls},
+    http::{body::Bodies, buffer::Buffer, connections::Listener, reply, tls::Tls},
     shared::{
         files::{self, Readers},
         interrupt::Interrupt,
@@ -67,13 +67,14 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         _ = io::stdout().write_all(next_steps(&args, listener.address()).as_bytes());
     }
     // Before the server says that it is up, so that every metric is there by then.
-    let router = router(&services, credentials, &args);
+    let buffer = Buffer::new(args.max_buffer_mib as usize * limits::MIB);
+    let router = router(&services, credentials, Arc::clone(&buffer), &args);
     let address = listener.address();
     tracing::info!(%address, url, role = %args.role, cache = backend.name(), "listening");
 
     let retention = retention::run(services.queries.store().clone(), args.retention);
     let retention = AbortOnDropHandle::new(tokio::spawn(retention));
-    listener.serve(router, tls, args.idle_timeout, stop).await;
+    listener.metering(buffer).serve(router, tls, args.idle_timeout, stop).await;
     drop((retention, metrics));
     services::stop(services).await;
     tracing::info!("stopped");
@@ -81,9 +82,13 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// The routes that the credentials open. The API's document describes those of every role.
-fn router(services: &Services, credentials: Credentials, args: &Args) -> Router {
-    let bodies =
-        Arc::new(Bodies::new(args.max_buffer_mib as usize * limits::MIB, args.idle_timeout));
+fn router(
+    services: &Services,
+    credentials: Credentials,
+    buffer: Arc<Buffer>,
+    args: &Args,
+) -> Router {
+    let bodies = Arc::new(Bodies::new(buffer, args.idle_timeout));
     let (health, health_document) = health::routes().split_for_parts();
     let (agents, agents_document) = agents::routes().split_for_parts();
 

@@ -2,15 +2,22 @@
 
 use std::sync::Arc;
 
+use axum::{
+    body::{Body, HttpBody},
+    http::{HeaderMap, header::AUTHORIZATION},
+};
 use dispatch_queries::NodeId;
 
 use super::{
-    denial::Denial,
+    denial::{Denial, in_time},
     meters::{ResultMeters, RouteMeters},
 };
 use crate::{
-    http::body::Bodies,
-    shared::{accepted::Accepted, services::Services},
+    http::{
+        body::{Bodies, Receiving},
+        peer::{Client, Peer},
+    },
+    shared::{accepted::Accepted, limits, services::Services},
 };
 
 pub(crate) struct Agents {
@@ -30,8 +37,28 @@ impl Agents {
         Self { services, enroll_secrets, bodies, enrolls, reads, writes, results }
     }
 
+    /// Starts on a body. A large one is charged to the node whose key is in the header, if any.
+    pub(super) async fn receive(&self, headers: &HeaderMap, body: Body) -> Receiving<'_> {
+        let is_small =
+            body.size_hint().exact().is_some_and(|n| n <= limits::UNMETERED_BYTES as u64);
+        if !is_small {
+            // It is the key in the body that decides the reply.
+            _ = in_time(self.node(key_in(headers))).await;
+        }
+        self.bodies.receive(body)
+    }
+
+    /// The node that holds this key. The request counts as that node's from here on.
     pub(super) async fn node(&self, key: Option<&str>) -> Result<NodeId, Denial> {
         let key = key.ok_or(Denial::NodeInvalid)?;
-        self.services.nodes.authenticate(key).await?.ok_or(Denial::NodeInvalid)
+        let node = self.services.nodes.authenticate(key).await?.ok_or(Denial::NodeInvalid)?;
+        Peer::current().identify(Client::Node(node));
+        Ok(node)
     }
+}
+
+/// The key in `Authorization: NodeKey KEY`, which older agents do not send.
+pub(super) fn key_in(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, key) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("NodeKey").then_some(key.trim())
 }

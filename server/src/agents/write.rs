@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use axum::{body::Body, extract::State, response::Response};
+use axum::{body::Body, extract::State, http::HeaderMap, response::Response};
 use dispatch_queries::{Error, NodeId, Outcome, QueryId, Reported};
 use futures_util::future::try_join_all;
 use metrics::Counter;
@@ -30,12 +30,16 @@ use crate::{
         (status = 200, description = "An empty object, or `node_invalid`", body = Object),
     ),
 )]
-pub(super) async fn write(State(agents): State<Arc<Agents>>, body: Body) -> Response {
-    agents.writes.reply(store(&agents, body).await)
+pub(super) async fn write(
+    State(agents): State<Arc<Agents>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    agents.writes.reply(store(&agents, &headers, body).await)
 }
 
-async fn store(agents: &Agents, body: Body) -> Result<Response, Denial> {
-    let mut receiving = agents.bodies.receive(body);
+async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
+    let mut receiving = agents.receive(headers, body).await;
     let mut splitter = Splitter::new(agents.bodies.capacity() / 4);
     while let Some(piece) = receiving.next().await? {
         splitter.feed(&piece)?;

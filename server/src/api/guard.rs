@@ -15,7 +15,10 @@ use tokio::time::timeout;
 
 use super::state::Api;
 use crate::{
-    http::reply::Refusal,
+    http::{
+        peer::{Client, Peer},
+        reply::Refusal,
+    },
     shared::{
         limits,
         telemetry::{self, throttled_warning},
@@ -30,12 +33,18 @@ pub(super) async fn guard(State(api): State<Arc<Api>>, request: Request, next: N
         ([(WWW_AUTHENTICATE, "Bearer")], Refusal::new(StatusCode::UNAUTHORIZED, cause))
             .into_response()
     } else {
-        let (limit, cause) = if request.method() == Method::GET {
+        Peer::current().identify(Client::Operator);
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+        let (limit, cause) = if is_read {
             (limits::API_READ_TIME, "the database did not answer in time")
         } else {
             (limits::API_CHANGE_TIME, "the database did not answer, and may have made the change")
         };
-        let reply = timeout(limit, next.run(request)).await;
+        let reply = timeout(limit, async {
+            let _turn = if is_read { api.reads.acquire().await.ok() } else { None };
+            next.run(request).await
+        })
+        .await;
         reply.unwrap_or_else(|_| Refusal::unavailable(cause).into_response())
     };
     telemetry::api_requests(reply.status().as_u16()).increment(1);

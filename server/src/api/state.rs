@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use utoipa::openapi::OpenApi;
 
 use crate::{
@@ -13,5 +14,7 @@ pub(super) struct Api {
     pub(super) services: Services,
     pub(super) tokens: Accepted,
     pub(super) bodies: Arc<Bodies>,
+    /// Turns to make a page, whose size is not known, and so cannot be charged, until it is made.
+    pub(super) reads: Semaphore,
     pub(super) document: OpenApi,
 }

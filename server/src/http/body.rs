@@ -1,90 +1,137 @@
 //! Receiving request bodies, within the limits on size, time and shared memory.
 
-use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, Bytes, HttpBody},
     http::StatusCode,
 };
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
-use metrics::Gauge;
+use hyper::body::Frame;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
-use super::reply::Refusal;
-use crate::shared::{
-    limits,
-    telemetry::{self, throttled_warning},
+use super::{
+    buffer::{self, Buffer, Charge, Name},
+    peer::Peer,
+    reply::Refusal,
+    sending,
 };
+use crate::shared::limits;
 
 /// What all the bodies in progress share.
 pub(crate) struct Bodies {
-    capacity: usize,
-    used: AtomicUsize,
-    used_meter: Gauge,
+    buffer: Arc<Buffer>,
     idle_timeout: Duration,
 }
 
 impl Bodies {
-    pub(crate) fn new(capacity: usize, idle_timeout: Duration) -> Self {
-        Self { capacity, used: 0.into(), used_meter: telemetry::buffered_bytes(), idle_timeout }
+    pub(crate) fn new(buffer: Arc<Buffer>, idle_timeout: Duration) -> Self {
+        Self { buffer, idle_timeout }
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.capacity
+        self.buffer.capacity()
     }
 
+    /// The most that one request can [hold](Receiving::hold).
+    pub(crate) fn share(&self) -> usize {
+        self.buffer.share()
+    }
+
+    /// The body is charged to the current peer's client, so [identify](Peer::identify) that first.
     pub(crate) fn receive(&self, body: Body) -> Receiving<'_> {
-        Receiving { bodies: self, body, deadline: None, charged: 0 }
+        let declared = body.size_hint().exact().and_then(|bytes| bytes.try_into().ok());
+        let peer = Peer::current();
+        Receiving { bodies: self, peer, body, declared, deadline: None, ended: false, room: None }
+    }
+
+    /// A reply's body, of which one copy serves all who are sent one made of the same `parts`.
+    ///
+    /// The listener counts every other reply against the buffer by itself.
+    pub(crate) fn shared_reply(
+        &self,
+        parts: Vec<u128>,
+        written: impl FnOnce() -> Bytes,
+    ) -> Result<Body, Refusal> {
+        sending::shared(&self.buffer, Peer::current().client(), Name::Parts(parts), written)
     }
 }
 
 /// One body. The memory that it was charged is free again once this is dropped.
 pub(crate) struct Receiving<'a> {
     bodies: &'a Bodies,
+    peer: Arc<Peer>,
     body: Body,
+    declared: Option<usize>,
     deadline: Option<Instant>,
-    charged: usize,
+    ended: bool,
+    room: Option<Room>,
+}
+
+struct Room {
+    charge: Charge,
+    evicted: CancellationToken,
 }
 
 impl Receiving<'_> {
-    /// The next piece, or `None` at the end.
-    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
-        if self.body.is_end_stream() {
-            return Ok(None);
-        }
-        let now = Instant::now();
-        let deadline = *self.deadline.get_or_insert(now + limits::BODY_TIME);
-        let wait_until = deadline.min(now + self.bodies.idle_timeout);
-        match timeout_at(wait_until, self.body.frame()).await {
-            Ok(None) => Ok(None),
-            Ok(Some(Ok(frame))) if now < deadline => {
-                Ok(Some(frame.into_data().unwrap_or_default()))
-            }
-            Ok(Some(Err(_))) => Err(Refusal::bad_request("the body is cut short or malformed")),
-            _ => Err(Refusal::unavailable("the body took too long to arrive")),
-        }
+    /// The length of the whole body, if the request gave one.
+    pub(crate) fn declared(&self) -> Option<usize> {
+        self.declared
     }
 
-    /// Declares how much of the body the caller now holds.
+    /// The next piece, or `None` at the end.
+    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
+        let frame = if self.body.is_end_stream() { None } else { self.frame().await? };
+        let piece = frame.map(|frame| frame.into_data().unwrap_or_default());
+        self.ended = piece.is_none();
+        match (&self.room, &piece) {
+            (Some(room), Some(piece)) => room.charge.advance(piece.len())?,
+            (Some(room), None) => room.charge.arrive()?,
+            (None, _) => {}
+        }
+        Ok(piece)
+    }
+
+    async fn frame(&mut self) -> Result<Option<Frame<Bytes>>, Refusal> {
+        let too_slow = || Refusal::unavailable("the body took too long to arrive");
+        let now = Instant::now();
+        let deadline = *self.deadline.get_or_insert(now + limits::BODY_TIME);
+        if now >= deadline {
+            return Err(too_slow());
+        }
+        let wait_until = deadline.min(now + self.bodies.idle_timeout);
+        let arrival = timeout_at(wait_until, self.body.frame());
+        self.peer.state().is_awaited = true;
+        let frame = match &self.room {
+            // Boxed so that a small request does not carry the state of a large one.
+            Some(room) => room.evicted.run_until_cancelled(arrival).boxed().await,
+            None => Some(arrival.await),
+        };
+        self.peer.state().is_awaited = false;
+        let frame = frame.ok_or_else(buffer::full)?.map_err(|_| too_slow())?;
+        frame.transpose().map_err(|_| Refusal::bad_request("the body is cut short or malformed"))
+    }
+
+    /// Declares how much memory the caller now holds for this request.
     pub(crate) fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
         let wanted = bytes.saturating_sub(limits::UNMETERED_BYTES);
-        if wanted <= self.charged {
-            self.release(self.charged - wanted);
+        if wanted > self.bodies.share() {
+            let cause = "the body needs more than half of the server's --max-buffer-mib";
+            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+        }
+        if wanted == 0 && self.room.is_none() {
             return Ok(());
         }
-        let (Bodies { capacity, used, used_meter, .. }, more) =
-            (self.bodies, wanted - self.charged);
-        let take = |used: usize| Some(used + more).filter(|used| used <= capacity);
-        if used.fetch_update(Relaxed, Relaxed, take).is_err() {
-            throttled_warning!("refusing large requests: --max-buffer-mib is reached");
-            return Err(Refusal::unavailable("too many large requests are in progress; try again"));
-        }
-        used_meter.increment(more as f64);
-        self.charged = wanted;
-        Ok(())
+        let room = self.room.get_or_insert_with(|| {
+            let (evicted, expected) =
+                (CancellationToken::new(), self.declared.unwrap_or(usize::MAX));
+            let charge = self.bodies.buffer.arriving(self.peer.client(), expected, evicted.clone());
+            Room { charge, evicted }
+        });
+        room.charge.resize(wanted)?;
+        if self.ended { room.charge.arrive() } else { Ok(()) }
     }
 
     /// The whole body, if it is no longer than `limit`.
@@ -107,17 +154,8 @@ impl Receiving<'_> {
         Ok(whole)
     }
 
-    fn release(&mut self, bytes: usize) {
-        if bytes > 0 {
-            self.charged -= bytes;
-            self.bodies.used.fetch_sub(bytes, Relaxed);
-            self.bodies.used_meter.decrement(bytes as f64);
-        }
-    }
-}
-
-impl Drop for Receiving<'_> {
-    fn drop(&mut self) {
-        self.release(self.charged);
+    /// What has yet to arrive, and the charge, for work that outlives the request.
+    pub(crate) fn into_parts(self) -> (Body, Option<Charge>) {
+        (self.body, self.room.map(|room| room.charge))
     }
 }

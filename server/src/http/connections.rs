@@ -9,7 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use axum::Router;
+use axum::{Router, http::header::CONTENT_TYPE, response::Response};
+use futures_util::TryFutureExt;
 use hyper::{
     server::conn::http1,
     service::{Service, service_fn},
@@ -22,12 +23,13 @@ use metrics::{Counter, Gauge};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
+    sync::OwnedSemaphorePermit,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{reply, socket::Socket, tls::Tls};
+use super::{buffer::Buffer, peer::Peer, places::Places, reply, sending, socket::Socket, tls::Tls};
 use crate::shared::{
     limits,
     telemetry::{self, throttled_warning},
@@ -35,6 +37,8 @@ use crate::shared::{
 
 /// A fleet that restarts together connects together.
 const BACKLOG: u32 = 4_096;
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 64 << 10;
 
 pub(crate) struct Listener {
     socket: TcpListener,
@@ -42,6 +46,8 @@ pub(crate) struct Listener {
     max_connections: usize,
     open_meter: Gauge,
     refused_meter: Counter,
+    evicted_meter: Counter,
+    buffer: Option<Arc<Buffer>>,
 }
 
 impl Listener {
@@ -54,6 +60,9 @@ impl Listener {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
+            // Or the kernel would take megabytes of each reply, which no limit of ours would count.
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES);
             socket.bind(address)?;
             socket.listen(BACKLOG)
         };
@@ -65,7 +74,14 @@ impl Listener {
             max_connections,
             open_meter,
             refused_meter,
+            evicted_meter: telemetry::evicted_connections(name),
+            buffer: None,
         })
+    }
+
+    /// Counts every large reply against this buffer.
+    pub(crate) fn metering(self, buffer: Arc<Buffer>) -> Self {
+        Self { buffer: Some(buffer), ..self }
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -82,30 +98,36 @@ impl Listener {
     ) {
         // With its state given now, the router does not build a handler for each request.
         let routes = TowerToHyperService::new(routes.with_state(()));
-        let shared = Arc::new(Shared { routes, idle_timeout, open_meter: self.open_meter.clone() });
+        let (buffer, open_meter) = (self.buffer.clone(), self.open_meter.clone());
+        let shared = Arc::new(Shared { routes, buffer, idle_timeout, open_meter });
+        let mut places = Places::new(self.max_connections, self.evicted_meter.clone());
         let (connections, stopping) = (TaskTracker::new(), CancellationToken::new());
         let mut stop = pin!(stop);
         loop {
-            let stream = tokio::select! {
-                stream = self.accept() => stream,
+            let ((stream, address), place) = tokio::select! {
+                next = async { (self.accept().await, places.take().await) } => next,
                 () = &mut stop => break,
             };
-            let open = connections.len();
-            if open >= self.max_connections {
+            let open = places.taken();
+            let Some(place) = place else {
                 self.refused_meter.increment(1);
                 throttled_warning!(open, "refusing connections: --max-connections is reached");
                 continue;
-            }
+            };
+            // A token of its own, since each poll of one takes its lock.
+            let peer = Peer::new(address.ip(), stopping.child_token());
+            places.seat(&peer);
             shared.open_meter.increment(1);
             let connection = Connection {
                 shared: Arc::clone(&shared),
-                // A token of its own, since each poll of one takes its lock.
-                stopping: stopping.child_token(),
+                peer: Arc::clone(&peer),
+                _place: place,
                 // Agents leave a connection idle after one use, which must not fill the server.
-                keep_alive: open <= self.max_connections / 2,
+                keep_alive: open <= self.max_connections / 2 + 1,
             };
             let acceptor = tls.as_mut().map(|tls| tls.acceptor(SystemTime::now()));
-            connections.spawn(connection.run(stream, acceptor));
+            let task = connections.spawn(Arc::clone(&peer).scope(connection.run(stream, acceptor)));
+            peer.task.get_or_init(|| task.abort_handle());
         }
         drop(self.socket);
         stopping.cancel();
@@ -115,10 +137,10 @@ impl Listener {
         }
     }
 
-    async fn accept(&self) -> TcpStream {
+    async fn accept(&self) -> (TcpStream, SocketAddr) {
         loop {
             match self.socket.accept().await {
-                Ok((stream, _)) => return stream,
+                Ok(accepted) => return accepted,
                 Err(error) => {
                     throttled_warning!(%error, "cannot accept a connection");
                     // Running out of files or memory would otherwise make this spin.
@@ -131,13 +153,15 @@ impl Listener {
 
 struct Shared {
     routes: TowerToHyperService<Router>,
+    buffer: Option<Arc<Buffer>>,
     idle_timeout: Duration,
     open_meter: Gauge,
 }
 
 struct Connection {
     shared: Arc<Shared>,
-    stopping: CancellationToken,
+    peer: Arc<Peer>,
+    _place: OwnedSemaphorePermit,
     keep_alive: bool,
 }
 
@@ -148,18 +172,24 @@ impl Connection {
         let Some(acceptor) = acceptor else { return self.serve(stream).await };
         let handshake = tokio::select! {
             handshake = timeout(self.shared.idle_timeout, acceptor.accept(stream)) => handshake,
-            () = self.stopping.cancelled() => return,
+            () = self.peer.server_stopping() => return,
         };
         match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok(stream) => self.serve(stream).await,
+            Ok(mut stream) => {
+                stream.get_mut().1.set_buffer_limit(Some(limits::UNMETERED_BYTES));
+                self.serve(stream).await;
+            }
             Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
         }
     }
 
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let Shared { routes, idle_timeout, .. } = &*self.shared;
-        let mut socket = Socket::new(stream, *idle_timeout);
-        let service = service_fn(|request| reply::despite_panic(routes.call(request)));
+        let mut socket = Socket::new(stream, Arc::clone(&self.peer), *idle_timeout);
+        let service = service_fn(|request| {
+            self.peer.begin_request();
+            reply::despite_panic(routes.call(request)).map_ok(|reply| self.send(reply))
+        });
         let mut http = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(*idle_timeout)
@@ -169,7 +199,7 @@ impl Connection {
         let ended = tokio::select! {
             biased;
             ended = &mut http => ended,
-            () = self.stopping.cancelled() => {
+            () = self.peer.server_stopping() => {
                 std::pin::Pin::new(&mut http).graceful_shutdown();
                 (&mut http).await
             }
@@ -178,6 +208,15 @@ impl Connection {
         if let Err(error) = socket.finish().await.and(ended.map_err(io::Error::other)) {
             tracing::trace!(%error, "a connection ended");
         }
+    }
+
+    fn send(&self, mut reply: Response) -> Response {
+        if let Some(buffer) = &self.shared.buffer {
+            reply = sending::metered(reply, buffer, self.peer.client());
+        }
+        let kind = reply.headers().get(CONTENT_TYPE);
+        self.peer.begin_reply(kind.is_some_and(|kind| kind != "application/json"));
+        reply
     }
 }
 

@@ -8,6 +8,7 @@
 use std::{
     io::{self, ErrorKind},
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -17,10 +18,13 @@ use tokio::{
     time::{Sleep, sleep, timeout},
 };
 
+use super::peer::Peer;
+
 const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) struct Socket<S> {
     stream: S,
+    peer: Arc<Peer>,
     patience: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
     /// The status line of the reply that was held back.
@@ -30,8 +34,8 @@ pub(super) struct Socket<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
-    pub(super) fn new(stream: S, patience: Duration) -> Self {
-        Self { stream, patience, stalled: None, held_back: None, refused: false }
+    pub(super) fn new(stream: S, peer: Arc<Peer>, patience: Duration) -> Self {
+        Self { stream, peer, patience, stalled: None, held_back: None, refused: false }
     }
 
     /// Ends the connection, once hyper has let go of it.
@@ -81,14 +85,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<S> {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if bytes.starts_with(b"HTTP/1.") {
+        if bytes.starts_with(b"HTTP/1.") && !self.peer.state().gets_raw_bytes {
             self.refused = matches!(bytes.get(9), Some(b'4' | b'5'));
         }
         if let Some(status_line) = self.refused.then(|| empty_refusal(bytes)).flatten() {
             self.held_back = Some(status_line);
             return Poll::Ready(Err(ErrorKind::InvalidData.into()));
         }
-        self.unless_stalled(context, |stream, context| stream.poll_write(context, bytes))
+        let written = ready!(
+            self.unless_stalled(context, |stream, context| stream.poll_write(context, bytes))
+        )?;
+        self.peer.state().progress.add(written);
+        Poll::Ready(Ok(written))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -106,18 +114,39 @@ impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.peer.state().progress.add(buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio_util::sync::CancellationToken;
+
     use super::*;
+
+    fn peer() -> Arc<Peer> {
+        Peer::new([192, 0, 2, 1].into(), CancellationToken::new())
+    }
+
+    #[tokio::test]
+    async fn a_download_may_hold_what_looks_like_an_empty_refusal() {
+        let ((stream, mut client), peer) = (tokio::io::duplex(100), peer());
+        let bytes = b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n";
+        peer.begin_reply(true);
+        Socket::new(stream, peer, LINGER).write_all(bytes).await.unwrap();
+        let mut read = Vec::new();
+        client.read_to_end(&mut read).await.unwrap();
+        assert_eq!(read, bytes);
+    }
 
     #[tokio::test]
     async fn a_client_that_stops_reading_is_cut_off() {
         let (stream, _client) = tokio::io::duplex(8);
-        let mut socket = Socket::new(stream, Duration::from_millis(1));
+        let mut socket = Socket::new(stream, peer(), Duration::from_millis(1));
         assert_eq!(socket.write_all(&[0; 9]).await.unwrap_err().kind(), ErrorKind::TimedOut);
     }
 }

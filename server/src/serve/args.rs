@@ -97,7 +97,8 @@ pub(crate) struct Args {
     #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub(super) max_connections: u32,
 
-    /// The memory for the request bodies in progress. One write may keep a quarter of it
+    /// The memory for the bodies and replies in progress. One client may hold half of it, and one
+    /// write a quarter
     #[arg(long, env = "QDISPATCH_MAX_BUFFER_MIB", value_name = "MIB", default_value = "256")]
     #[arg(value_parser = value_parser!(u32).range(8..=65_536))]
     pub(super) max_buffer_mib: u32,

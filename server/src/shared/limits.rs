@@ -15,6 +15,14 @@ pub(crate) const API_BYTES: usize = 4 * MIB;
 /// What a request holds outside `--max-buffer-mib`, so that large ones cannot shut out check-ins.
 pub(crate) const UNMETERED_BYTES: usize = READ_BYTES;
 
+/// A transfer that has not moved this much in [`STALL_TIME`] gives way when there is no room.
+pub(crate) const PROGRESS_BYTES: usize = 4 * KIB;
+pub(crate) const STALL_TIME: Duration = Duration::from_secs(1);
+/// The age at which a connection gives way, if its client has over a quarter of them all.
+pub(crate) const GREEDY_TIME: Duration = Duration::from_millis(250);
+/// For a new connection to get a place.
+pub(crate) const PLACE_TIME: Duration = Duration::from_secs(2);
+
 /// Of arrays and objects, in a result or in enrolment details. Well under what parsers accept.
 pub(crate) const NESTING: usize = 32;
 pub(crate) const RESULTS_PER_WRITE: usize = 1_000;
@@ -29,6 +37,12 @@ pub(crate) const API_CHANGE_TIME: Duration = Duration::from_secs(120);
 /// With [`CLOSE_TIME`], inside the 30 s that orchestrators commonly allow after SIGTERM.
 pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(20);
 pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(8);
+
+/// How many API reads may be making their replies at once, with a buffer of this size.
+pub(crate) fn api_reads(buffer_bytes: usize) -> usize {
+    // A page of 8 MiB is copied a few times on its way from the database.
+    (buffer_bytes / (32 * MIB)).max(2)
+}
 
 /// Raises the limit on open files to fit `wanted` connections, and returns how many do fit.
 pub(crate) fn connections(wanted: u32) -> Result<usize> {

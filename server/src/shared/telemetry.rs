@@ -64,11 +64,23 @@ pub(crate) fn buffered_bytes() -> Gauge {
     gauge!(NAME)
 }
 
+pub(crate) fn evicted_transfers() -> Counter {
+    const NAME: &str = "dispatch_evicted_transfers_total";
+    describe_counter!(NAME, "Bodies and replies cut off to make room in --max-buffer-mib");
+    counter!(NAME)
+}
+
+pub(crate) fn evicted_connections(listener: &'static str) -> Counter {
+    const NAME: &str = "dispatch_evicted_connections_total";
+    describe_counter!(NAME, "Quiet connections closed to make room for new ones");
+    counter!(NAME, "listener" => listener)
+}
+
 /// The open connections, and those refused.
 pub(crate) fn connection_meters(listener: &'static str) -> (Gauge, Counter) {
     const OPEN: &str = "dispatch_open_connections";
     const REFUSED: &str = "dispatch_refused_connections_total";
     describe_gauge!(OPEN, "Connections that are open");
-    describe_counter!(REFUSED, "Connections closed at once because too many were open");
+    describe_counter!(REFUSED, "New connections closed because no room could be made");
     (gauge!(OPEN, "listener" => listener), counter!(REFUSED, "listener" => listener))
 }

@@ -3,6 +3,7 @@
 mod api;
 mod certificates;
 mod delivery;
+mod fairness;
 mod guards;
 mod instances;
 mod migrating;

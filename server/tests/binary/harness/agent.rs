@@ -26,6 +26,21 @@ impl Agent {
         write.to_string()
     }
 
+    /// The head of a request, with the key in a header as osqueryd sends it.
+    pub(crate) fn head(&self, route: &str, length: usize) -> String {
+        format!(
+            "POST /osquery/{route} HTTP/1.1\r\nconnection: close\r\n\
+            authorization: NodeKey {}\r\ncontent-length: {length}\r\n\r\n",
+            self.key
+        )
+    }
+
+    /// A whole request, as osqueryd sends it.
+    pub(crate) fn request(&self, route: &str, body: Value) -> String {
+        let body = self.signed(body);
+        self.head(route, body.len()) + &body
+    }
+
     /// Sends a write, which must be acknowledged.
     pub(crate) async fn write(&self, server: &Server, write: Value) {
         assert_eq!(server.osquery("write", self.signed(write)).await, (200, json!({})));

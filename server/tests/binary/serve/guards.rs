@@ -1,7 +1,6 @@
 //! The stated limits, and what a client past one is told.
 
-use dispatch_tests::eventually;
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{StreamExt, stream};
 use reqwest::Method;
 use serde_json::json;
 
@@ -84,58 +83,6 @@ async fn a_client_that_stalls_is_cut_off() {
     assert_eq!(in_head, "");
     assert!(in_body.ends_with(r#"{"error":"the body took too long to arrive"}"#), "{in_body}");
     assert!(idle.starts_with("HTTP/1.1 200"), "{idle}");
-}
-
-#[tokio::test]
-async fn connections_past_the_limit_are_closed_at_once() {
-    let flags = ["--plain-http", "--max-connections", "4", "--idle-timeout", "1h"];
-    let server = Server::start(&flags).await;
-    let open_becomes = async |count: f64| {
-        let series = r#"dispatch_open_connections{listener="main"}"#;
-        eventually("the count to change", async || server.metric(series).await == count).await;
-    };
-    let mut held = join_all((0..3).map(|_| Raw::connect(&server))).await;
-    open_becomes(3.0).await;
-    let mut last = Raw::connect(&server).await;
-    open_becomes(4.0).await;
-
-    assert_eq!(Raw::connect(&server).await.until_closed().await, "");
-    assert_eq!(server.metric(r#"dispatch_refused_connections_total{listener="main"}"#).await, 1.0);
-
-    // Past half of the limit, a connection is not kept for a second request.
-    last.send("GET /healthz HTTP/1.1\r\n\r\n").await;
-    assert_eq!(last.reply().await.0, 200);
-    held.clear();
-    open_becomes(0.0).await;
-    server.enroll("a").await;
-}
-
-#[tokio::test]
-async fn large_writes_share_a_bounded_buffer_and_small_ones_pass() {
-    const BUFFERED: &str = "dispatch_buffered_bytes";
-    let flags = ["--plain-http", "--max-buffer-mib", "8", "--idle-timeout", "1h"];
-    let server = Server::start(&flags).await;
-    let agent = server.enroll("a").await;
-    let (small, large) = (server.ask_all().await, server.ask_all().await);
-
-    let unfinished = format!(r#"{{"queries": {{"{large}": "{}"#, "x".repeat(2_000_000));
-    let held = join_all((0..4).map(async |_| {
-        let mut raw = Raw::begin_write(&server, 3_000_000).await;
-        raw.send(&unfinished).await;
-        raw
-    }))
-    .await;
-    eventually("the buffer to fill", async || server.metric(BUFFERED).await > 7_930_000.0).await;
-
-    let rows = json!([{"cell": "x".repeat(500_000)}]);
-    let write = agent.signed(json!({"queries": {&large: rows}}));
-    assert_eq!(server.osquery("write", write).await.0, 503);
-    agent.answer(&server, &small, json!([])).await;
-
-    drop(held);
-    eventually("the buffer to empty", async || server.metric(BUFFERED).await == 0.0).await;
-    agent.answer(&server, &large, rows).await;
-    assert!(agent.offered(&server).await.is_empty());
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
+    net::{TcpSocket, TcpStream},
     time::{Duration, timeout},
 };
 
@@ -14,6 +14,17 @@ pub(super) struct Raw(TcpStream);
 impl Raw {
     pub(super) async fn connect(server: &Server) -> Self {
         Self(TcpStream::connect(server.address()).await.unwrap())
+    }
+
+    /// Sends a request, and reads no more than the start of its reply. Returns the status too.
+    pub(super) async fn slow_reader(server: &Server, request: &str) -> (u16, Self) {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(4_096).unwrap();
+        let mut raw = Self(socket.connect(server.address().parse().unwrap()).await.unwrap());
+        raw.send(request).await;
+        let mut start = [0; 12];
+        raw.0.read_exact(&mut start).await.unwrap();
+        (str::from_utf8(&start[9..]).unwrap().parse().unwrap(), raw)
     }
 
     /// Sends a write's headers, and waits until the server asks for its body.
@@ -32,6 +43,11 @@ impl Raw {
 
     pub(super) async fn send(&mut self, text: &str) {
         self.0.write_all(text.as_bytes()).await.unwrap();
+    }
+
+    /// Sends as much as the server takes before it closes the connection.
+    pub(super) async fn offer(&mut self, text: &str) {
+        _ = self.0.write_all(text.as_bytes()).await;
     }
 
     /// All that the server sends until it closes the connection.

@@ -1,0 +1,111 @@
+//! No client takes the buffer or the connections from the rest, though all share one address.
+
+use dispatch_tests::eventually;
+use futures_util::future::join_all;
+use serde_json::json;
+
+use super::{outcome, raw::Raw};
+use crate::harness::{Agent, Server};
+
+const BUFFERED: &str = "dispatch_buffered_bytes";
+const OPEN: &str = r#"dispatch_open_connections{listener="main"}"#;
+const MIB: f64 = 1_048_576.0;
+
+async fn patient_server(flags: &[&str]) -> Server {
+    Server::start(&[&["--plain-http", "--idle-timeout", "1h"], flags].concat()).await
+}
+
+#[tokio::test]
+async fn unfinished_uploads_do_not_keep_results_out() {
+    let server = patient_server(&["--max-buffer-mib", "8"]).await;
+    let [greedy, agent] = [server.enroll("greedy").await, server.enroll("a").await];
+    let (with_header, without) = (server.ask_all().await, server.ask_all().await);
+
+    let unfinished = format!(r#"{{"queries": {{"{without}": "{}"#, "x".repeat(2_090_000));
+    let mut held = Vec::new();
+    for (client, filled) in [(Agent { key: "unknown".into() }, 3.9), (greedy, 7.9)] {
+        for _ in 0..3 {
+            let mut raw = Raw::connect(&server).await;
+            raw.offer(&(client.head("write", 32 << 20) + &unfinished)).await;
+            held.push(raw);
+        }
+        eventually("its share to fill", async || server.metric(BUFFERED).await > filled * MIB)
+            .await;
+        assert!(server.metric(BUFFERED).await <= (filled + 0.11) * MIB);
+    }
+
+    let rows = json!([{"cell": "x".repeat(500_000)}]);
+    agent.answer(&server, &without, rows.clone()).await;
+    let mut raw = Raw::connect(&server).await;
+    raw.send(&agent.request("write", json!({"queries": {&with_header: rows}}))).await;
+    assert_eq!(raw.reply().await, (200, json!({})));
+    assert!(
+        outcome(&server, &with_header).await == rows && outcome(&server, &without).await == rows
+    );
+    assert!(server.metric("dispatch_evicted_transfers_total").await > 0.0);
+
+    drop(held);
+    eventually("the buffer to empty", async || server.metric(BUFFERED).await == 0.0).await;
+}
+
+#[tokio::test]
+async fn the_apis_replies_count_until_they_are_read() {
+    let server = patient_server(&["--max-buffer-mib", "8"]).await;
+    let agent = server.enroll("a").await;
+    let id = server.ask_all().await;
+    agent.answer(&server, &id, json!([{"cell": "x".repeat(1_500_000)}])).await;
+
+    let token = server.api_token();
+    let get = format!(
+        "GET /api/v1/queries/{id}/results HTTP/1.1\r\nauthorization: Bearer {token}\r\n\r\n"
+    );
+    let readers = join_all((0..6).map(|_| Raw::slow_reader(&server, &get))).await;
+    assert!(readers.iter().all(|(status, _)| matches!(status, 200 | 503)));
+    assert_eq!((server.metric(BUFFERED).await / 1.5e6).round(), 2.0);
+
+    drop(readers);
+    eventually("the buffer to empty", async || server.metric(BUFFERED).await == 0.0).await;
+}
+
+#[tokio::test]
+async fn connections_that_are_held_open_give_way() {
+    let server = patient_server(&["--max-connections", "8"]).await;
+    let agent = server.enroll("a").await;
+    for sent in [
+        String::new(),
+        "POST /osquery/wri".to_owned(),
+        "GET /healthz HTTP/1.1\r\n\r\n".to_owned(),
+        agent.head("write", 1 << 20) + "{",
+    ] {
+        let held = join_all((0..12).map(async |_| {
+            let mut raw = Raw::connect(&server).await;
+            raw.send(&sent).await;
+            raw
+        }))
+        .await;
+        let id = server.ask_all().await;
+        assert_eq!(agent.offered(&server).await, [&*id]);
+        agent.answer(&server, &id, json!([])).await;
+        assert!(server.metric(OPEN).await <= 8.0);
+        drop(held);
+    }
+    let evicted = r#"dispatch_evicted_connections_total{listener="main"}"#;
+    assert!(server.metric(evicted).await >= 15.0);
+    assert_eq!(server.metric(r#"dispatch_refused_connections_total{listener="main"}"#).await, 0.0);
+}
+
+#[tokio::test]
+async fn handshakes_that_never_end_give_way() {
+    let server = Server::start(&["--max-connections", "4", "--idle-timeout", "1h"]).await;
+    let _held = join_all((0..6).map(|_| Raw::connect(&server))).await;
+    assert!(server.enroll("a").await.offered(&server).await.is_empty());
+}
+
+#[tokio::test]
+async fn past_half_of_the_limit_a_connection_serves_one_request() {
+    let server = patient_server(&["--max-connections", "4"]).await;
+    let _held = join_all((0..3).map(|_| Raw::connect(&server))).await;
+    let mut last = Raw::connect(&server).await;
+    last.send("GET /healthz HTTP/1.1\r\n\r\n").await;
+    assert_eq!(last.reply().await.0, 200);
+}
