@@ -1,9 +1,9 @@
-//! One node's entry, which begins as a lease and turns into a marker in place.
+//! One node's entry, which begins as a lease and turns into a marker, or ends, in place.
 
 use std::{
     sync::atomic::{
         AtomicU64,
-        Ordering::{AcqRel, Acquire},
+        Ordering::{AcqRel, Acquire, Release},
     },
     time::Duration,
 };
@@ -60,6 +60,11 @@ impl Entry {
         let mark =
             |state| (state & MARKED == 0 && now < state).then(|| deadline(now, ttl) | MARKED);
         self.token == token(lease) && self.state.fetch_update(AcqRel, Acquire, mark).is_ok()
+    }
+
+    /// Makes this neither a lease nor a marker, for good.
+    pub(crate) fn end(&self) {
+        self.state.store(0, Release);
     }
 
     #[inline]

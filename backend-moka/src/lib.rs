@@ -17,8 +17,8 @@ use moka::{notification::RemovalCause, policy::EvictionPolicy, sync::Cache};
 const DEFAULT_CAPACITY: u64 = 2_000_000;
 /// Entries keep their own deadlines. This only frees the memory of nodes that have left.
 const IDLE_LIMIT: Duration = Duration::from_secs(48 * 3600);
-/// A million removals take seconds, which is too long to keep a runtime's thread.
-const REMOVALS_PER_YIELD: usize = 1000;
+/// A million invalidations take too long to keep a runtime's thread.
+const NODES_PER_YIELD: usize = 1000;
 
 /// A cache in this process's memory, for a single instance. It never fails.
 ///
@@ -105,18 +105,22 @@ impl DispatchCache for MokaCache {
         lease: Lease,
         ttl: Duration,
     ) -> Result<bool, CacheError> {
-        // This never inserts. moka does not order `invalidate` with its compute methods, so
-        // they could bring back an entry that was just deleted. Marking a deleted one is harmless.
+        // This never inserts, so it cannot bring back an entry that has just been ended.
         Ok(self.entries.get(&node).is_some_and(|entry| entry.mark(lease, self.clock.now(), ttl)))
     }
 
     async fn invalidate_many(&self, nodes: &[NodeId]) -> Result<(), CacheError> {
-        for (index, chunk) in nodes.chunks(REMOVALS_PER_YIELD).enumerate() {
+        for (index, chunk) in nodes.chunks(NODES_PER_YIELD).enumerate() {
             if index > 0 {
                 tokio::task::yield_now().await;
             }
             for node in chunk {
-                self.entries.invalidate(node);
+                match self.entries.get(node) {
+                    // Far cheaper than removing it, and the node's next lease replaces it anyway.
+                    Some(entry) => entry.end(),
+                    // One that has just reached the idle limit could be revived by a racing read.
+                    None => self.entries.invalidate(node),
+                }
             }
         }
         Ok(())

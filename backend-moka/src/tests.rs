@@ -81,6 +81,13 @@ fn only_a_long_invalidation_yields() {
             .poll(&mut Context::from_waker(Waker::noop()))
             .is_pending()
     };
-    assert!(!yields(REMOVALS_PER_YIELD));
-    assert!(yields(REMOVALS_PER_YIELD + 1));
+    assert!(!yields(NODES_PER_YIELD));
+    assert!(yields(NODES_PER_YIELD + 1));
+}
+
+#[tokio::test]
+async fn an_invalidation_adds_no_entry() {
+    let cache = MokaCache::new();
+    cache.invalidate(NODE).await.unwrap();
+    assert!(!cache.entries.contains_key(&NODE));
 }
