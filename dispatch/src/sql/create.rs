@@ -31,7 +31,7 @@ pub(super) async fn commit_with_query(
     nodes: &[NodeId],
 ) -> Result<(), Error> {
     transaction.hold_off_removals().await?;
-    let batch = new_batch(transaction.insert_query(id, query, nodes.len()).await?);
+    let batch = first_batch(transaction.insert_query(id, query, nodes.len()).await?);
     for nodes in nodes.chunks(LINKS_AT_A_TIME) {
         transaction.link_nodes(batch, nodes).await?;
     }
@@ -55,7 +55,7 @@ pub(super) async fn add_nodes(
         return ended("has expired");
     }
 
-    let (batch, mut added) = (new_batch(query.key), 0);
+    let (batch, mut added) = (later_batch(query.key), 0);
     for nodes in nodes.chunks(LINKS_AT_A_TIME) {
         added += transaction.link_new_nodes(batch, nodes).await?;
     }
@@ -67,8 +67,15 @@ pub(super) async fn add_nodes(
     Ok(added)
 }
 
-fn new_batch(query: QueryKey) -> Batch {
-    Batch { id: Uuid::new_v4().as_u64_pair().1.cast_signed(), query }
+/// Its id is above all others, so its links go at the end of the index by batch, where the
+/// database adds them without a search.
+fn first_batch(query: QueryKey) -> Batch {
+    Batch { id: query.seq, query }
+}
+
+/// Its id is random, and negative so that it stays out of the way of first batches.
+fn later_batch(query: QueryKey) -> Batch {
+    Batch { id: Uuid::new_v4().as_u64_pair().1.cast_signed() | i64::MIN, query }
 }
 
 async fn commit(
