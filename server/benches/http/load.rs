@@ -29,6 +29,7 @@ impl Load {
             let body = format!(r#"{{"node_key":"{key}"}}"#);
             format!(
                 "POST /osquery/read HTTP/1.1\r\nHost: localhost\r\n\
+                Authorization: NodeKey {key}\r\n\
                 Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
                 body.len()
             )

@@ -1,9 +1,10 @@
 //! Idle check-ins over HTTP against the real binary. The server and the load get a thread each.
 
+mod empty_route;
 mod load;
 mod process;
 
-use std::{env, time::Duration};
+use std::env;
 
 use dispatch_queries::{Enrollment, NodeRegistry, SqlStore};
 use dispatch_tests::{
@@ -15,12 +16,15 @@ use load::Load;
 use process::Server;
 
 const NODES: usize = 10_000;
+const EMPTY: &str = "\r\n\r\n";
 const IDLE: &str = r#"{"queries":{}}"#;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    if env::args().any(|argument| argument == process::EMPTY_ROUTE) {
-        return process::serve_empty_route().await;
+    match env::args().nth(1).as_deref() {
+        Some(empty_route::PLAIN) => return empty_route::serve_plain().await,
+        Some(empty_route::TLS) => return empty_route::serve_tls().await,
+        _ => {}
     }
     if !is_wanted("http") {
         return;
@@ -30,22 +34,24 @@ async fn main() {
     let load = Load::new(&enroll(&database).await);
     let report = Report::start(env!("CARGO_TARGET_TMPDIR"));
 
-    let empty = Server::empty_route();
-    for (position, work, cache, target) in [
-        (11, "Idle read over HTTP, against an empty axum route", "moka", Some(0.7)),
-        (12, "The same on Redis", &redis.url(), None),
+    let ours = Server::qdispatch(&["--database", &database]).await;
+    handshakes(&report, &load, ours).await;
+
+    let empty = Server::empty_route(empty_route::PLAIN);
+    for (position, work, cache) in [
+        (12, "Idle read on an open connection with no TLS, against an empty route", "moka"),
+        (13, "The same on Redis", &redis.url()),
     ] {
         const POLLS: usize = 30_000;
         let flags = ["--plain-http", "--database", &database, "--cache", cache];
         let server = Server::qdispatch(&flags).await;
         load.over_open_connections(&server, NODES, IDLE).await;
         let ours = async || load.over_open_connections(&server, POLLS, IDLE).await;
-        let baseline = async || load.over_open_connections(&empty, POLLS, "\r\n\r\n").await;
-        let ratio = Ratio::measure(work, Goal::Rate(target), (31, POLLS), ours, baseline).await;
+        let baseline = async || load.over_open_connections(&empty, POLLS, EMPTY).await;
+        let ratio = Ratio::measure(work, Goal::Rate(None), (15, POLLS), ours, baseline).await;
         report.add(position, &ratio);
     }
     report.finish();
-    handshakes(&load, Server::qdispatch(&["--database", &database]).await).await;
 }
 
 async fn enroll(database: &str) -> Vec<String> {
@@ -54,17 +60,20 @@ async fn enroll(database: &str) -> Vec<String> {
     try_join_all(enrollments).await.unwrap().iter().map(|node| node.key().to_owned()).collect()
 }
 
-/// Measures the server's own processor time, since the client's side of a handshake costs more.
-async fn handshakes(load: &Load, server: Server) {
-    const POLLS: u32 = 10_000;
-    load.with_a_handshake_each(&server, NODES, IDLE).await;
-    let before = server.cpu_time();
-    let time = load.with_a_handshake_each(&server, POLLS as usize, IDLE).await;
-    let cpu = (server.cpu_time() - before) / POLLS;
-    println!(
-        "\nWith a TLS handshake for each poll: {:.0} polls a second, at {cpu:.0?} of the server's \
-        processor each.\nSo one core carries {:.0} nodes that poll every 60 s.",
-        f64::from(POLLS) / time.as_secs_f64(),
-        Duration::from_secs(60).div_duration_f64(cpu),
-    );
+/// Counts each server's own processor time. The client's side of a handshake costs more than the
+/// server's, so by the clock any two servers would seem alike.
+async fn handshakes(report: &Report, load: &Load, ours: Server) {
+    const POLLS: usize = 4_000;
+    let empty = Server::empty_route(empty_route::TLS);
+    let cpu_time = async |server: &Server, reply_end| {
+        let before = server.cpu_time();
+        load.with_a_handshake_each(server, POLLS, reply_end).await;
+        server.cpu_time() - before
+    };
+    load.with_a_handshake_each(&ours, NODES, IDLE).await;
+    let (ours, baseline) =
+        (async || cpu_time(&ours, IDLE).await, async || cpu_time(&empty, EMPTY).await);
+    let work = "Idle read with a new TLS handshake, against an empty route";
+    let ratio = Ratio::measure(work, Goal::Rate(Some(0.75)), (11, POLLS), ours, baseline).await;
+    report.add(11, &ratio);
 }

@@ -8,13 +8,8 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, routing::post, serve::ListenerExt};
 use dispatch_tests::{eventually, measure::machine};
 use tempfile::TempDir;
-use tokio::net::TcpListener;
-
-/// The argument with which this program runs as the baseline.
-pub(crate) const EMPTY_ROUTE: &str = "--serve-empty-route";
 
 pub(crate) struct Server {
     child: Child,
@@ -35,9 +30,10 @@ impl Server {
         server
     }
 
-    pub(crate) fn empty_route() -> Self {
+    /// `flag` is one of those in [`crate::empty_route`].
+    pub(crate) fn empty_route(flag: &str) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.arg(EMPTY_ROUTE).stdout(Stdio::piped());
+        command.arg(flag).stdout(Stdio::piped());
         let mut server = Self::spawn(command);
         BufReader::new(server.child.stdout.take().unwrap()).read_line(&mut server.address).unwrap();
         server
@@ -67,12 +63,4 @@ impl Drop for Server {
         _ = self.child.kill();
         _ = self.child.wait();
     }
-}
-
-/// Prints its address, then answers without looking at the request's body.
-pub(crate) async fn serve_empty_route() {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    println!("{}", listener.local_addr().unwrap());
-    let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
-    axum::serve(listener, Router::new().route("/osquery/read", post(async || ()))).await.unwrap();
 }
