@@ -1,5 +1,6 @@
 //! The engine's public face.
 
+mod alarm;
 mod allowance;
 mod audit;
 mod builder;

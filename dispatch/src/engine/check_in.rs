@@ -2,9 +2,13 @@
 
 use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use super::shared::{Shared, cache_until};
+use super::{
+    alarm::alarm,
+    shared::{Shared, too_late},
+};
 use crate::{CacheError, DispatchCache, Error, ErrorKind, NodeId, WorkSource};
 
 /// When a check-in's time for cache calls runs out. `None` means that it makes no more.
@@ -123,13 +127,16 @@ impl<C: DispatchCache, Db: WorkSource> Shared<C, Db> {
     ) -> Option<T> {
         let deadline = budget.take()?;
         let mut call = call(&self.cache);
-        // An in-process cache answers at once, in less time than it takes to set a timer.
-        let result = match poll_fn(|context| Poll::Ready(call.as_mut().poll(context))).await {
-            Poll::Ready(result) => result,
-            Poll::Pending => {
-                cache_until(deadline, ("cache_budget", self.settings.cache_budget), call).await
+        let (limit, mut timer) = (self.settings.cache_budget, None);
+        let result = poll_fn(|context| {
+            if let Poll::Ready(result) = call.as_mut().poll(context) {
+                return Poll::Ready(result);
             }
-        };
+            // Only now: an in-process cache answers in less time than it takes to set a timer.
+            let timer = timer.get_or_insert_with(|| alarm(deadline, limit / 100));
+            timer.poll_unpin(context).map(|()| Err(too_late("cache_budget", limit)))
+        })
+        .await;
         let answer = self.observe_cache(result).ok()?;
         *budget = Some(deadline);
         Some(answer)

@@ -4,8 +4,12 @@
 //! Each is a task of its own, so a long sweep cannot make the catch-up overdue.
 //! For a store without revisions, the catch-up covers all pending work, and there is no sweep.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
+use futures_util::{Stream, TryStreamExt, stream};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
@@ -13,7 +17,7 @@ use tokio::{
 
 use super::{
     passes::{Pass, Passes},
-    shared::{Oversight, Shared},
+    shared::{Oversight, PAGES_IN_FLIGHT, Shared},
     slow_scans::SlowScans,
     waiters::WokenBy,
 };
@@ -139,24 +143,40 @@ impl<C: DispatchCache, Db: WorkSource> Task<C, Db> {
         &self,
         since: Revision,
         pass: &Pass,
-        after_page: impl Fn(&[NodeId]),
+        after_page: impl Fn(&[NodeId]) + Sync,
     ) -> Result<usize, Unfinished> {
+        let nodes = AtomicUsize::new(0);
+        let invalidate = async |keys: Vec<NodeId>| {
+            self.shared.invalidate(&keys).await?;
+            self.shared.waiters.wake(&keys, WokenBy::Scan);
+            after_page(&keys);
+            nodes.fetch_add(keys.len(), Relaxed);
+            pass.meters.nodes.increment(keys.len() as u64);
+            Ok(())
+        };
+        // The database reads on while the cache deletes.
+        let pages = self.pages_since(since, pass);
+        pages.try_for_each_concurrent(PAGES_IN_FLIGHT, invalidate).await?;
+        Ok(nodes.into_inner())
+    }
+
+    fn pages_since(
+        &self,
+        since: Revision,
+        pass: &Pass,
+    ) -> impl Stream<Item = Result<Vec<NodeId>, Unfinished>> {
         let Shared { store, settings, .. } = &*self.shared;
-        let (mut after, mut nodes) = (None, 0);
-        loop {
-            let turn = pass.connection.lock().await;
+        // The state is where the next page starts, if there is one.
+        stream::try_unfold(Some(None), move |start| async move {
+            let Some(after) = start else { return Ok(None) };
+            let _turn = pass.connection.lock().await;
             let page =
                 self.shared.read(store.read_scan_page(since, after, settings.page_size)).await?;
-            drop(turn);
-            self.shared.invalidate(&page.keys).await?;
-            self.shared.waiters.wake(&page.keys, WokenBy::Scan);
-            after_page(&page.keys);
-            nodes += page.keys.len();
-            pass.meters.nodes.increment(page.keys.len() as u64);
-            let Some(next) = page.next else { return Ok(nodes) };
-            self.passes().publish_lag();
-            after = Some(next);
-        }
+            if page.next.is_some() {
+                self.passes().publish_lag();
+            }
+            Ok(Some((page.keys, page.next.map(Some))))
+        })
     }
 
     /// Runs one pass, and records how it went.

@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{
     sync::{Notify, Semaphore},
-    time::{Instant, timeout_at},
+    time::{Instant, timeout},
 };
 
 use super::{
@@ -24,6 +25,10 @@ use crate::{
     CacheError, CacheErrorKind, DispatchCache, Error, ErrorKind, NodeId, WorkSource,
     task::{Outage, READ_LIMIT, within},
 };
+
+/// Pages that one create or one pass invalidates at once. That overlaps the time for which a
+/// backend only waits, yet queues few enough deletes for check-ins to keep within their budget.
+pub(super) const PAGES_IN_FLIGHT: usize = 4;
 
 pub(super) struct Shared<C, Db> {
     pub(super) cache: C,
@@ -131,14 +136,14 @@ impl<C: DispatchCache, Db: WorkSource> Shared<C, Db> {
 
     /// Stops at the first failure: against a dead cache, each further page would cost a timeout.
     pub(super) async fn invalidate(&self, keys: &[NodeId]) -> Result<(), CacheError> {
+        let pages = stream::iter(keys.chunks(self.settings.page_size)).map(Ok);
+        pages.try_for_each_concurrent(PAGES_IN_FLIGHT, |page| self.invalidate_page(page)).await
+    }
+
+    async fn invalidate_page(&self, page: &[NodeId]) -> Result<(), CacheError> {
         let limit = self.settings.invalidation_timeout;
-        for page in keys.chunks(self.settings.page_size) {
-            let deletes = self.cache.invalidate_many(page);
-            let deletes =
-                cache_until(Instant::now() + limit, ("invalidation_timeout", limit), deletes);
-            self.observe_cache(deletes.await)?;
-        }
-        Ok(())
+        let deleted = timeout(limit, self.cache.invalidate_many(page)).await;
+        self.observe_cache(deleted.unwrap_or_else(|_| Err(too_late("invalidation_timeout", limit))))
     }
 
     #[inline]
@@ -190,14 +195,7 @@ fn is_database_fault(error: &Error) -> bool {
     matches!(error.kind(), Database | IncompatibleSchema | Overloaded | Timeout)
 }
 
-/// Gives a cache call a deadline. The error names the setting behind it.
-pub(super) async fn cache_until<T>(
-    deadline: Instant,
-    (setting, limit): (&str, Duration),
-    call: impl Future<Output = Result<T, CacheError>>,
-) -> Result<T, CacheError> {
-    let late = |_| {
-        CacheError::new(CacheErrorKind::Timeout, format!("no answer within {limit:?} ({setting})"))
-    };
-    timeout_at(deadline, call).await.map_err(late)?
+/// The error for a cache call that ran out of time. It names the setting behind the limit.
+pub(super) fn too_late(setting: &str, limit: Duration) -> CacheError {
+    CacheError::new(CacheErrorKind::Timeout, format!("no answer within {limit:?} ({setting})"))
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 const NODES: usize = 100_000;
-const OUR_PREFIX: &str = "osctrl:tls:query-dispatch";
+pub(crate) const OUR_PREFIX: &str = "osctrl:tls:query-dispatch";
 
 pub(crate) async fn run(bench: &Bench) {
     let (engine, baseline) = bench.rivals().await;
@@ -23,12 +23,13 @@ pub(crate) async fn run(bench: &Bench) {
     let mut longest = Duration::ZERO;
     let ours = async || {
         let invalidate = async { assert!(engine.invalidate(&nodes).await) };
-        let time = time_on_marked_fleet(bench, OUR_PREFIX, invalidate).await;
+        let time = time_on_marked_fleet(bench, OUR_PREFIX, NODES, invalidate).await;
         longest = longest.max(longest_command(bench));
         time
     };
-    let baseline =
-        async || time_on_marked_fleet(bench, baseline::PREFIX, baseline.invalidate(&nodes)).await;
+    let baseline = async || {
+        time_on_marked_fleet(bench, baseline::PREFIX, NODES, baseline.invalidate(&nodes)).await
+    };
     let (work, goal) = ("Invalidating 100,000 nodes in Redis", Goal::Rate(Some(2.0)));
     bench.report.add(6, &Ratio::measure(work, goal, (9, NODES), ours, baseline).await);
 
@@ -39,13 +40,14 @@ pub(crate) async fn run(bench: &Bench) {
     bench.redis.run::<()>("CONFIG SET slowlog-log-slower-than 10000");
 }
 
-async fn time_on_marked_fleet(
+pub(crate) async fn time_on_marked_fleet(
     bench: &Bench,
     prefix: &str,
+    size: usize,
     invalidate: impl Future<Output = ()>,
 ) -> Duration {
     let mut marks = redis::pipe();
-    (1..=NODES).for_each(|node| _ = marks.set_ex(format!("{prefix}:{node}"), 1, 3600).ignore());
+    (1..=size).for_each(|node| _ = marks.set_ex(format!("{prefix}:{node}"), 1, 3600).ignore());
     marks.exec(&mut Client::open(bench.redis.url()).unwrap()).unwrap();
     bench.redis.run::<()>("SLOWLOG RESET");
 

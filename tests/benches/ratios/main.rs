@@ -9,6 +9,7 @@ mod fan_out;
 mod history;
 mod hits;
 mod invalidation;
+mod million;
 mod scanning;
 
 use bench::Bench;
@@ -25,6 +26,9 @@ async fn main() {
     }
     if is_wanted("invalidation") {
         invalidation::run(&bench).await;
+    }
+    if is_wanted("million") {
+        million::run(&bench).await;
     }
     if is_wanted("cold-start") {
         cold_start::run(&bench).await;

@@ -60,6 +60,7 @@ pub(crate) async fn run(backend: &str, size: u32) {
         }
     };
     gauges.measure("one query to all, until all answer", &fleet, ask_everyone).await;
+    println!("| (it was created in {creating:.2?}) |");
 
     // Only the links of offline nodes outlast a round, so the queries go to those alone.
     let offline: Vec<_> = fleet.nodes.iter().copied().filter(|&node| goes_offline(node)).collect();
@@ -87,7 +88,7 @@ pub(crate) async fn run(backend: &str, size: u32) {
     one_round("30% offline, 24 queries, 4 instances").await;
     polling.abort();
 
-    println!("\n{bytes_per_node} bytes a node. The query to all was created in {creating:.2?}.");
+    println!("\n{bytes_per_node} bytes a node.");
 }
 
 async fn create(engine: &Engine, nodes: &[NodeId]) -> QueryId {

@@ -12,7 +12,7 @@ use crate::{
     instance::Instance,
 };
 
-const DEFAULTS: Bounds = Bounds {
+pub(crate) const DEFAULTS: Bounds = Bounds {
     max_staleness: defaults::MAX_STALENESS,
     heal_within: defaults::HEAL_WITHIN,
     cache_budget: defaults::CACHE_BUDGET,

@@ -10,6 +10,7 @@ mod fakes;
 mod instance;
 mod interleavings;
 mod killed_writer;
+mod many_pages;
 mod migration;
 mod overload;
 mod redis;
