@@ -14,6 +14,7 @@ use crate::{
     primaries::Connector,
     supervisor::Supervisor,
     transport::Transport,
+    wake::Wakes,
 };
 
 const DEFAULT_PREFIX: &str = "osctrl:tls:query-dispatch";
@@ -177,8 +178,10 @@ impl RedisCacheBuilder {
         location.login.password = self.password.or(location.login.password);
         location.login.callback = self.callback;
         let dialler = Dialler::new(transport, location.login, self.timeout)?;
-        let connector = Connector::new(location.deployment, dialler, prefix);
-        Supervisor::start(connector).await.map(RedisCache::new)
+        let connector = Connector::new(location.deployment, dialler.clone(), prefix.clone());
+        let supervisor = Supervisor::start(connector).await?;
+        let wakes = Wakes::new(&supervisor, dialler, &prefix);
+        Ok(RedisCache::new(supervisor, wakes))
     }
 
     #[cfg(feature = "tls")]

@@ -1,7 +1,7 @@
 use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 use dispatch_cache_core::{
-    CacheError, DispatchCache, Lease, NodeId, async_trait,
+    CacheError, DispatchCache, Lease, NodeId, Wake, WakeChannel, async_trait,
     merge::{Limits, Merger, RoundTrip},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -10,6 +10,7 @@ use crate::{
     error::unavailable,
     request::{Delete, Fill, Read, Request, TakeLease, Write, is_yes},
     supervisor::Supervisor,
+    wake::Wakes,
 };
 
 // Redis runs one command at a time, so these sizes keep each to about a millisecond.
@@ -27,6 +28,9 @@ const MAX_QUEUED: usize = 250_000;
 /// share commands, and a lone call waits for nothing. Clones share the connection, which closes
 /// when the last is dropped.
 ///
+/// If nodes wait for work, also give a clone to `QueriesBuilder::wake_through`, on every instance.
+/// A create on one then wakes the waiters of the others at once, through pub/sub.
+///
 /// ```no_run
 /// use dispatch_cache_redis::{DispatchCache, NodeId, RedisCache};
 ///
@@ -43,16 +47,18 @@ pub struct RedisCache {
     reads: Merger<Merged<Read>>,
     leases: Merger<Merged<TakeLease>>,
     fills: Merger<Merged<Fill>>,
+    wakes: Arc<Wakes>,
 }
 
 impl RedisCache {
-    pub(crate) fn new(supervisor: Supervisor) -> Self {
+    pub(crate) fn new(supervisor: Supervisor, wakes: Wakes) -> Self {
         let supervisor = Arc::new(supervisor);
         Self {
             reads: Merged::merger(&supervisor, READS),
             leases: Merged::merger(&supervisor, WRITES),
             fills: Merged::merger(&supervisor, WRITES),
             supervisor,
+            wakes: Arc::new(wakes),
         }
     }
 
@@ -92,6 +98,17 @@ impl DispatchCache for RedisCache {
             .map(Ok)
             .try_for_each_concurrent(DELETES_IN_FLIGHT, |chunk| self.delete(chunk))
             .await
+    }
+}
+
+#[async_trait]
+impl WakeChannel for RedisCache {
+    fn send(&self, nodes: &[NodeId]) {
+        self.wakes.send(nodes);
+    }
+
+    async fn listen(&self, hear: &(dyn Fn(Wake) + Send + Sync)) {
+        self.wakes.listen(hear).await;
     }
 }
 

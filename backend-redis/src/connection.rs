@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use dispatch_cache_core::{CacheError, CacheErrorKind};
 use redis::{
     AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisError, Value,
-    aio::MultiplexedConnection,
+    aio::{MultiplexedConnection, PubSub},
 };
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -87,6 +87,17 @@ impl Dialler {
         Ok(connection)
     }
 
+    /// A connection that only listens. It cannot log in again, so the server may end it.
+    pub(crate) async fn dial_to_subscribe(&self, address: &Address) -> Result<PubSub, CacheError> {
+        let stream = self.in_time(address, self.transport.open(address)).await?;
+        let credentials = self.login.credentials().await?;
+        self.in_time(address, PubSub::new(&handshake(credentials.as_ref()), stream)).await
+    }
+
+    pub(crate) fn database(&self) -> u32 {
+        self.login.database
+    }
+
     /// The reason for a failed greeting: a refused certificate, or else the error itself.
     async fn diagnose(&self, address: &Address, error: CacheError) -> CacheError {
         if self.transport.is_tls()
@@ -100,7 +111,7 @@ impl Dialler {
         error
     }
 
-    async fn in_time<T, E: Into<RedisError> + From<io::Error>>(
+    pub(crate) async fn in_time<T, E: Into<RedisError> + From<io::Error>>(
         &self,
         address: &Address,
         step: impl Future<Output = Result<T, E>>,
@@ -146,7 +157,6 @@ impl Connection {
         self.tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
     }
 
-    #[cfg(feature = "cluster")]
     pub(crate) fn address(&self) -> &Address {
         &self.address
     }

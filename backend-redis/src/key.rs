@@ -34,6 +34,11 @@ impl Prefix {
         ["probe-a", "probe-b"].map(|name| format!("{}:{name}", self.0))
     }
 
+    /// Channels, unlike keys, are shared by all of a server's databases.
+    pub(crate) fn wake_channel(&self, database: u32) -> String {
+        format!("{}:wake:{database}", self.0)
+    }
+
     pub(crate) fn longest_key(&self) -> usize {
         self.0.len() + LONGEST_SUFFIX
     }

@@ -19,6 +19,7 @@
 //
 //   builder                   takes the settings
 //   cache                     the trait, with concurrent calls merged
+//   wake                      the wake channel, over pub/sub
 //   supervisor                stays connected, and fails calls at once while it is not
 //   primaries                 one set of connections, whatever the deployment
 //   location                  reads a URL into a deployment
@@ -49,6 +50,7 @@ mod supervisor;
 #[cfg(feature = "tls")]
 mod tls;
 mod transport;
+mod wake;
 
 pub use builder::RedisCacheBuilder;
 pub use cache::RedisCache;

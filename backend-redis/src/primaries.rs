@@ -9,6 +9,7 @@ use redis::{Pipeline, Value};
 #[cfg(feature = "cluster")]
 use crate::cluster::Cluster;
 use crate::{
+    address::Address,
     connection::{Connection, Dialler},
     key::Prefix,
     location::Deployment,
@@ -109,6 +110,14 @@ impl Primaries {
             replies.push(primary.parts_of(reply)?.pop().unwrap_or(Value::Nil));
         }
         Ok(replies)
+    }
+
+    pub(crate) fn any_address(&self) -> Address {
+        match &self.route {
+            Route::One { primary, .. } => primary.address().clone(),
+            #[cfg(feature = "cluster")]
+            Route::Cluster(cluster) => cluster.connections()[0].address().clone(),
+        }
     }
 
     pub(crate) async fn heartbeat(&self) -> Result<(), CacheError> {

@@ -15,6 +15,7 @@ use tokio::{sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    address::Address,
     error::{blames_settings, needs_reconnect},
     primaries::{Connector, Primaries},
     request::Request,
@@ -58,6 +59,10 @@ impl Supervisor {
         Ok(Self { state, description, _task })
     }
 
+    pub(crate) fn whereabouts(&self) -> Whereabouts {
+        Whereabouts(self.state.clone())
+    }
+
     pub(crate) async fn send<R: Request>(&self, requests: &[R]) -> Result<Vec<Value>, CacheError> {
         let connected = self.state.borrow().clone()?;
         connected.primaries.send(requests).await.inspect_err(|error| {
@@ -65,6 +70,27 @@ impl Supervisor {
                 connected.fail(error.clone());
             }
         })
+    }
+}
+
+/// Tells the wake channel, which has connections of its own, where the cache is connected.
+#[derive(Clone)]
+pub(crate) struct Whereabouts(watch::Receiver<State>);
+
+#[derive(Clone)]
+pub(crate) struct Primary {
+    pub(crate) address: Address,
+    /// Cancelled when the cache reconnects, perhaps elsewhere.
+    pub(crate) in_use: CancellationToken,
+}
+
+impl Whereabouts {
+    /// Waits out an outage. `None` once the supervisor has been dropped.
+    pub(crate) async fn primary(&mut self) -> Option<Primary> {
+        let is_up = |state: &State| state.as_ref().is_ok_and(|up| !up.in_use.is_cancelled());
+        let state = self.0.wait_for(is_up).await.ok()?;
+        let Connected { primaries, in_use, .. } = &**state.as_ref().ok()?;
+        Some(Primary { address: primaries.any_address(), in_use: in_use.clone() })
     }
 }
 

@@ -1,10 +1,12 @@
 //! Two instances of a service share a database and Redis. A query that is created on one is
-//! seen by the next check-in on the other.
+//! seen by the next check-in on the other, and wakes a check-in that is waiting there.
 //!
 //! `cargo run --example redis_two_instances -- <Redis URL> <database URL>`
 //!
 //! It adds tables to the database and a query to them, so give it a scratch one, such as
 //! `sqlite://example.db`. Instances on different hosts would share PostgreSQL.
+
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use dispatch_cache_redis::RedisCache;
@@ -24,7 +26,7 @@ async fn instance(redis_url: &str, database_url: &str) -> Result<Queries<RedisCa
     // A prefix belongs to one database, and this one cannot collide with another's.
     let prefix = format!("example:{}", store.deployment_id());
     let cache = RedisCache::builder(redis_url).prefix(prefix).connect().await?;
-    Ok(Queries::start(cache, store).await)
+    Ok(Queries::builder(cache.clone(), store).wake_through(cache).start().await?)
 }
 
 pub(crate) async fn run(redis_url: &str, database_url: &str) -> Result<()> {
@@ -51,5 +53,12 @@ pub(crate) async fn run(redis_url: &str, database_url: &str) -> Result<()> {
         "results that the first instance sees: {}",
         api.store().status(created.id()).await?.succeeded()
     );
+
+    let nodes = [node];
+    let (waited_for, _) = tokio::try_join!(
+        agents.wait_for_work(node, Duration::from_secs(30)),
+        api.create(NewQuery::new("SELECT * FROM users"), &nodes),
+    )?;
+    println!("a waiting check-in got: {}", waited_for[0].sql());
     Ok(())
 }

@@ -139,15 +139,19 @@ impl Backend {
         }
     }
 
-    /// Opens the backend. Only Redis uses `prefix`.
-    pub(crate) async fn open(&self, prefix: &str) -> Result<Arc<dyn DispatchCache>> {
+    /// Opens the backend. Only Redis uses `prefix`, and only it is a wake channel too.
+    pub(crate) async fn open(
+        &self,
+        prefix: &str,
+    ) -> Result<(Arc<dyn DispatchCache>, Option<RedisCache>)> {
         Ok(match self {
-            Self::Moka => Arc::new(MokaCache::new()),
-            Self::None => Arc::new(NullCache),
+            Self::Moka => (Arc::new(MokaCache::new()), None),
+            Self::None => (Arc::new(NullCache), None),
             Self::Redis(builder) => {
                 let cache = builder.clone().prefix(prefix).connect().await;
                 // Its message is whole, and its sources would only repeat it.
-                Arc::new(cache.map_err(|error| anyhow!("cannot use --cache: {error}"))?)
+                let cache = cache.map_err(|error| anyhow!("cannot use --cache: {error}"))?;
+                (Arc::new(cache.clone()), Some(cache))
             }
         })
     }

@@ -9,3 +9,4 @@ mod redis_keys;
 mod rig;
 mod settings;
 mod telemetry;
+mod waiting;

@@ -10,6 +10,7 @@ mod outages;
 mod proxy;
 mod settings;
 mod topology;
+mod wakes;
 
 use std::time::Duration;
 

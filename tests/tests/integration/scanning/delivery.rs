@@ -6,7 +6,7 @@ use dispatch_cache_moka::MokaCache;
 use dispatch_queries::Queries;
 use dispatch_tests::{Application, eventually, in_each_application};
 
-use super::{PENDING, Rig, Store, create_jobs};
+use super::{HOUR, PENDING, Rig, Store, create_jobs};
 use crate::log::Log;
 
 in_each_application!(
@@ -14,6 +14,7 @@ in_each_application!(
     a_node_that_each_scan_lists_is_invalidated_by_each,
     thousands_of_check_ins_at_once_each_get_their_own_rows,
     different_selects_on_one_cache_hide_nothing,
+    a_waiter_gets_a_row_that_a_script_inserts_with_any_cache_or_none,
 );
 
 async fn work_that_becomes_due_needs_no_write(application: Application) {
@@ -34,6 +35,29 @@ async fn work_that_becomes_due_needs_no_write(application: Application) {
     application.execute(&insert).await;
     tokio::time::sleep(due_in + bound + Duration::from_millis(1)).await;
     assert_eq!(queries.node_queries(7).await.unwrap(), [(1,)]);
+}
+
+async fn a_waiter_gets_a_row_that_a_script_inserts_with_any_cache_or_none(
+    application: Application,
+) {
+    let ignoring_case = application.pick("TEXT COLLATE NOCASE", "CITEXT", "VARCHAR(20)");
+    application.execute(application.pick("", "CREATE EXTENSION citext", "DO 0")).await;
+    for cache in [Some(MokaCache::new()), None] {
+        create_jobs(&application, ignoring_case).await;
+        let store: Store<String> = application.store(PENDING, "node").await.unwrap();
+        let (repairs, bound) = (cache.is_some(), Duration::from_millis(250));
+        let builder = Queries::builder(cache, store).max_staleness(bound).database_timeout(HOUR);
+        let queries =
+            if repairs { builder.start().await } else { builder.without_repair() }.unwrap();
+
+        let insert = async {
+            // A waiter that is slower than this finds the row without sleeping.
+            queries.wait_for_work("other".into(), bound).await.unwrap();
+            application.execute("INSERT INTO jobs VALUES (1, 'ab')").await;
+        };
+        let (jobs, ()) = tokio::join!(queries.wait_for_work("AB".into(), HOUR / 60), insert);
+        assert_eq!(jobs.unwrap(), [(1,)]);
+    }
 }
 
 async fn a_node_that_each_scan_lists_is_invalidated_by_each(application: Application) {

@@ -5,9 +5,10 @@ use std::{fmt::Debug, sync::Arc};
 use dispatch_cache_moka::MokaCache;
 use dispatch_queries::{NodeId, NodeIdType};
 use dispatch_tests::{Application, in_each_application};
+use futures_util::{FutureExt, future::try_join_all};
 use sqlx::types::Uuid;
 
-use super::{PENDING, Rig, create_jobs};
+use super::{HOUR, PENDING, Rig, create_jobs};
 use crate::log::Log;
 
 in_each_application!(
@@ -61,6 +62,16 @@ async fn delivers<Node: NodeIdType + Debug>(
     let written: Vec<_> = nodes.iter().map(|(_, ids)| ids.last().unwrap().clone()).collect();
     assert!(writer.queries.invalidate(&written).await);
     assert_eq!(rig.jobs_of_each(&ids).await, owed, "after invalidate; {context}");
+
+    // A waiter is woken by an invalidation of any of its node's ids.
+    hide_work().await;
+    let waiters = ids[others.len()..].iter().map(|id| rig.queries.wait_for_work(id.clone(), HOUR));
+    let mut waiters = std::pin::pin!(try_join_all(waiters));
+    assert!(waiters.as_mut().now_or_never().is_none(), "{context}");
+    rig.queries.invalidate(&written).await;
+    let woken = tokio::time::timeout(HOUR / 60, waiters).await.expect(&context).unwrap();
+    let jobs = woken.into_iter().map(|rows| rows.into_iter().map(|(job,)| job).collect::<Vec<_>>());
+    assert_eq!(jobs.collect::<Vec<_>>(), owed[others.len()..], "after waiting; {context}");
 }
 
 async fn integers_of_any_width_and_sign(application: Application) {
