@@ -2,7 +2,12 @@
 
 mod denial;
 mod enroll;
+mod holds;
 mod meters;
+mod notes;
+mod offer;
+mod overruns;
+mod pace;
 mod read;
 mod splitter;
 mod state;
@@ -10,6 +15,7 @@ mod write;
 
 use std::sync::Arc;
 
+pub(crate) use holds::HoldArgs;
 pub(crate) use state::Agents;
 use utoipa_axum::{router::OpenApiRouter, routes};
 

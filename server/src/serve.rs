@@ -47,7 +47,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let _reloading = credentials.reload_on_hangup()?;
     let tls = Tls::load(&args.tls, &args.data_dir, args.listen.ip())?;
     let services = services::start(&args, &backend).await?;
-    let listener = Listener::bind("main", args.listen, limits::connections(args.max_connections)?)?;
+    let connections = limits::connections(args.max_connections)?;
+    let listener = Listener::bind("main", args.listen, connections)?;
 
     let interrupt = Interrupt::catch()?;
     let stop = async {
@@ -68,7 +69,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     }
     // Before the server says that it is up, so that every metric is there by then.
     let buffer = Buffer::new(args.max_buffer_mib as usize * limits::MIB);
-    let router = router(&services, credentials, Arc::clone(&buffer), &args);
+    let router = router(&services, credentials, Arc::clone(&buffer), connections, &args);
     let address = listener.address();
     tracing::info!(%address, url, role = %args.role, cache = backend.name(), "listening");
 
@@ -86,6 +87,7 @@ fn router(
     services: &Services,
     credentials: Credentials,
     buffer: Arc<Buffer>,
+    connections: usize,
     args: &Args,
 ) -> Router {
     let bodies = Arc::new(Bodies::new(buffer, args.idle_timeout));
@@ -94,7 +96,12 @@ fn router(
 
     let mut router = health.with_state(services.clone());
     if let Some(secrets) = credentials.enroll_secrets {
-        let state = Agents::new(services.clone(), secrets, Arc::clone(&bodies));
+        let state = Agents::new(
+            services.clone(),
+            secrets,
+            Arc::clone(&bodies),
+            args.holds.limit(connections),
+        );
         router = router.merge(agents.with_state(Arc::new(state)));
     }
     if let Some(tokens) = credentials.api_tokens {

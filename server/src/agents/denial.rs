@@ -1,5 +1,7 @@
 //! What an agent is told when it cannot have what it asked for.
 
+use std::time::Duration;
+
 use dispatch_queries::Error;
 use tokio::time::timeout;
 
@@ -31,8 +33,17 @@ impl From<Error> for Denial {
 }
 
 /// Answers before the agent gives up, whatever the database does.
-pub(super) async fn in_time<T>(work: impl Future<Output = Result<T, Denial>>) -> Result<T, Denial> {
-    timeout(limits::AGENT_TIME, work).await.unwrap_or_else(|_| {
+pub(super) fn in_time<T>(
+    work: impl Future<Output = Result<T, Denial>>,
+) -> impl Future<Output = Result<T, Denial>> {
+    within(limits::AGENT_TIME, work)
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Denial>>,
+) -> Result<T, Denial> {
+    timeout(limit, work).await.unwrap_or_else(|_| {
         throttled_warning!("cannot serve an agent: the database did not answer in time");
         Err(Refusal::unavailable("the database did not answer in time; try again").into())
     })

@@ -1,20 +1,36 @@
 //! `/osquery/read`: a check-in. Nearly every request is an idle one of these, so it stays lean.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use axum::{body::Body, extract::State, response::Response};
+use axum::{
+    extract::{Request, State},
+    response::Response,
+};
+use dispatch_queries::{NodeId, PendingQuery};
 use serde::Deserialize;
-use serde_json::{Map, json, value::RawValue};
+use serde_json::value::RawValue;
+use url::form_urlencoded;
 use utoipa::ToSchema;
 
 use super::{
-    denial::{Denial, in_time},
-    state::Agents,
+    denial::{Denial, in_time, within},
+    offer,
+    state::{Agents, key_in},
 };
 use crate::{
-    http::{json, reply::json_text},
+    http::{
+        json,
+        peer::Peer,
+        reply::{Refusal, json_text},
+    },
     shared::limits,
 };
+
+// `accelerate` has osqueryd poll every 5 s, whatever its interval, for so many seconds.
+/// For an agent that polls: an operator who has asked one thing is likely to ask another.
+const AFTER_A_QUERY: u32 = 60;
+/// For an agent that expected to be held, and would otherwise be back in a second.
+const WHEN_NOT_HELD: u32 = 5;
 
 #[derive(Deserialize, ToSchema)]
 struct CheckIn<'a> {
@@ -23,34 +39,87 @@ struct CheckIn<'a> {
     node_key: Option<&'a RawValue>,
 }
 
-/// Gives a node the queries that it has yet to answer.
+/// Gives a node the oldest of the queries that it has yet to answer.
 #[utoipa::path(post, path = "/osquery/read", tag = "agents", security(()),
+    params(("wait" = Option<f64>, Query, minimum = 0,
+        description = "The seconds to wait for a query, if there is none. More than 14 counts as 14."
+    )),
     request_body = CheckIn,
-    responses(
-        (status = 200, description = "`queries`, from id to SQL, or `node_invalid`", body = Object),
-    ),
+    responses((status = 200, body = Object,
+        description = "`queries`, from id to SQL, and perhaps `accelerate`; or `node_invalid`",
+    )),
 )]
-pub(super) async fn read(State(agents): State<Arc<Agents>>, body: Body) -> Response {
-    agents.reads.reply(check_in(&agents, body).await)
+pub(super) async fn read(State(agents): State<Arc<Agents>>, request: Request) -> Response {
+    agents.reads.reply(check_in(&agents, request).await)
 }
 
-async fn check_in(agents: &Agents, body: Body) -> Result<Response, Denial> {
-    let body = agents.bodies.receive(body).whole(limits::READ_BYTES).await?;
+async fn check_in(agents: &Arc<Agents>, request: Request) -> Result<Response, Denial> {
+    let wait = request.uri().query().map_or(Ok(Duration::ZERO), wait_in)?;
+    let has_header = key_in(request.headers()).is_some();
+    let body = agents.bodies.receive(request.into_body()).whole(limits::READ_BYTES).await?;
     let body = String::from_utf8_lossy(json::object(&body)?);
     let CheckIn { node_key } = json::fields(&body)?;
     let key = node_key.and_then(|key| json::string(key.get().as_bytes()));
 
-    let pending = in_time(async {
-        let node = agents.node(key.as_deref()).await?;
-        Ok(agents.services.queries.node_queries(node).await?)
-    })
-    .await?;
-    if pending.is_empty() {
-        return Ok(json_text(r#"{"queries":{}}"#));
+    let (node, pending, accelerate) = if wait.is_zero() {
+        let (node, pending) = in_time(look(agents, key.as_deref())).await?;
+        if pending.is_empty() {
+            return Ok(json_text(r#"{"queries":{}}"#));
+        }
+        (node, pending, Some(AFTER_A_QUERY))
+    } else {
+        // Boxed, here and below, so that an idle check-in does not carry their state.
+        let limit = (wait + limits::AGENT_TIME).min(limits::REQUEST_TIME);
+        Box::pin(within(limit, hold(agents, key.as_deref(), wait))).await?
+    };
+    Box::pin(offer::reply(agents, node, pending, accelerate, has_header)).await
+}
+
+async fn look(agents: &Agents, key: Option<&str>) -> Result<(NodeId, Vec<PendingQuery>), Denial> {
+    let node = agents.node(key).await?;
+    Ok((node, agents.services.queries.node_queries(node).await?))
+}
+
+/// Waits for work, if there is a place to wait in. Returns the `accelerate` to send too.
+async fn hold(
+    agents: &Agents,
+    key: Option<&str>,
+    wait: Duration,
+) -> Result<(NodeId, Vec<PendingQuery>, Option<u32>), Denial> {
+    let (node, queries) = (agents.node(key).await?, &agents.services.queries);
+    let Some(_hold) = agents.holds.take(node) else {
+        return Ok((node, queries.node_queries(node).await?, Some(WHEN_NOT_HELD)));
+    };
+    let peer = Peer::current();
+    let pending = tokio::select! {
+        pending = queries.wait_for_work(node, wait) => pending?,
+        () = peer.server_stopping() => Box::pin(queries.node_queries(node)).await?,
+    };
+    // The key may have been ended meanwhile.
+    Ok((agents.node(key).await?, pending, None))
+}
+
+/// The `wait` of a query string, which may also hold a secret that is none of this route's concern.
+fn wait_in(query: &str) -> Result<Duration, Refusal> {
+    let Some((_, wait)) = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "wait")
+    else {
+        return Ok(Duration::ZERO);
+    };
+    let seconds = wait.trim().parse().ok().filter(|seconds: &f64| *seconds >= 0.0);
+    let seconds =
+        seconds.ok_or(Refusal::bad_request("wait must be a number of seconds, such as 12"))?;
+    Ok(Duration::from_secs_f64(seconds.min(limits::HOLD_TIME.as_secs_f64())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_a_number_of_seconds_and_is_capped() {
+        let millis = |query| wait_in(query).ok().map(|wait| wait.as_millis());
+        let good = ["", "a=b", "wait=0", "wait=0.5", "a=b&wait=+12", "wait=16", "wait=1e999"];
+        assert_eq!(good.map(millis), [0, 0, 0, 500, 12_000, 14_000, 14_000].map(Some));
+        assert_eq!(["wait", "wait=-1", "wait=12s", "wait=NaN"].map(millis), [None; 4]);
     }
-    // No more than one write can answer. The rest wait for the next check-in.
-    let offered = pending.iter().take(limits::RESULTS_PER_WRITE);
-    let queries: Map<_, _> =
-        offered.map(|query| (query.id().to_string(), query.sql().into())).collect();
-    Ok(json_text(json!({ "queries": queries }).to_string()))
 }

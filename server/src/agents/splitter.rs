@@ -91,6 +91,8 @@ pub(super) struct Splitter {
     used: usize,
     /// What it has kept besides, which the number of entries bounds.
     overhead: usize,
+    /// The length of each query's rows, kept or not.
+    sizes: BTreeMap<QueryId, usize>,
 }
 
 impl Splitter {
@@ -101,6 +103,30 @@ impl Splitter {
     /// About how much memory it holds.
     pub(super) fn held(&self) -> usize {
         self.used + self.overhead + self.token.kept.len()
+    }
+
+    /// How many bytes of each query's rows have come so far.
+    pub(super) fn sizes(&self) -> BTreeMap<QueryId, usize> {
+        let mut sizes = self.sizes.clone();
+        if let Part::Member(Section::Queries, id) = self.part {
+            sizes.insert(id, self.token.bytes);
+        }
+        sizes
+    }
+
+    /// Takes out the entries that need no status, which comes after all the rows. A query that
+    /// failed has no rows, so one that has some did not fail.
+    pub(super) fn take_self_evident(&mut self) -> BTreeMap<QueryId, Entry> {
+        let entries = self.write.entries.iter_mut();
+        let take = |(&id, entry): (&QueryId, &mut Entry)| {
+            let rows =
+                entry.rows.take_if(|rows| !matches!(rows, Ok(json) if !json.contains(&b'{')))?;
+            // So that its status alone is not taken for a result with no rows.
+            entry.rows = Some(Err(Dropped::NoRoom));
+            let (status, message) = (entry.status.clone(), entry.message.clone());
+            Some((id, Entry { rows: Some(rows), status, message }))
+        };
+        entries.filter_map(take).collect()
     }
 
     pub(super) fn feed(&mut self, piece: &[u8]) -> Result<(), Refusal> {
@@ -209,6 +235,9 @@ impl Splitter {
         let limit = self.result_limit();
         let entry = self.write.entries.entry(id).or_default();
         self.overhead += size_of::<Entry>();
+        if section == Section::Queries {
+            self.sizes.insert(id, bytes);
+        }
         match section {
             Section::Statuses => {
                 self.overhead += kept.len();

@@ -10,7 +10,9 @@ use dispatch_queries::NodeId;
 
 use super::{
     denial::{Denial, in_time},
+    holds::Holds,
     meters::{ResultMeters, RouteMeters},
+    overruns::Overruns,
 };
 use crate::{
     http::{
@@ -24,6 +26,8 @@ pub(crate) struct Agents {
     pub(super) services: Services,
     pub(super) enroll_secrets: Accepted,
     pub(super) bodies: Arc<Bodies>,
+    pub(super) holds: Holds,
+    pub(super) overruns: Overruns,
     pub(super) enrolls: RouteMeters,
     pub(super) reads: RouteMeters,
     pub(super) writes: RouteMeters,
@@ -31,10 +35,16 @@ pub(crate) struct Agents {
 }
 
 impl Agents {
-    pub(crate) fn new(services: Services, enroll_secrets: Accepted, bodies: Arc<Bodies>) -> Self {
+    pub(crate) fn new(
+        services: Services,
+        enroll_secrets: Accepted,
+        bodies: Arc<Bodies>,
+        max_held_reads: usize,
+    ) -> Self {
         let [enrolls, reads, writes] = ["enroll", "read", "write"].map(RouteMeters::new);
         let results = ResultMeters::new();
-        Self { services, enroll_secrets, bodies, enrolls, reads, writes, results }
+        let (holds, overruns) = (Holds::new(max_held_reads), Overruns::new());
+        Self { services, enroll_secrets, bodies, holds, overruns, enrolls, reads, writes, results }
     }
 
     /// Starts on a body. A large one is charged to the node whose key is in the header, if any.

@@ -3,7 +3,7 @@
 //! An agent that is refused sends the same results again for ever, with its newer ones behind
 //! them. So a result that can never be stored is acknowledged, and recorded as a failure.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{body::Body, extract::State, http::HeaderMap, response::Response};
 use dispatch_queries::{Error, NodeId, Outcome, QueryId, Reported};
@@ -12,11 +12,18 @@ use metrics::Counter;
 
 use super::{
     denial::{Denial, in_time},
+    notes::Backlog,
+    overruns,
+    pace::Pace,
     splitter::{Dropped, Entry, Splitter},
     state::Agents,
 };
 use crate::{
-    http::{json, reply::json_text},
+    http::{
+        buffer::Charge,
+        json,
+        reply::{Refusal, json_text},
+    },
     shared::limits,
 };
 
@@ -38,22 +45,64 @@ pub(super) async fn write(
     agents.writes.reply(store(&agents, &headers, body).await)
 }
 
-async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
+async fn store(agents: &Arc<Agents>, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
     let mut receiving = agents.receive(headers, body).await;
     let mut splitter = Splitter::new(agents.bodies.capacity() / 4);
+    let mut pace = Pace::new(receiving.declared());
     while let Some(piece) = receiving.next().await? {
         splitter.feed(&piece)?;
         receiving.hold(splitter.held())?;
+        let Some(overrun) = pace.advance(piece.len()) else { continue };
+        // If the database fails, the write may as well go on.
+        let verdict = Box::pin(in_time(overruns::of_write(agents, &mut splitter, overrun))).await;
+        if let Ok(Some(abandoned)) = verdict {
+            let (rest, _) = receiving.into_parts();
+            tokio::spawn(abandoned.see_off(Arc::clone(agents), rest));
+            return Ok(json_text("{}"));
+        }
     }
-    let write = splitter.finish()?;
+    let (write, (_, charge)) = (splitter.finish()?, receiving.into_parts());
 
     in_time(async {
         let node = agents.node(write.node_key.as_deref()).await?;
-        let reports = write.entries.into_iter().map(|(id, entry)| report(agents, node, id, entry));
-        try_join_all(reports).await?.into_iter().for_each(|meter| meter.increment(1));
+        match charge {
+            None => report_all(agents, node, write.entries).await?,
+            Some(charge) => {
+                let task =
+                    tokio::spawn(report_large(Arc::clone(agents), node, write.entries, charge));
+                task.await.map_err(|_| Refusal::unavailable("the server failed; try again"))??;
+            }
+        }
+        agents.overruns.has_written(node);
         Ok(json_text("{}"))
     })
     .await
+}
+
+/// Results stay in the store's queue when their request ends, so a task keeps their charge.
+async fn report_large(
+    agents: Arc<Agents>,
+    node: NodeId,
+    entries: BTreeMap<QueryId, Entry>,
+    charge: Charge,
+) -> Result<(), Error> {
+    report_all(&agents, node, entries).await?;
+    drop(charge);
+    // The write may have overrun before. A note that this fails to close does no harm.
+    if let Ok(backlog) = Backlog::read(&agents, node).await {
+        _ = backlog.close_notes(&agents, node).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn report_all(
+    agents: &Agents,
+    node: NodeId,
+    entries: BTreeMap<QueryId, Entry>,
+) -> Result<(), Error> {
+    let reports = entries.into_iter().map(|(id, entry)| report(agents, node, id, entry));
+    try_join_all(reports).await?.into_iter().for_each(|meter| meter.increment(1));
+    Ok(())
 }
 
 /// Returns the meter for what became of the entry.

@@ -14,6 +14,7 @@ use tracing::Level;
 
 use super::{logs::LogFormat, retention::Retention};
 use crate::{
+    agents::HoldArgs,
     http::tls::TlsArgs,
     shared::{
         backend::CacheArgs,
@@ -96,6 +97,9 @@ pub(crate) struct Args {
     #[arg(long, env = "QDISPATCH_MAX_CONNECTIONS", value_name = "COUNT", default_value = "10000")]
     #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub(super) max_connections: u32,
+
+    #[command(flatten)]
+    pub(super) holds: HoldArgs,
 
     /// The memory for the bodies and replies in progress. One client may hold half of it, and one
     /// write a quarter

@@ -27,6 +27,15 @@ pub(crate) const PLACE_TIME: Duration = Duration::from_secs(2);
 pub(crate) const NESTING: usize = 32;
 pub(crate) const RESULTS_PER_WRITE: usize = 1_000;
 
+/// The JSON of the queries in one reply, unless one is longer: 16 s at 128 kbit/s.
+pub(crate) const OFFER_BYTES: usize = 256 * KIB;
+
+/// What osqueryd's 16 s for a request leave after its handshake.
+pub(crate) const REQUEST_TIME: Duration = Duration::from_secs(15);
+/// The longest that a read is held.
+pub(crate) const HOLD_TIME: Duration = Duration::from_secs(14);
+/// When a transfer is first judged too slow: late enough to be sure, and early enough to reply.
+pub(crate) const JUDGING_TIME: Duration = Duration::from_secs(12);
 /// For a whole body to arrive.
 pub(crate) const BODY_TIME: Duration = Duration::from_secs(30);
 /// For the database work of an agent's request: half of the time that osqueryd waits.

@@ -64,6 +64,21 @@ pub(crate) fn buffered_bytes() -> Gauge {
     gauge!(NAME)
 }
 
+/// The reads that are being held, and those that asked to be and were not.
+pub(crate) fn hold_meters() -> (Gauge, Counter) {
+    const HELD: &str = "dispatch_held_reads";
+    const REFUSED: &str = "dispatch_refused_holds_total";
+    describe_gauge!(HELD, "Reads that are waiting for their node to have work");
+    describe_counter!(REFUSED, "Reads answered at once because --max-held-reads was reached");
+    (gauge!(HELD), counter!(REFUSED))
+}
+
+pub(crate) fn overruns() -> Counter {
+    const NAME: &str = "dispatch_overruns_total";
+    describe_counter!(NAME, "Writes and queries that a node's link was too slow to carry in time");
+    counter!(NAME)
+}
+
 pub(crate) fn evicted_transfers() -> Counter {
     const NAME: &str = "dispatch_evicted_transfers_total";
     describe_counter!(NAME, "Bodies and replies cut off to make room in --max-buffer-mib");

@@ -5,6 +5,7 @@ mod certificates;
 mod delivery;
 mod fairness;
 mod guards;
+mod held_reads;
 mod instances;
 mod migrating;
 mod nodes;
@@ -13,6 +14,7 @@ mod raw;
 mod rented_redis;
 mod results;
 mod secrets;
+mod slow_links;
 mod starting;
 mod stopping;
 

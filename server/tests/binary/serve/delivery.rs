@@ -21,7 +21,7 @@ async fn a_query_is_offered_until_it_is_answered(server: Server) {
 
     // To the server, a reply that was lost is a read with no write after it.
     for _ in 0..2 {
-        assert_eq!(agent.read(&server).await, (200, json!({"queries": {&id: sql}})));
+        assert_eq!(agent.read(&server).await.1["queries"], json!({&id: sql}));
     }
     agent.answer(&server, &id, json!([])).await;
     assert!(agent.offered(&server).await.is_empty());

@@ -49,6 +49,26 @@ async fn unfinished_uploads_do_not_keep_results_out() {
 }
 
 #[tokio::test]
+async fn a_long_query_to_a_thousand_slow_readers_is_held_once() {
+    rlimit::increase_nofile_limit(2_048).unwrap();
+    let server = patient_server(&["--max-buffer-mib", "16"]).await;
+    let names: Vec<_> = (0..20).map(|number| number.to_string()).collect();
+    let agents = join_all(names.iter().map(|name| server.enroll(name))).await;
+    let id = server.create(json!({"query": "x".repeat(1 << 20), "all": true})).await;
+
+    let reads: Vec<_> = agents.iter().map(|agent| agent.request("read", json!({}))).collect();
+    let readers = reads.iter().cycle().take(1_000).map(|read| Raw::slow_reader(&server, read));
+    let readers = join_all(readers).await;
+    assert!(readers.iter().all(|(status, _)| *status == 200));
+    assert_eq!((server.metric(BUFFERED).await / MIB).round(), 1.0);
+    assert!(server.resident_kib() < 200 << 10, "{} KiB", server.resident_kib());
+    assert_eq!(agents[0].offered(&server).await, [id]);
+
+    drop(readers);
+    eventually("the buffer to empty", async || server.metric(BUFFERED).await == 0.0).await;
+}
+
+#[tokio::test]
 async fn the_apis_replies_count_until_they_are_read() {
     let server = patient_server(&["--max-buffer-mib", "8"]).await;
     let agent = server.enroll("a").await;

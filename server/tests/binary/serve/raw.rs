@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
-    time::{Duration, timeout},
+    time::{Duration, interval, timeout},
 };
 
 use crate::harness::Server;
@@ -48,6 +48,40 @@ impl Raw {
     /// Sends as much as the server takes before it closes the connection.
     pub(super) async fn offer(&mut self, text: &str) {
         _ = self.0.write_all(text.as_bytes()).await;
+    }
+
+    /// Sends at 1 Mbit/s for at most `patience`. If it `listens`, it stops at a reply; osqueryd
+    /// does not look for one until it has sent everything. Says whether it had a reply.
+    pub(super) async fn send_slowly(
+        mut self,
+        text: &str,
+        listens: bool,
+        patience: Duration,
+    ) -> bool {
+        let (mut reader, mut writer) = self.0.split();
+        let send = async {
+            let mut ticks = interval(Duration::from_millis(100));
+            for piece in text.as_bytes().chunks(12_500) {
+                ticks.tick().await;
+                writer.write_all(piece).await?;
+            }
+            std::io::Result::Ok(())
+        };
+        tokio::select! {
+            _ = timeout(patience, send) => false,
+            read = reader.read_u8(), if listens => read.is_ok(),
+        }
+    }
+
+    /// Reads at 250 kbit/s for `patience`.
+    pub(super) async fn read_slowly(mut self, patience: Duration) {
+        let mut ticks = interval(Duration::from_millis(100));
+        let read = async {
+            while self.0.read_exact(&mut [0; 3_125]).await.is_ok() {
+                ticks.tick().await;
+            }
+        };
+        timeout(patience, read).await.expect_err("a reply too long to read in time");
     }
 
     /// All that the server sends until it closes the connection.
