@@ -1,10 +1,20 @@
 //! Reading queries, their results and who has yet to answer.
 
 use super::{SqlStore, database::Purpose, page::first_after, status::no_such_query};
-use crate::{Error, NodeId, Page, PageRequest, QueryId, QueryResult, QueryStatus};
+use crate::{Cursor, Error, NodeId, Page, PageRequest, QueryId, QueryResult, QueryStatus};
 
-/// A page of results takes no more once it holds this much.
+/// A page of queries or results takes no more once it holds this much.
 const PAGE_BYTES: u64 = 8 << 20;
+
+/// How many items of these sizes go in a page of at most `limit`.
+fn fitting(sizes: impl IntoIterator<Item = u64>, limit: usize) -> usize {
+    let mut bytes = 0;
+    let has_room = |size: &u64| {
+        bytes += size;
+        bytes - size < PAGE_BYTES
+    };
+    sizes.into_iter().take(limit).take_while(has_room).count()
+}
 
 impl SqlStore {
     /// A query and its progress.
@@ -17,16 +27,21 @@ impl SqlStore {
         connection.query_status(id).await?.ok_or_else(|| no_such_query(id))
     }
 
-    /// A page of queries, newest first.
+    /// A page of queries, newest first. It ends early after 8 MiB.
     ///
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a limit out of range, or a database failure.
     pub async fn queries(&self, request: PageRequest) -> Result<Page<QueryStatus>, Error> {
         let (before, limit) = (request.start().unwrap_or(i64::MAX), request.items_to_fetch()?);
-        let queries =
-            self.db.connection(Purpose::Read).await?.queries_before(before, limit).await?;
-        Ok(request.page(queries, |query| query.seq))
+        let mut connection = self.db.connection(Purpose::Read).await?;
+        let sizes = connection.query_sizes(before, limit).await?;
+        let fitting = fitting(sizes.iter().map(|&(_, bytes)| bytes), limit - 1);
+        // From the first that was measured, since a newer one may have come meanwhile.
+        let before = sizes.first().map_or(i64::MIN, |&(seq, _)| seq + 1);
+        let items = connection.queries_before(before, fitting).await?;
+        let next = items.last().filter(|_| fitting < sizes.len()).map(|query| Cursor(query.seq));
+        Ok(Page { items, next })
     }
 
     /// A page of a query's results, in the order they were stored. It ends early after 8 MiB.
@@ -43,11 +58,7 @@ impl SqlStore {
         let mut connection = self.db.connection(Purpose::Read).await?;
         let query = connection.query_seq(id).await?.ok_or_else(|| no_such_query(id))?;
         let sizes = connection.result_sizes(query, after, limit).await?;
-        let (mut fitting, mut bytes) = (0, 0);
-        while fitting < sizes.len().min(limit - 1) && bytes < PAGE_BYTES {
-            bytes += sizes[fitting];
-            fitting += 1;
-        }
+        let fitting = fitting(sizes.iter().copied(), limit - 1);
         let items = connection.results(query, after, fitting).await?;
         let next = items.last().filter(|_| fitting < sizes.len()).map(QueryResult::cursor);
         Ok(Page { items, next })

@@ -79,6 +79,22 @@ impl Connection<'_> {
         self.optional(sql.bind(id), status).await
     }
 
+    /// The bytes of SQL in each of the queries that [`Self::queries_before`] would return.
+    pub(crate) async fn query_sizes(
+        &mut self,
+        before: Seq,
+        limit: usize,
+    ) -> Result<Vec<(Seq, u64)>, Error> {
+        let sql = Sql {
+            postgres: "SELECT seq, CAST(octet_length(sql_text) AS bigint) AS bytes
+                FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
+            sqlite: "SELECT seq, length(CAST(sql_text AS BLOB)) AS bytes
+                FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
+        };
+        let size = |row: &dyn Row| Ok((row.get("seq")?, row.get("bytes")?));
+        self.all(sql.bind(before).bind(limit), size).await
+    }
+
     /// Newest first.
     pub(crate) async fn queries_before(
         &mut self,

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::{outcome, raw::Raw};
-use crate::harness::{Agent, Server};
+use crate::harness::{Agent, Server, on_both_databases};
 
 const BUFFERED: &str = "dispatch_buffered_bytes";
 const OPEN: &str = r#"dispatch_open_connections{listener="main"}"#;
@@ -85,6 +85,20 @@ async fn the_apis_replies_count_until_they_are_read() {
 
     drop(readers);
     eventually("the buffer to empty", async || server.metric(BUFFERED).await == 0.0).await;
+}
+
+on_both_databases!(a_page_of_long_queries_ends_early);
+
+async fn a_page_of_long_queries_ends_early(server: Server) {
+    server.enroll("a").await;
+    let oldest = server.ask_all().await;
+    for _ in 0..8 {
+        server.create(json!({"query": "é".repeat(1 << 19), "all": true})).await;
+    }
+    let first = server.get("/queries").await;
+    assert_eq!(first["items"].as_array().unwrap().len(), 8);
+    let last = server.get(&format!("/queries?after={}", first["next"].as_str().unwrap())).await;
+    assert!(last["items"][0]["id"] == oldest && last["next"].is_null());
 }
 
 #[tokio::test]
