@@ -1,4 +1,4 @@
-use std::{error::Error, fmt, time::Duration};
+use std::{error::Error, fmt, sync::Arc, time::Duration};
 
 use dispatch_cache_core::CacheError;
 
@@ -13,6 +13,7 @@ use crate::{
     location::Location,
     primaries::Connector,
     supervisor::Supervisor,
+    tracking::Tracker,
     transport::Transport,
     wake::Wakes,
 };
@@ -43,6 +44,7 @@ pub struct RedisCacheBuilder {
     password: Option<String>,
     callback: Option<Callback>,
     timeout: Duration,
+    near_cache: bool,
     #[cfg(feature = "tls")]
     tls: tls::Settings,
 }
@@ -71,6 +73,7 @@ impl RedisCacheBuilder {
             password: None,
             callback: None,
             timeout: DEFAULT_TIMEOUT,
+            near_cache: false,
             #[cfg(feature = "tls")]
             tls: tls::Settings::default(),
         }
@@ -129,6 +132,21 @@ impl RedisCacheBuilder {
         self
     }
 
+    /// Keeps a copy of the markers in this process, so that a hit needs no round trip. It is off by
+    /// default.
+    ///
+    /// Redis pushes each change to the copy, and every invalidation waits 11 ms for other instances
+    /// to hear of it. So turn it on for **every** instance that shares the prefix: an invalidation
+    /// by one that lacks it can take 10 ms more to be seen by those that have it.
+    ///
+    /// The copy takes up to 64 bytes a node. The user needs the permissions `+client|tracking` and
+    /// `+pttl`. Without them, or on a server that cannot push changes, the cache logs one warning
+    /// and reads Redis for each hit.
+    pub fn near_cache(mut self, on: bool) -> Self {
+        self.near_cache = on;
+        self
+    }
+
     /// Trusts the certificate authorities in this PEM text, and not the system's.
     #[cfg(feature = "tls")]
     pub fn ca_pem(mut self, pem: impl Into<Vec<u8>>) -> Self {
@@ -178,10 +196,13 @@ impl RedisCacheBuilder {
         location.login.password = self.password.or(location.login.password);
         location.login.callback = self.callback;
         let dialler = Dialler::new(transport, location.login, self.timeout)?;
-        let connector = Connector::new(location.deployment, dialler.clone(), prefix.clone());
+        let copy = self.near_cache.then(Arc::default);
+        let tracker = copy.as_ref().map(|copy| Tracker::new(copy, &prefix));
+        let connector =
+            Connector::new(location.deployment, dialler.clone(), prefix.clone(), tracker);
         let supervisor = Supervisor::start(connector).await?;
         let wakes = Wakes::new(&supervisor, dialler, &prefix);
-        Ok(RedisCache::new(supervisor, wakes))
+        Ok(RedisCache::new(supervisor, copy, wakes))
     }
 
     #[cfg(feature = "tls")]
@@ -204,6 +225,7 @@ impl fmt::Debug for RedisCacheBuilder {
         f.debug_struct("RedisCacheBuilder")
             .field("prefix", &self.prefix)
             .field("timeout", &self.timeout)
+            .field("near_cache", &self.near_cache)
             .finish_non_exhaustive()
     }
 }

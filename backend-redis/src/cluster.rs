@@ -27,6 +27,7 @@ use crate::{
     error::unavailable,
     key::Prefix,
     request::Request,
+    tracking::Tracker,
 };
 
 /// Servers can disagree for a moment about a slot, and each point at the other.
@@ -34,6 +35,7 @@ const MAX_HOPS: usize = 8;
 
 pub(crate) struct Cluster {
     dialler: Dialler,
+    tracker: Option<Tracker>,
     map: Mutex<Map>,
 }
 
@@ -57,11 +59,16 @@ struct Hop {
 
 impl Cluster {
     /// Asks for the layout, and connects to each primary in it.
-    pub(crate) async fn connect(seeds: &mut Seeds, dialler: &Dialler) -> Result<Self, CacheError> {
+    pub(crate) async fn connect(
+        seeds: &mut Seeds,
+        dialler: &Dialler,
+        tracker: Option<&Tracker>,
+    ) -> Result<Self, CacheError> {
         let Layout { primaries, owners } = seeds.layout(dialler).await?;
-        let servers = try_join_all(primaries.iter().map(|primary| dialler.dial(primary))).await?;
-        let servers = servers.into_iter().map(Arc::new).collect();
-        Ok(Self { dialler: dialler.clone(), map: Mutex::new(Map { servers, owners }) })
+        let servers = primaries.iter().map(|primary| dial(dialler, tracker, primary));
+        let servers = try_join_all(servers).await?.into_iter().map(Arc::new).collect();
+        let map = Mutex::new(Map { servers, owners });
+        Ok(Self { dialler: dialler.clone(), tracker: tracker.cloned(), map })
     }
 
     pub(crate) fn connections(&self) -> Vec<Arc<Connection>> {
@@ -72,8 +79,8 @@ impl Cluster {
         &self,
         prefix: &Prefix,
         requests: &[R],
-    ) -> Result<Vec<Value>, CacheError> {
-        let mut replies = vec![Value::Nil; requests.len()];
+    ) -> Result<Vec<R::Reply>, CacheError> {
+        let mut replies: Vec<_> = requests.iter().map(|_| None).collect();
         let mut hops = self.first_hops(prefix, requests);
         for _ in 0..MAX_HOPS {
             hops.sort_by_key(|hop| hop.server);
@@ -86,19 +93,12 @@ impl Cluster {
             let mut redirected = Vec::new();
             for (hop, answer) in hops.iter().zip(answers.into_iter().flatten()) {
                 match answer {
-                    Value::ServerError(refusal) => {
-                        redirected.push(self.redirect(hop, refusal.into()).await?);
-                    }
-                    Value::Array(mut one) => match one.pop().unwrap_or(Value::Nil) {
-                        // A proxy can put its refusal in the key's place.
-                        Value::ServerError(refusal) => return Err(self.server(hop).error(refusal)),
-                        reply => replies[hop.request] = reply,
-                    },
-                    _ => {}
+                    Ok(reply) => replies[hop.request] = Some(reply),
+                    Err(refusal) => redirected.push(self.redirect(hop, refusal).await?),
                 }
             }
             if redirected.is_empty() {
-                return Ok(replies);
+                return Ok(replies.into_iter().flatten().collect());
             }
             hops = redirected;
         }
@@ -139,7 +139,7 @@ impl Cluster {
         if let Some(known) = find(&self.map()) {
             return Ok(known);
         }
-        let connection = self.dialler.dial(address).await?;
+        let connection = dial(&self.dialler, self.tracker.as_ref(), address).await?;
         let mut map = self.map();
         // Another call may have dialled it meanwhile.
         Ok(find(&map).unwrap_or_else(|| {
@@ -157,19 +157,31 @@ impl Cluster {
     }
 }
 
-/// Makes the hops that lead to one server, and returns one reply for each.
+async fn dial(
+    dialler: &Dialler,
+    tracker: Option<&Tracker>,
+    primary: &Address,
+) -> Result<Connection, CacheError> {
+    let plain = dialler.dial(primary).await?;
+    match tracker {
+        Some(tracker) => tracker.upgrade(dialler, plain, true).await,
+        None => Ok(plain),
+    }
+}
+
+/// Makes the hops that lead to one server, and returns a reply or a refusal for each.
 async fn exchange<R: Request>(
     server: Arc<Connection>,
     prefix: &Prefix,
     requests: &[R],
     hops: &[Hop],
-) -> Result<Vec<Value>, CacheError> {
+) -> Result<Vec<Result<R::Reply, RedisError>>, CacheError> {
     let mut commands = Pipeline::with_capacity(hops.len());
     for hop in hops {
         if hop.asking {
             commands.cmd("ASKING");
         }
-        commands.add_command(R::command(prefix, slice::from_ref(&requests[hop.request])));
+        commands.add_command(R::command(prefix, slice::from_ref(&requests[hop.request]), &server));
     }
     let mut replies = server.send_all(&commands).await?.into_iter();
     let mut answers = Vec::with_capacity(hops.len());
@@ -179,7 +191,10 @@ async fn exchange<R: Request>(
         {
             return Err(server.error(refusal));
         }
-        answers.extend(replies.next());
+        answers.push(match replies.next().unwrap_or(Value::Nil) {
+            Value::ServerError(refusal) => Err(refusal.into()),
+            reply => Ok(R::reply(&server.parts_of(reply)?.pop().unwrap_or(Value::Nil), &server)),
+        });
     }
     Ok(answers)
 }

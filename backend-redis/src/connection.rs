@@ -1,11 +1,11 @@
 //! One connection to one server. It never reconnects and never sends a command twice.
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use dispatch_cache_core::{CacheError, CacheErrorKind};
 use redis::{
-    AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisError, Value,
-    aio::{MultiplexedConnection, PubSub},
+    AsyncConnectionConfig, Cmd, Pipeline, ProtocolVersion, RedisConnectionInfo, RedisError, Value,
+    aio::{AsyncPushSender, MultiplexedConnection, PubSub},
 };
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -15,6 +15,7 @@ use crate::{
     credentials::Credentials,
     error::{self, blames_settings},
     login::Login,
+    near::Trust,
     transport::{Stream, Transport},
 };
 
@@ -42,33 +43,54 @@ impl Dialler {
     }
 
     pub(crate) async fn dial(&self, address: &Address) -> Result<Connection, CacheError> {
-        let stream = self.in_time(address, self.transport.open(address)).await?;
-        // Asked only now, so that a server that is down costs the token service nothing.
-        let credentials = self.login.credentials().await?;
-        let mut connection = match self.greet(address, stream, credentials.as_ref()).await {
-            Ok(connection) => connection,
-            Err(error) => return Err(self.diagnose(address, error).await),
-        };
-        if let Some(expiring) = credentials.filter(|given| given.expires_in.is_some()) {
-            let (address, link) = (address.clone(), connection.link.clone());
-            let log_in = move |new| log_in_again(address.clone(), link.clone(), new);
-            connection.keep_running(self.login.clone().renew(expiring, log_in));
+        let (stream, credentials) = self.reach(address).await?;
+        let client = (ProtocolVersion::RESP2, AsyncConnectionConfig::new());
+        match self.greet(address, stream, credentials, client).await {
+            Ok(connection) => Ok(connection),
+            Err(error) => Err(self.diagnose(address, error).await),
         }
-        Ok(connection)
     }
 
-    /// Logs in and picks the database.
+    /// Dials in RESP3, the protocol that has pushes. `None` if the server refuses it or hangs up.
+    pub(crate) async fn dial_for_pushes(
+        &self,
+        address: &Address,
+        listener: impl AsyncPushSender,
+    ) -> Result<Option<Connection>, CacheError> {
+        let (stream, credentials) = self.reach(address).await?;
+        let client =
+            (ProtocolVersion::RESP3, AsyncConnectionConfig::new().set_push_sender(listener));
+        match self.greet(address, stream, credentials, client).await {
+            Ok(connection) => Ok(Some(connection)),
+            Err(error) if error.kind() == CacheErrorKind::Timeout => Err(error),
+            // Not passed on, since the refusal of an unknown command quotes it, password and all.
+            Err(_) => Ok(None),
+        }
+    }
+
+    async fn reach(
+        &self,
+        address: &Address,
+    ) -> Result<(Box<dyn Stream>, Option<Credentials>), CacheError> {
+        let stream = self.in_time(address, self.transport.open(address)).await?;
+        // Asked only now, so that a server that is down costs the token service nothing.
+        Ok((stream, self.login.credentials().await?))
+    }
+
+    /// Logs in, for as long as the connection lasts, and picks the database.
     async fn greet(
         &self,
         address: &Address,
         stream: Box<dyn Stream>,
-        credentials: Option<&Credentials>,
+        credentials: Option<Credentials>,
+        (protocol, client): (ProtocolVersion, AsyncConnectionConfig),
     ) -> Result<Connection, CacheError> {
-        let settings = handshake(credentials);
-        let limits = AsyncConnectionConfig::new().set_response_timeout(Some(self.timeout));
+        let settings = handshake(credentials.as_ref()).set_protocol(protocol);
+        let limits = client.set_response_timeout(Some(self.timeout));
         let opening = MultiplexedConnection::new_with_config(&settings, stream, limits);
         let (link, driver) = self.in_time(address, opening).await?;
-        let mut connection = Connection { address: address.clone(), link, tasks: Vec::new() };
+        let mut connection =
+            Connection { address: address.clone(), link, trust: None, tasks: Vec::new() };
         connection.keep_running(driver);
 
         if self.transport.is_tls() && credentials.is_none() {
@@ -83,6 +105,11 @@ impl Dialler {
         // The client can do this too, but it turns every refusal into `ERR`.
         if self.login.database != 0 {
             connection.ask::<()>(redis::cmd("SELECT").arg(self.login.database)).await?;
+        }
+        if let Some(expiring) = credentials.filter(|given| given.expires_in.is_some()) {
+            let (address, link) = (address.clone(), connection.link.clone());
+            let log_in = move |new| log_in_again(address.clone(), link.clone(), new);
+            connection.keep_running(self.login.clone().renew(expiring, log_in));
         }
         Ok(connection)
     }
@@ -148,6 +175,8 @@ async fn log_in_again(
 pub(crate) struct Connection {
     address: Address,
     link: MultiplexedConnection,
+    /// The near cache's trust in it, if the server pushes changes down it.
+    trust: Option<Arc<Trust>>,
     /// The one that drives the socket, and any that renews the credentials.
     tasks: Vec<AbortOnDropHandle<()>>,
 }
@@ -155,6 +184,14 @@ pub(crate) struct Connection {
 impl Connection {
     fn keep_running(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
+    }
+
+    pub(crate) fn tracked(self, trust: Arc<Trust>) -> Self {
+        Self { trust: Some(trust), ..self }
+    }
+
+    pub(crate) fn trust(&self) -> Option<&Arc<Trust>> {
+        self.trust.as_ref()
     }
 
     pub(crate) fn address(&self) -> &Address {

@@ -28,6 +28,17 @@ impl Prefix {
         Key { prefix: &self.0, node }
     }
 
+    /// The node that a key belongs to, if any.
+    pub(crate) fn node_of(&self, key: &[u8]) -> Option<NodeId> {
+        let id = key.strip_prefix(self.0.as_bytes())?.strip_prefix(b":")?;
+        str::from_utf8(id).ok()?.parse().ok()
+    }
+
+    /// All of a key that comes before the node's id.
+    pub(crate) fn stem(&self) -> String {
+        format!("{}:", self.0)
+    }
+
     /// Two keys that belong to no node and are never stored. They are in different slots, unless
     /// the prefix has a hash tag.
     pub(crate) fn unused_keys(&self) -> [String; 2] {

@@ -18,14 +18,17 @@
 // The modules are layers. Each uses only those on the lines below its own:
 //
 //   builder                   takes the settings
-//   cache                     the trait, with concurrent calls merged
-//   wake                      the wake channel, over pub/sub
+//   cache                     the trait
+//   commands, wake            merge concurrent calls; the wake channel, over pub/sub
 //   supervisor                stays connected, and fails calls at once while it is not
 //   primaries                 one set of connections, whatever the deployment
 //   location                  reads a URL into a deployment
 //   sentinel, cluster         find primaries, and route to them
+//   tracking                  has a server push its changes
 //   probe                     judges a server
-//   connection, request       one socket; the commands
+//   request                   each command and its reply
+//   connection                one socket
+//   near                      the copy of the markers, and when to believe it
 //   login, transport          who it logs in as; the bytes under it
 //   credentials, key, tls     settings, checked
 //   error
@@ -35,12 +38,15 @@ mod builder;
 mod cache;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod commands;
 mod connection;
 mod credentials;
 mod error;
 mod key;
 mod location;
 mod login;
+#[doc(hidden)]
+pub mod near;
 mod primaries;
 mod probe;
 mod request;
@@ -49,6 +55,7 @@ mod sentinel;
 mod supervisor;
 #[cfg(feature = "tls")]
 mod tls;
+mod tracking;
 mod transport;
 mod wake;
 

@@ -15,6 +15,7 @@ use crate::{
     location::Deployment,
     probe::{Probe, takes_scripts_across_slots},
     request::Request,
+    tracking::Tracker,
 };
 
 /// Finds the primaries of one deployment, as often as it is asked to.
@@ -22,11 +23,18 @@ pub(crate) struct Connector {
     deployment: Deployment,
     dialler: Dialler,
     prefix: Prefix,
+    /// Only a near cache has one.
+    tracker: Option<Tracker>,
 }
 
 impl Connector {
-    pub(crate) fn new(deployment: Deployment, dialler: Dialler, prefix: Prefix) -> Self {
-        Self { deployment, dialler, prefix }
+    pub(crate) fn new(
+        deployment: Deployment,
+        dialler: Dialler,
+        prefix: Prefix,
+        tracker: Option<Tracker>,
+    ) -> Self {
+        Self { deployment, dialler, prefix, tracker }
     }
 
     /// Finds the primaries afresh, and connects to each.
@@ -34,20 +42,35 @@ impl Connector {
         let dialler = &self.dialler;
         let route = match &mut self.deployment {
             Deployment::Single(address) => {
-                Route::one(dialler.dial(address).await?, &self.prefix).await?
+                let primary = dialler.dial(address).await?;
+                self.route_to(primary).await?
             }
             #[cfg(feature = "sentinel")]
             Deployment::Sentinel(sentinels) => {
-                Route::one(sentinels.connect(dialler, &self.prefix).await?, &self.prefix).await?
+                let primary = sentinels.connect(dialler, &self.prefix).await?;
+                self.route_to(primary).await?
             }
             #[cfg(feature = "cluster")]
-            Deployment::Cluster(seeds) => {
-                Route::Cluster(Cluster::connect(seeds, dialler).await?.into())
-            }
+            Deployment::Cluster(seeds) => Route::Cluster(
+                Cluster::connect(seeds, dialler, self.tracker.as_ref()).await?.into(),
+            ),
         };
         let primaries = Primaries { route, prefix: self.prefix.clone() };
         primaries.probe(Probe::admission).await?;
         Ok(primaries)
+    }
+
+    async fn route_to(&self, mut primary: Connection) -> Result<Route, CacheError> {
+        let scripts_span_slots = takes_scripts_across_slots(&primary, &self.prefix).await?;
+        match &self.tracker {
+            Some(tracker) if scripts_span_slots => {
+                primary = tracker.upgrade(&self.dialler, primary, false).await?;
+            }
+            // One shard's reply would not show that another's pushes have arrived.
+            Some(tracker) => tracker.do_without("several shards are behind one address"),
+            None => {}
+        }
+        Ok(Route::One { primary: primary.into(), scripts_span_slots })
     }
 }
 
@@ -72,22 +95,19 @@ enum Route {
     Cluster(Box<Cluster>),
 }
 
-impl Route {
-    async fn one(primary: Connection, prefix: &Prefix) -> Result<Self, CacheError> {
-        let scripts_span_slots = takes_scripts_across_slots(&primary, prefix).await?;
-        Ok(Self::One { primary: primary.into(), scripts_span_slots })
-    }
-}
-
 impl Primaries {
     /// Returns a reply for each request, in order, if the command has those.
-    pub(crate) async fn send<R: Request>(&self, requests: &[R]) -> Result<Vec<Value>, CacheError> {
+    pub(crate) async fn send<R: Request>(
+        &self,
+        requests: &[R],
+    ) -> Result<Vec<R::Reply>, CacheError> {
         match &self.route {
             Route::One { primary, scripts_span_slots: false } if R::IS_SCRIPT => {
                 self.send_key_by_key(primary, requests).await
             }
             Route::One { primary, .. } => {
-                primary.parts_of(primary.send(&R::command(&self.prefix, requests)).await?)
+                let reply = primary.send(&R::command(&self.prefix, requests, primary)).await?;
+                Ok(primary.parts_of(reply)?.iter().map(|part| R::reply(part, primary)).collect())
             }
             // Boxed so that a call to a single server does not carry its state.
             #[cfg(feature = "cluster")]
@@ -100,14 +120,14 @@ impl Primaries {
         &self,
         primary: &Connection,
         requests: &[R],
-    ) -> Result<Vec<Value>, CacheError> {
+    ) -> Result<Vec<R::Reply>, CacheError> {
         let mut commands = Pipeline::with_capacity(requests.len());
         for request in requests {
-            commands.add_command(R::command(&self.prefix, slice::from_ref(request)));
+            commands.add_command(R::command(&self.prefix, slice::from_ref(request), primary));
         }
         let mut replies = Vec::with_capacity(requests.len());
         for reply in primary.send_all(&commands).await? {
-            replies.push(primary.parts_of(reply)?.pop().unwrap_or(Value::Nil));
+            replies.push(R::reply(&primary.parts_of(reply)?.pop().unwrap_or(Value::Nil), primary));
         }
         Ok(replies)
     }

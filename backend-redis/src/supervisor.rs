@@ -10,7 +10,6 @@ use std::{
 };
 
 use dispatch_cache_core::CacheError;
-use redis::Value;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -63,7 +62,10 @@ impl Supervisor {
         Whereabouts(self.state.clone())
     }
 
-    pub(crate) async fn send<R: Request>(&self, requests: &[R]) -> Result<Vec<Value>, CacheError> {
+    pub(crate) async fn send<R: Request>(
+        &self,
+        requests: &[R],
+    ) -> Result<Vec<R::Reply>, CacheError> {
         let connected = self.state.borrow().clone()?;
         connected.primaries.send(requests).await.inspect_err(|error| {
             if needs_reconnect(error) {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::builder::BoolishValueParser;
 use dispatch_cache_moka::MokaCache;
 use dispatch_cache_null::NullCache;
 use dispatch_cache_redis::{Credentials, RedisCache, RedisCacheBuilder};
@@ -51,6 +52,11 @@ pub(crate) struct CacheArgs {
     /// The name that Redis's certificates must have [default: each server's host or address]
     #[arg(long, env = "QDISPATCH_CACHE_SERVER_NAME", value_name = "NAME")]
     cache_server_name: Option<String>,
+
+    /// Keep a copy of Redis's markers in this process, so that a hit needs no round trip.
+    /// Give it to every instance, or to none
+    #[arg(long, env = "QDISPATCH_NEAR_CACHE", value_parser = BoolishValueParser::new())]
+    near_cache: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -80,6 +86,7 @@ impl CacheArgs {
             is_redis || self.cache_credentials_file.is_none(),
             "--cache-credentials-file needs a Redis URL in --cache"
         );
+        ensure!(is_redis || !self.near_cache, "--near-cache needs a Redis URL in --cache");
         Ok(match name.as_str() {
             "moka" => Backend::Moka,
             "none" => Backend::None,
@@ -92,7 +99,7 @@ impl CacheArgs {
         let read = |file: &PathBuf| {
             fs::read(file).with_context(|| format!("cannot read {}", file.display()))
         };
-        let mut builder = RedisCache::builder(url);
+        let mut builder = RedisCache::builder(url).near_cache(self.near_cache);
         if let Some(ca) = &self.cache_ca {
             builder = builder.ca_pem(read(ca)?);
         }
