@@ -12,7 +12,7 @@ use std::{
 };
 
 use dispatch_cache_core::NodeId;
-use foldhash::fast::RandomState;
+use foldhash::fast::{FixedState, RandomState};
 use tokio::time::Instant;
 
 use super::trust::{Tick, Trust};
@@ -22,7 +22,6 @@ const SHARDS: usize = 256;
 
 pub struct Markers {
     origin: Instant,
-    sharder: RandomState,
     shards: Box<[OwnCacheLine; SHARDS]>,
 }
 
@@ -107,14 +106,14 @@ impl Markers {
 
     #[inline]
     fn shard(&self, node: NodeId) -> MutexGuard<'_, Shard> {
-        self.shards[self.sharder.hash_one(node) as usize % SHARDS].lock()
+        self.shards[FixedState::default().hash_one(node) as usize % SHARDS].lock()
     }
 }
 
 impl Default for Markers {
     fn default() -> Self {
         let shards = Box::new(array::from_fn(|_| OwnCacheLine::default()));
-        Self { origin: Instant::now(), sharder: RandomState::default(), shards }
+        Self { origin: Instant::now(), shards }
     }
 }
 

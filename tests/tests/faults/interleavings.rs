@@ -17,11 +17,11 @@ use crate::checker::{Evidence, History};
 
 const SEEDS_VARIABLE: &str = "DISPATCH_TEST_SEEDS";
 
-fn simulate(seed: u64, repair: Repair) -> History {
+fn simulate(seed: u64, plan: fn() -> Plan) -> History {
     // The engine draws its markers' lifetimes from this generator too.
     fastrand::seed(seed);
     let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.unwrap().block_on(world::run(Plan::random(repair)))
+    runtime.unwrap().block_on(world::run(plan()))
 }
 
 fn seeds(default: Range<u64>) -> Range<u64> {
@@ -35,20 +35,28 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 
 #[test]
 fn no_history_breaks_a_promise() {
-    judge_histories(Repair::ByRevisions, seeds(0..3_000));
+    judge_histories(|| Plan::random(Repair::ByRevisions), seeds(0..3_000));
 }
 
 #[test]
 fn no_history_of_scanning_breaks_a_promise() {
-    judge_histories(Repair::ByScanning, seeds(0..1_000));
+    judge_histories(|| Plan::random(Repair::ByScanning), seeds(0..1_000));
 }
 
-fn judge_histories(repair: Repair, seeds: Range<u64>) {
+fn near_caches() -> Plan {
+    Plan::random(Repair::ByRevisions).with_near_caches()
+}
+
+#[test]
+fn no_history_of_near_caches_breaks_a_promise() {
+    judge_histories(near_caches, seeds(0..500));
+}
+
+fn judge_histories(plan: fn() -> Plan, seeds: Range<u64>) {
     assert!(!seeds.is_empty(), "{SEEDS_VARIABLE} names no seed");
     let judge = |seed| {
         let replay = format!("seed {seed} failed; replay it with {SEEDS_VARIABLE}={seed}");
-        let history =
-            catch_unwind(|| simulate(seed, repair)).unwrap_or_else(|_| panic!("{replay}"));
+        let history = catch_unwind(|| simulate(seed, plan)).unwrap_or_else(|_| panic!("{replay}"));
         let verdict = history.judge();
         if verdict.is_err() && seeds.end - seeds.start == 1 {
             print!("{}", history.transcript());
@@ -78,9 +86,10 @@ fn judge_histories(repair: Repair, seeds: Range<u64>) {
 
 #[test]
 fn a_seed_decides_the_whole_history() {
-    let transcripts =
-        || (0..20).map(|seed| simulate(seed, Repair::ByRevisions).transcript()).collect::<Vec<_>>();
-    let first = transcripts();
-    assert!(first == transcripts());
-    assert!(first.windows(2).all(|pair| pair[0] != pair[1]));
+    for plan in [|| Plan::random(Repair::ByRevisions), near_caches] {
+        let transcripts = || Vec::from_iter((0..20).map(|seed| simulate(seed, plan).transcript()));
+        let first = transcripts();
+        assert!(first == transcripts());
+        assert!(first.windows(2).all(|pair| pair[0] != pair[1]));
+    }
 }

@@ -1,16 +1,18 @@
 //! Two engines that share a real Redis, with check-ins and creates running while it breaks.
+//!
+//! Each test runs with and without near caches.
 
 mod migration;
 mod outages;
 mod rollbacks;
 
-use std::{convert::identity, time::Duration};
+use std::{convert::identity, thread, time::Duration};
 
 use dispatch_cache_redis::{RedisCache, RedisCacheBuilder};
 use dispatch_queries::{NodeId, SqlStore};
 use dispatch_tests::servers::Redis;
 use tempfile::TempDir;
-use tokio::time::timeout;
+use tokio::{runtime::Runtime, time::timeout};
 
 use crate::{
     checker::{Evidence, Fault, History},
@@ -38,8 +40,40 @@ fn owner(primaries: &[Redis]) -> &Redis {
     primaries.iter().find(answers).unwrap()
 }
 
-fn cache_at(url: &str) -> RedisCacheBuilder {
-    RedisCache::builder(url).prefix(PREFIX)
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    Plain,
+    Near,
+}
+
+impl Mode {
+    fn cache_at(self, url: &str) -> RedisCacheBuilder {
+        RedisCache::builder(url).prefix(PREFIX).near_cache(self == Self::Near)
+    }
+}
+
+/// Makes a test of each async function. It mostly waits, so it runs in both modes at once.
+macro_rules! in_both_modes {
+    ($($test:ident),+ $(,)?) => {
+        mod in_both_modes {$(
+            #[test]
+            #[ignore = "needs Redis: run tests/run"]
+            fn $test() {
+                crate::redis::run_in_both_modes(super::$test);
+            }
+        )+}
+    };
+}
+use in_both_modes;
+
+fn run_in_both_modes(test: impl AsyncFn(Mode) + Sync) {
+    thread::scope(|scope| {
+        for mode in [Mode::Plain, Mode::Near] {
+            let test = &test;
+            let run = move || Runtime::new().unwrap().block_on(test(mode));
+            thread::Builder::new().name(format!("{mode:?}")).spawn_scoped(scope, run).unwrap();
+        }
+    });
 }
 
 struct Scene {
@@ -50,8 +84,8 @@ struct Scene {
 }
 
 impl Scene {
-    async fn start(url: &str) -> Self {
-        Self::start_with([cache_at(url), cache_at(url)]).await
+    async fn start(mode: Mode, url: &str) -> Self {
+        Self::start_with([mode.cache_at(url), mode.cache_at(url)]).await
     }
 
     async fn start_with(caches: [RedisCacheBuilder; 2]) -> Self {

@@ -6,6 +6,7 @@ mod cluster;
 mod conformance;
 mod credentials;
 mod keys;
+mod near;
 mod outages;
 mod proxy;
 mod settings;

@@ -99,3 +99,16 @@ async fn a_cluster_gets_a_client_certificate_and_is_verified_by_name() {
     let server = Server::start_in(folder, &[&trust[..], &name, &identity].concat()).await;
     until_a_marker_is_stored(&server, cluster.primaries()).await;
 }
+
+#[tokio::test]
+#[ignore = "needs Redis: run tests/run"]
+async fn the_near_cache_is_off_until_its_flag_is_given() {
+    for (flag, listeners) in [(None, 0), (Some("--near-cache"), 1)] {
+        let (servers, folder) = ([Redis::start()], Arc::new(TempDir::new().unwrap()));
+        let url = servers[0].url();
+        let flags: Vec<_> = ["--cache", &url].into_iter().chain(flag).collect();
+        let server = Server::start_in(folder, &flags).await;
+        until_a_marker_is_stored(&server, &servers).await;
+        assert_eq!(servers[0].statistic("tracking_clients:"), listeners);
+    }
+}

@@ -97,6 +97,7 @@ fn a_bad_setting_stops_the_server_with_its_cause_and_no_secret() {
         ("--cache-cert a", "--cache-key"),
         ("--cache-key b", "--cache-cert"),
         ("--cache-server-name a", "--cache-server-name needs a rediss URL"),
+        ("--near-cache", "--near-cache needs a Redis URL"),
         ("--cache-credentials-file a", "needs a Redis URL"),
         ("--tls-cert missing", "--tls-key"),
         ("--plain-http --tls-cert a --tls-key b", "cannot be used with"),

@@ -1,13 +1,16 @@
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
 use dispatch_queries::{CacheError, CacheErrorKind, DispatchCache, Lease, NodeId, async_trait};
 use tokio::time::Instant;
 
-use super::network::{Lost, Network};
+use super::{
+    near::Wire,
+    network::{Lost, Network},
+};
 
 /// Every entry of a cache: a snapshot, when cloned.
 #[derive(Clone, Default)]
@@ -24,40 +27,94 @@ impl Entries {
         self.0.get(&node).is_some_and(|(entry, end)| *entry == wanted && Instant::now() < *end)
     }
 
+    pub(super) fn marker_time_left(&self, node: NodeId) -> Option<Duration> {
+        self.holds(node, Entry::Marked).then(|| self.0[&node].1 - Instant::now())
+    }
+
+    fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = NodeId> + 'a {
+        let added = other.0.keys().filter(|node| !self.0.contains_key(node));
+        let changed = self.0.keys().filter(|node| self.0.get(node) != other.0.get(node));
+        changed.chain(added).copied()
+    }
+
     fn put(&mut self, node: NodeId, entry: Entry, ttl: Duration) {
         self.0.insert(node, (entry, Instant::now() + ttl));
     }
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct CacheServer(Arc<Mutex<Entries>>);
+pub(crate) struct CacheServer {
+    entries: Arc<Mutex<Entries>>,
+    near_caches: Arc<Mutex<Vec<Weak<Wire>>>>,
+}
 
 impl CacheServer {
     pub(crate) fn client(&self, network: &Network) -> FakeCache {
         FakeCache { server: self.clone(), network: network.clone() }
     }
 
+    pub(super) fn push_to(&self, wire: &Arc<Wire>) {
+        self.near_caches.lock().unwrap().push(Arc::downgrade(wire));
+    }
+
     pub(crate) fn snapshot(&self) -> Entries {
-        self.0.lock().unwrap().clone()
+        self.entries.lock().unwrap().clone()
     }
 
     pub(crate) fn roll_back(&self, snapshot: Entries) {
-        *self.0.lock().unwrap() = snapshot;
+        self.run(|entries| *entries = snapshot);
     }
 
     pub(crate) fn evict(&self, node: NodeId) {
-        self.0.lock().unwrap().0.remove(&node);
+        self.run(|entries| entries.0.remove(&node));
     }
 
-    fn command<T, F: FnOnce(&mut Entries) -> T>(&self, run: F) -> impl FnOnce() -> T + use<T, F> {
-        let entries = Arc::clone(&self.0);
-        move || run(&mut entries.lock().unwrap())
+    pub(super) fn command<T, F: FnOnce(&mut Entries) -> T>(
+        &self,
+        run: F,
+    ) -> impl FnOnce() -> T + use<T, F> {
+        let server = self.clone();
+        move || server.run(run)
+    }
+
+    fn run<T>(&self, command: impl FnOnce(&mut Entries) -> T) -> T {
+        let (mut entries, wires) = (self.entries.lock().unwrap(), self.near_caches.lock().unwrap());
+        if wires.is_empty() {
+            return command(&mut entries);
+        }
+        let (before, reply) = (entries.clone(), command(&mut entries));
+        for node in before.differences(&entries) {
+            wires.iter().filter_map(Weak::upgrade).for_each(|wire| wire.push(node));
+        }
+        reply
     }
 }
 
 pub(crate) struct FakeCache {
-    server: CacheServer,
-    network: Network,
+    pub(super) server: CacheServer,
+    pub(super) network: Network,
+}
+
+impl FakeCache {
+    /// Also says whether the lease replaced a marker.
+    pub(super) async fn take_lease(
+        &self,
+        node: NodeId,
+        ttl: Duration,
+    ) -> Result<(Lease, bool), CacheError> {
+        let token = || Lease::from(fastrand::u128(..));
+        let put = |lease| {
+            self.server.command(move |entries| {
+                let was_marked = entries.holds(node, Entry::Marked);
+                entries.put(node, Entry::Leased(lease), ttl);
+                was_marked
+            })
+        };
+        let first_attempt = put(token());
+        self.network.maybe_straggle(|| _ = first_attempt());
+        let lease = token();
+        Ok((lease, self.network.write(put(lease)).await?))
+    }
 }
 
 impl From<Lost> for CacheError {
@@ -74,12 +131,7 @@ impl DispatchCache for FakeCache {
     }
 
     async fn lease(&self, node: NodeId, ttl: Duration) -> Result<Lease, CacheError> {
-        let token = || Lease::from(fastrand::u128(..));
-        let put = |lease| self.server.command(move |all| all.put(node, Entry::Leased(lease), ttl));
-        self.network.maybe_straggle(put(token()));
-        let lease = token();
-        self.network.write(put(lease)).await?;
-        Ok(lease)
+        Ok(self.take_lease(node, ttl).await?.0)
     }
 
     async fn set_no_pending_queries(

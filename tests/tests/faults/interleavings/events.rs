@@ -41,6 +41,9 @@ pub(super) enum Event {
     DatabaseRestore,
     /// An engine stops, and another starts on the markers that it left, while a query is created.
     Restart,
+    /// A create for a node that checks in so often that near caches stay trusted. Only their plans
+    /// have it.
+    BusyNode,
 }
 
 impl Event {
@@ -115,6 +118,17 @@ impl World {
                 up_to(MAX_STALENESS).await;
                 let restore = async { self.database.restore(tables) };
                 self.history.fault(Fault::Restore { backup }, restore).await;
+            }
+            Event::BusyNode => {
+                let check_in = async |step: u64| {
+                    pause(step * 3).await;
+                    self.check_in_on_each_host(&nodes[..1]).await;
+                };
+                let create = async {
+                    up_to(20).await;
+                    self.create_and_audit(&nodes, PATIENCE).await;
+                };
+                join(join_all((0..16).map(check_in)), create).await;
             }
             Event::Restart => {
                 if host.instance.lock().unwrap().take().is_some() {

@@ -8,7 +8,7 @@ use dispatch_queries::defaults;
 use super::events::Event;
 use crate::{
     checker::Bounds,
-    fakes::{Weather, chance},
+    fakes::{PushWeather, Weather, chance},
 };
 
 // In milliseconds. The bounds are shrunk to the size of the delays, so that they meet often.
@@ -40,6 +40,8 @@ pub(super) struct Plan {
     pub(super) engines: usize,
     /// Whether the engines have one cache between them, or one each.
     pub(super) shared_cache: bool,
+    /// What becomes of the pushes, if the engines have near caches.
+    pub(super) near_caches: Option<PushWeather>,
     pub(super) polling_nodes: i64,
     pub(super) page_size: usize,
     pub(super) max_waiting: usize,
@@ -68,6 +70,7 @@ impl Plan {
             repair,
             engines: fastrand::usize(1..=3),
             shared_cache: chance(50),
+            near_caches: None,
             polling_nodes: fastrand::i64(1..=4),
             page_size: one_of([1, 1, 2, 100]),
             max_waiting: one_of([2, 100, 100, 100]),
@@ -77,6 +80,16 @@ impl Plan {
             longest_gap_between_events: one_of([60, 150, 250]),
             longest_answer: one_of([0, 20, 20, 200]),
         }
+    }
+
+    pub(super) fn with_near_caches(mut self) -> Self {
+        self.near_caches = Some(PushWeather {
+            longest_delay: one_of([0, 8, 30, LONGEST_STALL]),
+            break_chance: one_of([0, 0, 5, 20]),
+            loss_chance: one_of([0, 0, 0, 0, 30, 100]),
+        });
+        self.events.push(Event::BusyNode);
+        Self { engines: fastrand::usize(2..=3), shared_cache: true, ..self }
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use dispatch_queries::NodeId;
+use dispatch_queries::{DispatchCache, NodeId};
 use tokio::{
     task::JoinSet,
     time::{Instant, timeout},
@@ -70,8 +70,10 @@ pub(super) async fn within<T>(milliseconds: u64, call: impl Future<Output = T>) 
 impl World {
     fn new(plan: Plan) -> Self {
         let shared = CacheServer::default();
+        // Where pushes vanish, an engine is owed only what it would be with a cache of its own.
+        let loses_pushes = plan.near_caches.is_some_and(|pushes| pushes.loss_chance > 0);
         let hosts = ["a", "b", "c"].into_iter().take(plan.engines).map(|name| Host {
-            cache_name: if plan.shared_cache { "shared" } else { name },
+            cache_name: if plan.shared_cache && !loses_pushes { "shared" } else { name },
             cache: if plan.shared_cache { shared.clone() } else { CacheServer::default() },
             to_cache: Network::default(),
             to_database: Network::default(),
@@ -89,6 +91,10 @@ impl World {
 
     pub(super) async fn start(&self, host: &Host) {
         let cache = host.cache.client(&host.to_cache);
+        let cache: Box<dyn DispatchCache> = match self.plan.near_caches {
+            Some(pushes) => Box::new(cache.with_near_cache(pushes)),
+            None => Box::new(cache),
+        };
         let store = self.database.client(&host.to_database);
         let settings = |builder: Builder| {
             builder

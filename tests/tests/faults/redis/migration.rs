@@ -9,8 +9,10 @@ use dispatch_tests::{
 };
 use futures_util::{StreamExt, future::join_all, stream};
 
-use super::{PATIENCE, PREFIX, Scene, cache_at, has_marker};
+use super::{Mode, PATIENCE, PREFIX, Scene, has_marker, in_both_modes};
 use crate::checker::Fault;
+
+in_both_modes!(a_slot_migrates_during_a_bulk_invalidation);
 
 /// More than one command's worth.
 const TARGETS: usize = 1_500;
@@ -19,16 +21,14 @@ fn redirects(server: &Redis) -> usize {
     server.statistic("errorstat_ASK:count=")
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn a_slot_migrates_during_a_bulk_invalidation() {
+async fn a_slot_migrates_during_a_bulk_invalidation(mode: Mode) {
     let cluster = Cluster::start();
     let heir = cluster.add_server();
-    let scene = Scene::start(&cluster.url()).await;
+    let scene = Scene::start(mode, &cluster.url()).await;
     let nodes: Vec<_> = (0..TARGETS).map(|_| scene.workload.spare_node()).collect();
 
     // Storing these markers directly is quicker than checking in, and as true.
-    let cache = cache_at(&cluster.url()).timeout(PATIENCE).connect().await.unwrap();
+    let cache = mode.cache_at(&cluster.url()).timeout(PATIENCE).connect().await.unwrap();
     let mark = async |node: &NodeId| {
         let ttl = Duration::from_secs(3600);
         let lease = cache.lease(*node, ttl).await.unwrap();

@@ -9,8 +9,21 @@ use dispatch_tests::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{PATIENCE, Scene, cache_at, has_marker, key, owner};
+use super::{Mode, PATIENCE, Scene, has_marker, in_both_modes, key, owner};
 use crate::{checker::Fault, workload::BOUNDS};
+
+in_both_modes!(
+    killed,
+    frozen,
+    sentinels_primary_frozen,
+    cluster_shard_frozen,
+    password_changed_and_changed_back,
+    refusing_writes_for_want_of_replicas,
+    refusing_writes_after_a_failed_snapshot,
+    flushed,
+    full,
+    full_and_evicting
+);
 
 /// Between `begin` and `end`, a node that has a marker gets a query whose invalidation is lost.
 async fn survives(mut scene: Scene, begin: impl AsyncFnOnce(), end: impl FnOnce(NodeId)) {
@@ -38,44 +51,37 @@ async fn survives(mut scene: Scene, begin: impl AsyncFnOnce(), end: impl FnOnce(
     assert!(scene.finish().await.bounded > 0);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn killed() {
+async fn killed(mode: Mode) {
     let redis = Redis::start();
-    survives(Scene::start(&redis.url()).await, async || redis.kill(), |_| redis.restart()).await;
+    survives(Scene::start(mode, &redis.url()).await, async || redis.kill(), |_| redis.restart())
+        .await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn frozen() {
+async fn frozen(mode: Mode) {
     let redis = Redis::start();
     // One engine's cache never gives up, which leaves that to the engine.
-    let caches =
-        [cache_at(&redis.url()).timeout(Duration::from_secs(3600)), cache_at(&redis.url())];
+    let caches = [
+        mode.cache_at(&redis.url()).timeout(Duration::from_secs(3600)),
+        mode.cache_at(&redis.url()),
+    ];
     survives(Scene::start_with(caches).await, async || redis.freeze(), |_| redis.thaw()).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn sentinels_primary_frozen() {
+async fn sentinels_primary_frozen(mode: Mode) {
     let servers = Sentinel::start();
-    let (scene, primary) = (Scene::start(&servers.url()).await, servers.primary());
+    let (scene, primary) = (Scene::start(mode, &servers.url()).await, servers.primary());
     survives(scene, async || primary.freeze(), |_| primary.thaw()).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn cluster_shard_frozen() {
+async fn cluster_shard_frozen(mode: Mode) {
     let cluster = Cluster::start();
-    let (scene, shard) = (Scene::start(&cluster.url()).await, owner(cluster.primaries()));
+    let (scene, shard) = (Scene::start(mode, &cluster.url()).await, owner(cluster.primaries()));
     survives(scene, async || shard.freeze(), |_| shard.thaw()).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn password_changed_and_changed_back() {
+async fn password_changed_and_changed_back(mode: Mode) {
     let redis = Redis::start_with("requirepass first");
-    let scene = Scene::start(&format!("redis://:first@{}", redis.address())).await;
+    let scene = Scene::start(mode, &format!("redis://:first@{}", redis.address())).await;
     let change = async || {
         redis.run::<()>("CONFIG SET requirepass second");
         redis.run::<()>("CLIENT KILL USER default");
@@ -93,18 +99,14 @@ fn end_refusal(redis: &Redis, node: NodeId, code: &str, mend: &str) {
     redis.run::<()>(mend);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn refusing_writes_for_want_of_replicas() {
+async fn refusing_writes_for_want_of_replicas(mode: Mode) {
     let redis = Redis::start();
     let refuse = async || redis.run("CONFIG SET min-replicas-to-write 1");
     let end = |node| end_refusal(&redis, node, "NOREPLICAS", "CONFIG SET min-replicas-to-write 0");
-    survives(Scene::start(&redis.url()).await, refuse, end).await;
+    survives(Scene::start(mode, &redis.url()).await, refuse, end).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn refusing_writes_after_a_failed_snapshot() {
+async fn refusing_writes_after_a_failed_snapshot(mode: Mode) {
     let redis = Redis::start_with("save 3600 1");
     let refuse = async || {
         let (_, folder): (String, String) = redis.run("CONFIG GET dir");
@@ -113,12 +115,17 @@ async fn refusing_writes_after_a_failed_snapshot() {
         eventually("a refusal", async || redis.try_run::<()>("DEL any").is_err()).await;
     };
     let end = |node| end_refusal(&redis, node, "MISCONF", r#"CONFIG SET save """#);
-    survives(Scene::start(&redis.url()).await, refuse, end).await;
+    survives(Scene::start(mode, &redis.url()).await, refuse, end).await;
 }
 
 /// Under these faults invalidations still work, so every query must be delivered at once.
-async fn stays_fresh(redis: &Redis, fault: impl AsyncFnOnce(&Scene, NodeId), mend: &str) {
-    let mut scene = Scene::start(&redis.url()).await;
+async fn stays_fresh(
+    mode: Mode,
+    redis: &Redis,
+    fault: impl AsyncFnOnce(&Scene, NodeId),
+    mend: &str,
+) {
+    let mut scene = Scene::start(mode, &redis.url()).await;
     let (node, target) = (scene.workload.warm_node().await, scene.workload.warm_node().await);
     let outage = async {
         fault(&scene, node).await;
@@ -133,21 +140,17 @@ async fn stays_fresh(redis: &Redis, fault: impl AsyncFnOnce(&Scene, NodeId), men
     scene.finish().await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn flushed() {
+async fn flushed(mode: Mode) {
     let redis = Redis::start();
     let flush = async |_: &Scene, node| {
         assert!(has_marker(&redis, node));
         redis.run::<()>("FLUSHALL");
         assert!(!has_marker(&redis, node));
     };
-    stays_fresh(&redis, flush, "FLUSHALL").await;
+    stays_fresh(mode, &redis, flush, "FLUSHALL").await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn full() {
+async fn full(mode: Mode) {
     let redis = Redis::start_with("maxmemory-policy noeviction");
     let fill = async |scene: &Scene, node| {
         redis.run::<()>("CONFIG SET maxmemory 1");
@@ -156,17 +159,15 @@ async fn full() {
         scene.instances[0].check_in(newcomer).await.unwrap();
         assert!(has_marker(&redis, node) && !has_marker(&redis, newcomer));
     };
-    stays_fresh(&redis, fill, "CONFIG SET maxmemory 0").await;
+    stays_fresh(mode, &redis, fill, "CONFIG SET maxmemory 0").await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn full_and_evicting() {
+async fn full_and_evicting(mode: Mode) {
     let redis = Redis::start_with("maxmemory-policy volatile-lru");
     let fill = async |_: &Scene, node| {
         redis.run::<()>("CONFIG SET maxmemory 1");
         eventually("an eviction", async || !has_marker(&redis, node)).await;
         assert!(redis.statistic("evicted_keys:") > 0);
     };
-    stays_fresh(&redis, fill, "CONFIG SET maxmemory 0").await;
+    stays_fresh(mode, &redis, fill, "CONFIG SET maxmemory 0").await;
 }

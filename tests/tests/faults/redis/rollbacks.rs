@@ -9,8 +9,16 @@ use dispatch_tests::{
 };
 use tokio::time::sleep;
 
-use super::{Scene, has_marker, owner};
+use super::{Mode, Scene, has_marker, in_both_modes, owner};
 use crate::{checker::Fault, workload::BOUNDS};
+
+in_both_modes!(
+    restarted_from_an_old_snapshot,
+    sentinel_failover_from_a_dead_primary,
+    sentinel_failover_from_a_primary_that_is_demoted,
+    cluster_failover_from_a_dead_primary,
+    cluster_failover_from_a_primary_that_is_demoted
+);
 
 fn admit_engines(server: &Redis) {
     server.run::<()>("ACL SETUSER engine on >engine ~* +@all");
@@ -18,12 +26,13 @@ fn admit_engines(server: &Redis) {
 
 /// `keep_copy` preserves the cache's contents, and `roll_back` has `heir` serve them.
 async fn heals(
+    mode: Mode,
     url: &str,
     heir: &Redis,
     keep_copy: impl AsyncFnOnce(),
     roll_back: impl AsyncFnOnce(),
 ) {
-    let mut scene = Scene::start(&url.replacen("://", "://engine:engine@", 1)).await;
+    let mut scene = Scene::start(mode, &url.replacen("://", "://engine:engine@", 1)).await;
     let node = scene.workload.warm_node().await;
     keep_copy().await;
     let query = scene.instances[0].create(&[node]).await.unwrap();
@@ -53,35 +62,29 @@ async fn leave_behind(primary: &Redis, replica: &Redis) {
     primary.cut_off_replicas();
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn restarted_from_an_old_snapshot() {
+async fn restarted_from_an_old_snapshot(mode: Mode) {
     let redis = Redis::start();
     admit_engines(&redis);
-    heals(&redis.url(), &redis, async || redis.run("SAVE"), async || redis.restart()).await;
+    heals(mode, &redis.url(), &redis, async || redis.run("SAVE"), async || redis.restart()).await;
 }
 
-async fn sentinel_failover(fail_over: impl FnOnce(&Sentinel)) {
+async fn sentinel_failover(mode: Mode, fail_over: impl FnOnce(&Sentinel)) {
     let servers = Sentinel::start();
     admit_engines(servers.primary());
     let lag = async || leave_behind(servers.primary(), servers.replica()).await;
-    heals(&servers.url(), servers.replica(), lag, async || fail_over(&servers)).await;
+    heals(mode, &servers.url(), servers.replica(), lag, async || fail_over(&servers)).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn sentinel_failover_from_a_dead_primary() {
-    sentinel_failover(|servers| {
+async fn sentinel_failover_from_a_dead_primary(mode: Mode) {
+    sentinel_failover(mode, |servers| {
         servers.primary().kill();
         servers.fail_over();
     })
     .await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn sentinel_failover_from_a_primary_that_is_demoted() {
-    sentinel_failover(|servers| {
+async fn sentinel_failover_from_a_primary_that_is_demoted(mode: Mode) {
+    sentinel_failover(mode, |servers| {
         servers.fail_over();
         // A Sentinel would do the same, but only after 10 to 20 s.
         servers.primary().run::<()>(&format!("REPLICAOF {}", servers.replica().host_and_port()));
@@ -90,29 +93,25 @@ async fn sentinel_failover_from_a_primary_that_is_demoted() {
     .await;
 }
 
-async fn cluster_failover(fail_over: impl AsyncFnOnce(&Redis, &Redis)) {
+async fn cluster_failover(mode: Mode, fail_over: impl AsyncFnOnce(&Redis, &Redis)) {
     let cluster = Cluster::start();
     cluster.primaries().iter().for_each(admit_engines);
     let primary = owner(cluster.primaries());
     let replica = cluster.add_replica(primary);
     let lag = async || leave_behind(primary, &replica).await;
-    heals(&cluster.url(), &replica, lag, async || fail_over(primary, &replica).await).await;
+    heals(mode, &cluster.url(), &replica, lag, async || fail_over(primary, &replica).await).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn cluster_failover_from_a_dead_primary() {
-    cluster_failover(async |primary, replica| {
+async fn cluster_failover_from_a_dead_primary(mode: Mode) {
+    cluster_failover(mode, async |primary, replica| {
         primary.kill();
         replica.run::<()>("CLUSTER FAILOVER TAKEOVER");
     })
     .await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Redis: run tests/run"]
-async fn cluster_failover_from_a_primary_that_is_demoted() {
-    cluster_failover(async |primary, replica| {
+async fn cluster_failover_from_a_primary_that_is_demoted(mode: Mode) {
+    cluster_failover(mode, async |primary, replica| {
         replica.run::<()>("CLUSTER FAILOVER TAKEOVER");
         let demoted = async || primary.run::<String>("INFO replication").contains("role:slave");
         eventually("the old primary to step down", demoted).await;

@@ -81,7 +81,7 @@ fn refuse_across_slots(keys: &[String]) -> Option<&'static str> {
     (slots.len() > 1).then_some("-CROSSSLOT Keys in request don't hash to the same slot\r\n")
 }
 
-fn refuse_scripts_across_slots(words: &[String]) -> Option<&'static str> {
+pub(super) fn refuse_scripts_across_slots(words: &[String]) -> Option<&'static str> {
     match words {
         [name, _, count, rest @ ..] if name == "EVAL" => {
             refuse_across_slots(&rest[..count.parse().unwrap()])

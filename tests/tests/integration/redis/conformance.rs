@@ -56,6 +56,53 @@ suite_on!(secure_cluster, SECURE_CLUSTER, Topology::Cluster.start(Tls, &only("di
     secure(url, "")
 });
 
+/// The suite with the near cache. Its races are mostly the writer's wait, so each case runs on the
+/// three topologies at once.
+mod near {
+    use std::thread;
+
+    use dispatch_cache_core::{__cache_cases, conformance::run};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    macro_rules! cases {
+        ($subject:ident $($group:ident::$case:ident)+) => {$(
+            #[test]
+            #[ignore = "needs Redis: run tests/run"]
+            fn $case() {
+                thread::scope(|scope| {
+                    for (name, topology, shared) in [
+                        ("single", Topology::Single, &SINGLE),
+                        ("sentinel", Topology::Sentinel, &SENTINEL),
+                        ("cluster", Topology::Cluster, &CLUSTER),
+                    ] {
+                        let case = move || run(stringify!($case), $subject(topology, shared));
+                        thread::Builder::new().name(name.into()).spawn_scoped(scope, case).unwrap();
+                    }
+                });
+            }
+        )+};
+    }
+
+    __cache_cases!(required, cases { on_shared_servers });
+    __cache_cases!(two_handles, cases { on_shared_servers });
+    __cache_cases!(outages, cases { on_own_servers });
+
+    async fn on_shared_servers(_: Topology, shared: &LazyLock<Servers>) -> Subject {
+        two_handles(open(shared.url()).near_cache(true)).await
+    }
+
+    async fn on_own_servers(topology: Topology, _: &LazyLock<Servers>) -> Subject {
+        let own = topology.start(Plain, "");
+        subject(open(own.url()).near_cache(true)).await.outage(async move {
+            own.primaries().into_iter().for_each(Redis::kill);
+            // The copy answers until the trust is over.
+            sleep(Duration::from_millis(10)).await;
+        })
+    }
+}
+
 fn only(user: &str) -> String {
     format!("user default off\n{}", documented_acl(user))
 }
