@@ -1,6 +1,7 @@
-//! Idle check-ins over HTTP against the real binary. The server and the load get a thread each.
+//! Idle check-ins and live agents, against the real binary. The server and the load get a thread each.
 
 mod empty_route;
+mod live;
 mod load;
 mod process;
 
@@ -26,16 +27,26 @@ async fn main() {
         Some(empty_route::TLS) => return empty_route::serve_tls().await,
         _ => {}
     }
-    if !is_wanted("http") {
+    if !is_wanted("http") && !is_wanted("live-agents") {
         return;
     }
-    let (postgres, redis) = (Postgres::start_durable(), Redis::start());
-    let database = postgres.new_database();
+    let (postgres, report) =
+        (Postgres::start_durable(), Report::start(env!("CARGO_TARGET_TMPDIR")));
+    if is_wanted("http") {
+        idle_reads(&report, &postgres).await;
+    }
+    if is_wanted("live-agents") {
+        live::run(&report, &postgres).await;
+    }
+    report.finish();
+}
+
+async fn idle_reads(report: &Report, postgres: &Postgres) {
+    let (database, redis) = (postgres.new_database(), Redis::start());
     let load = Load::new(&enroll(&database).await);
-    let report = Report::start(env!("CARGO_TARGET_TMPDIR"));
 
     let ours = Server::qdispatch(&["--database", &database]).await;
-    handshakes(&report, &load, ours).await;
+    handshakes(report, &load, ours).await;
 
     let empty = Server::empty_route(empty_route::PLAIN);
     for (position, work, cache) in [
@@ -51,7 +62,6 @@ async fn main() {
         let ratio = Ratio::measure(work, Goal::Rate(None), (15, POLLS), ours, baseline).await;
         report.add(position, &ratio);
     }
-    report.finish();
 }
 
 async fn enroll(database: &str) -> Vec<String> {

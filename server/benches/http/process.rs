@@ -12,7 +12,7 @@ use dispatch_tests::{eventually, measure::machine};
 use tempfile::TempDir;
 
 pub(crate) struct Server {
-    child: Child,
+    child: Running,
     address: String,
     folder: TempDir,
 }
@@ -35,14 +35,24 @@ impl Server {
         let mut command = Command::new(env::current_exe().unwrap());
         command.arg(flag).stdout(Stdio::piped());
         let mut server = Self::spawn(command);
-        BufReader::new(server.child.stdout.take().unwrap()).read_line(&mut server.address).unwrap();
+        BufReader::new(server.child.0.stdout.take().unwrap())
+            .read_line(&mut server.address)
+            .unwrap();
         server
     }
 
     fn spawn(mut command: Command) -> Self {
         let folder = TempDir::new().unwrap();
         command.current_dir(&folder).env_clear().env("TOKIO_WORKER_THREADS", "1");
-        Self { child: command.spawn().unwrap(), address: String::new(), folder }
+        Self { child: Running(command.spawn().unwrap()), address: String::new(), folder }
+    }
+
+    /// Runs simulated agents against this server, on one worker thread of their own.
+    pub(crate) fn simulate(&self, flags: &[&str]) -> Running {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_qdispatch"));
+        command.args(["simulate", "--data-dir=."]).args(flags).arg("--url").stderr(Stdio::null());
+        command.current_dir(&self.folder).env_clear().env("TOKIO_WORKER_THREADS", "1");
+        Running(command.spawn().unwrap())
     }
 
     pub(crate) fn address(&self) -> &str {
@@ -54,13 +64,16 @@ impl Server {
     }
 
     pub(crate) fn cpu_time(&self) -> Duration {
-        machine::cpu_time(self.child.id())
+        machine::cpu_time(self.child.0.id())
     }
 }
 
-impl Drop for Server {
+/// A process that ends when this is dropped.
+pub(crate) struct Running(Child);
+
+impl Drop for Running {
     fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
+        _ = self.0.kill();
+        _ = self.0.wait();
     }
 }

@@ -11,6 +11,7 @@ mod hits;
 mod invalidation;
 mod million;
 mod scanning;
+mod waiting;
 
 use bench::Bench;
 use dispatch_tests::measure::is_wanted;
@@ -18,6 +19,11 @@ use dispatch_tests::measure::is_wanted;
 #[tokio::main]
 async fn main() {
     let bench = Bench::start();
+    let waiters_costs =
+        if is_wanted("many-waiters") { Some(waiting::many(&bench).await) } else { None };
+    if is_wanted("wake-latency") {
+        waiting::latency(&bench).await;
+    }
     if is_wanted("redis-hits") {
         hits::on_redis(&bench).await;
     }
@@ -47,6 +53,9 @@ async fn main() {
     }
     if is_wanted("scanning") {
         scanning::run(&bench).await;
+    }
+    if let Some(table) = waiters_costs {
+        println!("{table}");
     }
     bench.report.finish();
 }

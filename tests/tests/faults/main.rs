@@ -17,4 +17,5 @@ mod redis;
 mod scanning;
 mod store;
 mod two_caches;
+mod waiting;
 mod workload;
