@@ -61,7 +61,9 @@ pub use memory::MemoryStore;
 #[cfg(any(test, feature = "mock"))]
 pub use mock::MockQueryStore;
 #[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
-pub use nodes::{Enrolled, Enrollment, Node, NodeRegistry, NodeRegistryBuilder, Target};
+pub use nodes::{
+    Enrolled, Enrollment, Node, NodeRegistry, NodeRegistryBuilder, Selection, Target, Unmatched,
+};
 pub use outcome::{Outcome, Reported};
 pub use query::{NewQuery, PendingQuery, QueryId};
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]

@@ -8,7 +8,11 @@ mod keyring;
 mod last_seen;
 mod listing;
 mod membership;
+mod names;
+mod nearest;
 mod node;
+mod platform;
+mod selection;
 mod tags;
 mod target;
 
@@ -23,6 +27,7 @@ use keyring::{Keyring, LookUpKeys};
 use last_seen::LastSeen;
 use membership::Enroll;
 pub use node::Node;
+pub use selection::{Selection, Unmatched};
 pub use target::Target;
 use tokio::time::Instant;
 

@@ -16,10 +16,12 @@ pub struct Enrollment {
 }
 
 impl Enrollment {
-    const MAX_NAME_BYTES: usize = 1 << 10;
+    pub(super) const MAX_NAME_BYTES: usize = 1 << 10;
     const MAX_DETAILS_BYTES: usize = 256 << 10;
 
     /// The identifier is what makes a later enrolment the same node. It must not be blank.
+    ///
+    /// A UUID is the same in any letter case. Any other identifier must match exactly.
     pub fn new(host_identifier: impl AsRef<str>) -> Self {
         Self {
             host_identifier: storable(host_identifier.as_ref()),
@@ -30,6 +32,9 @@ impl Enrollment {
     }
 
     /// The host's name, which need not be unique.
+    ///
+    /// If it is blank, `localhost` or the like, and the [details](Self::details) are osquery's,
+    /// their `system_info.computer_name` takes its place.
     pub fn hostname(mut self, hostname: impl AsRef<str>) -> Self {
         self.hostname = storable(hostname.as_ref());
         self

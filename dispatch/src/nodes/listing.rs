@@ -2,6 +2,7 @@
 
 use super::{
     fold,
+    names::{better_name, nodes_named},
     node::{CONTESTED_AFTER, RAPID},
 };
 use crate::{
@@ -38,7 +39,7 @@ impl NodeRegistry {
         // A node that gave no host name has a blank one, which names nothing.
         let names = if host.is_empty() { Vec::new() } else { vec![host] };
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
-        let named = connection.nodes_with_names(names).await?.into_iter().map(|named| named.node);
+        let named = nodes_named(&mut connection, names).await?.into_iter().map(|named| named.node);
         let mut ids: Vec<_> = named.filter(|id| id.get() > after).collect();
         ids.sort_unstable();
         ids.dedup();
@@ -82,7 +83,7 @@ fn untagged(stored: StoredNode) -> Node {
     Node {
         id: stored.id,
         host_identifier: stored.host_identifier,
-        hostname: stored.hostname,
+        hostname: better_name(&stored.hostname, &stored.details).unwrap_or(stored.hostname),
         platform: stored.platform,
         details: stored.details,
         tags: Vec::new(),

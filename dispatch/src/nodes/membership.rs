@@ -3,11 +3,13 @@
 use std::{collections::HashMap, panic::resume_unwind, sync::Arc};
 
 use dispatch_cache_core::merge::RoundTrip;
+use uuid::Uuid;
 
 use super::{
     fold,
     key::{KeyHash, Secret},
     keyring::Keyring,
+    names::better_name,
     node::{RAPID, no_such_node},
 };
 use crate::{
@@ -28,8 +30,11 @@ impl NodeRegistry {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a value past its limit, or a database
     /// failure. It is safe to call again.
-    pub async fn enroll(&self, enrollment: Enrollment) -> Result<Enrolled, Error> {
+    pub async fn enroll(&self, mut enrollment: Enrollment) -> Result<Enrolled, Error> {
         enrollment.validate()?;
+        if let Some(name) = better_name(&enrollment.hostname, &enrollment.details) {
+            enrollment.hostname = name;
+        }
         self.0.enrollments.call(enrollment).await
     }
 
@@ -79,10 +84,11 @@ impl RoundTrip for Enroll {
     type Reply = Enrolled;
     type Error = Error;
 
-    async fn run(&self, enrollments: Vec<Enrollment>) -> Result<Vec<Enrolled>, Error> {
+    async fn run(&self, mut enrollments: Vec<Enrollment>) -> Result<Vec<Enrolled>, Error> {
         let secrets: Vec<_> = enrollments.iter().map(|_| Secret::random()).collect();
         let mut transaction = self.0.begin().await?;
         let mut keys = KeyChanges::lock(&mut transaction).await?;
+        respell_uuids(&mut transaction, &mut enrollments).await?;
         let writes = one_for_each_identifier(&enrollments, &secrets, &mut keys);
         let nodes = write_nodes(&mut transaction, writes, &mut keys).await?;
         keys.commit(transaction, &self.1).await?;
@@ -98,6 +104,32 @@ impl RoundTrip for Enroll {
     fn overloaded(&self) -> Error {
         overloaded()
     }
+}
+
+/// Gives each UUID the spelling that is stored already, or else the first in this batch.
+///
+/// An exact match comes first, so each of two nodes that share a UUID stays itself. No unique index
+/// can cover those, so it is the lock on the keys' state that keeps another enrolment out.
+async fn respell_uuids(
+    transaction: &mut Connection<'_>,
+    enrollments: &mut [Enrollment],
+) -> Result<(), Error> {
+    let identifiers = enrollments.iter_mut().map(|enrollment| &mut enrollment.host_identifier);
+    let uuids: Vec<_> = identifiers.filter(|text| Uuid::try_parse(text.trim()).is_ok()).collect();
+    if uuids.is_empty() {
+        return Ok(());
+    }
+    let mut known = transaction.spellings_of(uuids.iter().map(|uuid| fold(uuid)).collect()).await?;
+    for uuid in uuids {
+        if known.contains(uuid) {
+            continue;
+        }
+        match known.iter().find(|known| known.trim().eq_ignore_ascii_case(uuid.trim())) {
+            Some(known) => uuid.clone_from(known),
+            None => known.push(uuid.clone()),
+        }
+    }
+    Ok(())
 }
 
 /// Of enrolments that share an identifier the last wins, as it would in a later commit.

@@ -29,7 +29,7 @@ impl Node {
         self.id
     }
 
-    /// The identifier that it enrols with.
+    /// The identifier that it first enrolled with.
     pub fn host_identifier(&self) -> &str {
         &self.host_identifier
     }

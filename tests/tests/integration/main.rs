@@ -13,6 +13,7 @@ mod postgres_urls;
 mod redis;
 mod registry;
 mod registry_keys;
+mod registry_names;
 mod released_databases;
 mod scanning;
 mod servers;

@@ -101,6 +101,69 @@ impl Connection<'_> {
         self.all(sql.bind(List::Texts(names)), matched).await
     }
 
+    /// The enrolled nodes whose folded host name starts with `localhost` or is one of `others`,
+    /// each with its host name and details.
+    pub(crate) async fn nodes_with_placeholders(
+        &mut self,
+        others: Vec<String>,
+    ) -> Result<Vec<(NodeId, String, String)>, Error> {
+        let sql = Sql {
+            postgres: "SELECT id, hostname, details FROM dispatch_nodes
+                    WHERE folded_hostname = ANY($1) AND key_hash IS NOT NULL AND details <> '{}'
+                UNION ALL SELECT id, hostname, details FROM dispatch_nodes
+                    WHERE folded_hostname >= 'localhost' AND folded_hostname < 'localhosu'
+                    AND key_hash IS NOT NULL",
+            sqlite: "SELECT node.id, hostname, details FROM json_each($1) given
+                    CROSS JOIN dispatch_nodes node INDEXED BY dispatch_nodes_by_folded_hostname
+                    WHERE folded_hostname = given.value AND key_hash IS NOT NULL
+                    AND details <> '{}'
+                UNION ALL SELECT id, hostname, details
+                    FROM dispatch_nodes INDEXED BY dispatch_nodes_by_folded_hostname
+                    WHERE folded_hostname >= 'localhost' AND folded_hostname < 'localhosu'
+                    AND key_hash IS NOT NULL",
+        };
+        let read = |row: &dyn Row| {
+            Ok((row.get("id")?, row.get::<String>("hostname")?, row.get::<String>("details")?))
+        };
+        self.all(sql.bind(List::Texts(others)), read).await
+    }
+
+    /// The identifiers of the enrolled nodes that have these in folded form, oldest node first.
+    pub(crate) async fn spellings_of(&mut self, folded: Vec<String>) -> Result<Vec<String>, Error> {
+        let sql = Sql {
+            postgres: "SELECT id AS node_id, host_identifier AS value FROM dispatch_nodes
+                WHERE folded_identifier = ANY($1) AND key_hash IS NOT NULL",
+            sqlite: "SELECT node.id AS node_id, host_identifier AS value FROM json_each($1) given
+                CROSS JOIN dispatch_nodes node INDEXED BY dispatch_nodes_by_folded_identifier
+                WHERE folded_identifier = given.value AND key_hash IS NOT NULL",
+        };
+        let mut spellings = self.all(sql.bind(List::Texts(folded)), matched).await?;
+        // Here, because an ORDER BY would offer the planner a walk of the primary key.
+        spellings.sort_unstable_by_key(|spelling| spelling.node);
+        Ok(spellings.into_iter().map(|spelling| spelling.value).collect())
+    }
+
+    /// Every enrolled node, in order, with its folded host name and identifier.
+    pub(crate) async fn every_name(&mut self) -> Result<Vec<(NodeId, String, String)>, Error> {
+        let sql = Sql::same(
+            "SELECT id, folded_hostname, folded_identifier FROM dispatch_nodes
+            WHERE key_hash IS NOT NULL ORDER BY id",
+        );
+        self.all(sql, |row| {
+            Ok((row.get("id")?, row.get("folded_hostname")?, row.get("folded_identifier")?))
+        })
+        .await
+    }
+
+    /// Every platform, with the oldest enrolled node that is on it. It reads all the nodes.
+    pub(crate) async fn every_platform(&mut self) -> Result<Vec<Match>, Error> {
+        let sql = Sql::same(
+            "SELECT min(id) AS node_id, platform AS value FROM dispatch_nodes
+            WHERE platform <> '' AND key_hash IS NOT NULL GROUP BY platform ORDER BY 1",
+        );
+        self.all(sql, matched).await
+    }
+
     /// The enrolled nodes on one of these platforms.
     pub(crate) async fn nodes_with_platforms(
         &mut self,

@@ -43,6 +43,15 @@ impl Connection<'_> {
         self.all(sql.bind(nodes), matched).await
     }
 
+    /// Every tag, with the oldest node that has it. It reads the whole table.
+    pub(crate) async fn every_tag(&mut self) -> Result<Vec<Match>, Error> {
+        let sql = Sql::same(
+            "SELECT min(node_id) AS node_id, tag AS value FROM dispatch_tags
+            GROUP BY tag ORDER BY tag",
+        );
+        self.all(sql, matched).await
+    }
+
     pub(crate) async fn nodes_with_tags(&mut self, tags: Vec<String>) -> Result<Vec<Match>, Error> {
         let sql = Sql {
             postgres: "SELECT node_id, tag AS value FROM dispatch_tags WHERE tag = ANY($1)",

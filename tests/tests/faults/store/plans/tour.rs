@@ -73,6 +73,7 @@ impl Tour<'_> {
             .await;
         let rare = registry.enroll(Enrollment::new(host(0)).platform(&name));
         let node = self.check("enrol one", 1, rare).await.node();
+        self.check("enrol a UUID", 1, registry.enroll(Enrollment::new(&name))).await;
         self.check("check a key", 1, registry.authenticate(&unknown_key())).await;
         try_join_all(enrolled.iter().map(|node| registry.authenticate(node.key()))).await.unwrap();
         self.check("write last_seen", count, registry.flush()).await;

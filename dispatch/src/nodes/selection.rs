@@ -1,0 +1,48 @@
+use crate::NodeId;
+
+/// What a [`Target`](crate::Target) matches, and which of its values match nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selection {
+    pub(super) nodes: Vec<NodeId>,
+    pub(super) unmatched: Vec<Unmatched>,
+}
+
+impl Selection {
+    /// The enrolled nodes that match, in ascending order. There may be none.
+    pub fn nodes(&self) -> &[NodeId] {
+        &self.nodes
+    }
+
+    /// Each value that no enrolled node has, list by list.
+    pub fn unmatched(&self) -> &[Unmatched] {
+        &self.unmatched
+    }
+}
+
+/// A host, tag or platform that no enrolled node has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unmatched {
+    pub(super) list: usize,
+    pub(super) value: String,
+    pub(super) nearest: Option<String>,
+}
+
+impl Unmatched {
+    /// Which of the target's lists it is in: 0 for the first that was added.
+    pub fn list(&self) -> usize {
+        self.list
+    }
+
+    /// The value, trimmed and in lower case.
+    pub fn value(&self) -> &str {
+        &self.value
+    }
+
+    /// The most similar value that a node does have, or for a node's id, that node's name.
+    ///
+    /// `None` if nodes have no such values, and past the first 100 unmatched values of a list.
+    /// In a large fleet that falls to as few as 3.
+    pub fn nearest(&self) -> Option<&str> {
+        self.nearest.as_deref()
+    }
+}
