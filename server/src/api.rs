@@ -7,6 +7,8 @@ mod paging;
 mod queries;
 mod refusals;
 mod state;
+mod statements;
+mod targets;
 
 use std::sync::Arc;
 

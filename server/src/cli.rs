@@ -11,6 +11,7 @@ mod node;
 mod query;
 mod rows;
 mod sql;
+mod targets;
 
 use std::{env, io::Write, process::ExitCode};
 
@@ -93,7 +94,7 @@ fn refuse(error: &clap::Error) -> ExitCode {
 }
 
 pub(crate) async fn run() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match sql::parse_despite_comment::<Cli>(env::args_os().collect()) {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),
     };

@@ -133,14 +133,27 @@ enum Verdict {
     AskAgain,
 }
 
+fn has_no_rows(entry: &Entry) -> bool {
+    let is_empty = |rows: &Vec<u8>| {
+        matches!(&rows[..], br#""""# | b"null") || serde_json::from_slice::<[(); 0]>(rows).is_ok()
+    };
+    entry.rows.as_ref().is_none_or(|rows| rows.as_ref().is_ok_and(is_empty))
+}
+
 fn judge(entry: Entry) -> Verdict {
     let status = entry.status.as_deref().map(json::scalar).filter(|status| status != "null");
+    let message = entry.message.as_deref().and_then(json::string);
+    let message = message.filter(|message| !message.trim().is_empty());
     if let Some(status) = status.as_ref().filter(|status| status.trim().parse() != Ok(0.0)) {
-        let message = entry.message.as_deref().and_then(json::string);
-        return Verdict::Answer(match message.filter(|message| !message.trim().is_empty()) {
+        return Verdict::Answer(match message {
             Some(message) => Outcome::from_error(message),
             None => Outcome::from_error(format!("the query failed with status {status}")),
         });
+    }
+    // Whatever the status, no rows and a complaint is not "nothing was found".
+    let complaint = message.filter(|message| !message.trim().eq_ignore_ascii_case("ok"));
+    if let Some(complaint) = complaint.filter(|_| has_no_rows(&entry)) {
+        return Verdict::Answer(Outcome::from_error(complaint));
     }
     let rows = match entry.rows {
         None if status.is_none() => return Verdict::AskAgain,

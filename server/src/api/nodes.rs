@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use axum::{Json, extract::State, http::StatusCode};
-use dispatch_queries::{Error, ErrorKind};
+use dispatch_queries::{Error, ErrorKind, Target};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use utoipa::IntoParams;
 
 use super::{
     paging::{Paging, list},
     refusals::{InPath, Parameters},
     state::Api,
+    targets,
 };
 use crate::{
     http::reply::Refusal,
-    shared::wire::{List, Node, timestamp},
+    shared::wire::{Field, List, Node, timestamp},
 };
 
 // Serde cannot both flatten `Paging` in and refuse a misspelt `host`, which would list every node.
@@ -24,6 +26,16 @@ pub(super) struct NodeFilter {
     host: Option<String>,
     after: Option<String>,
     limit: Option<usize>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct Tagging {
+    id: i64,
+    /// At most 128 bytes of UTF-8, once it is trimmed and put in lower case.
+    #[param(min_length = 1, max_length = 128)]
+    #[param(pattern = r"^\s*[^\s\x00-\x1f\x7f-\x9f][^\x00-\x1f\x7f-\x9f]*$")]
+    tag: String,
 }
 
 /// Lists the enrolled nodes, by id.
@@ -39,11 +51,17 @@ pub(super) async fn list_nodes(
     Parameters(NodeFilter { host, after, limit }): Parameters<NodeFilter>,
 ) -> Result<Json<List<Node>>, Refusal> {
     let request = Paging { after, limit }.request()?;
-    let page = match host {
-        Some(host) => api.services.nodes.nodes_named(&host, request).await?,
+    let page = match &host {
+        Some(host) => api.services.nodes.nodes_named(host, request).await?,
         None => api.services.nodes.nodes(request).await?,
     };
-    Ok(list(page.items().iter().map(described).collect::<Result<_, _>>()?, page.next()))
+    let mut nodes =
+        list(page.items().iter().map(described).collect::<Result<_, _>>()?, page.next());
+    if let Some(host) = host.filter(|host| nodes.items.is_empty() && !host.trim().is_empty()) {
+        let selection = api.services.nodes.select(&Target::matching().hosts([host])).await?;
+        nodes.unmatched = targets::unmatched(&selection, &[Field::Hosts]);
+    }
+    Ok(nodes)
 }
 
 /// Gives a node.
@@ -74,12 +92,12 @@ pub(super) async fn remove_node(
 
 /// Tags a node.
 #[utoipa::path(put, path = "/api/v1/nodes/{id}/tags/{tag}", tag = "nodes",
-    params(("id" = i64, Path), ("tag" = String, Path)),
+    params(Tagging),
     responses((status = 204, description = "The node has the tag")),
 )]
 pub(super) async fn tag_node(
     State(api): State<Arc<Api>>,
-    InPath((id, tag)): InPath<(i64, String)>,
+    InPath(Tagging { id, tag }): InPath<Tagging>,
 ) -> Result<StatusCode, Refusal> {
     api.services.nodes.tag(id.into(), &tag).await?;
     tracing::info!(node = id, tag, "tagged a node");
@@ -88,12 +106,12 @@ pub(super) async fn tag_node(
 
 /// Takes a tag off a node.
 #[utoipa::path(delete, path = "/api/v1/nodes/{id}/tags/{tag}", tag = "nodes",
-    params(("id" = i64, Path), ("tag" = String, Path)),
+    params(Tagging),
     responses((status = 204, description = "The node does not have the tag")),
 )]
 pub(super) async fn untag_node(
     State(api): State<Arc<Api>>,
-    InPath((id, tag)): InPath<(i64, String)>,
+    InPath(Tagging { id, tag }): InPath<Tagging>,
 ) -> Result<StatusCode, Refusal> {
     api.services.nodes.untag(id.into(), &tag).await?;
     tracing::info!(node = id, tag, "untagged a node");

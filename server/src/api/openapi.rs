@@ -1,12 +1,15 @@
 //! The OpenAPI document, gathered from the handlers and the types that they use.
 
+mod schemas;
+
 use std::sync::Arc;
 
 use axum::{Json, extract::State};
+use serde_json::{Value, json};
 use utoipa::{
     OpenApi,
     openapi::{
-        self, Content, Ref, ResponseBuilder,
+        self,
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
@@ -14,32 +17,60 @@ use utoipa::{
 use super::state::Api;
 
 #[derive(OpenApi)]
-#[openapi(info(title = "qdispatch"), security(("token" = [])))]
+#[openapi(
+    info(
+        title = "qdispatch",
+        description = "Sends SQL to a fleet of osquery agents and gathers their answers. \
+            A list refuses a query parameter that it does not know.",
+    ),
+    security(("token" = [])),
+)]
 struct Heading;
 
 /// Gives this document.
 #[utoipa::path(get, path = "/api/v1/openapi.json", tag = "openapi",
     responses((status = 200, description = "The OpenAPI document", body = Object)),
 )]
-pub(super) async fn get_openapi(State(api): State<Arc<Api>>) -> Json<openapi::OpenApi> {
+pub(super) async fn get_openapi(State(api): State<Arc<Api>>) -> Json<Value> {
     Json(api.document.clone())
 }
 
 /// Adds what holds for all of `routes`.
-pub(super) fn document(routes: openapi::OpenApi) -> openapi::OpenApi {
+pub(super) fn document(routes: openapi::OpenApi) -> Value {
     let mut document = Heading::openapi().merge_from(routes);
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
 
-    // Every route fails in the same form.
-    let content = Content::new(Some(Ref::from_schema_name("Failure")));
-    let failure = ResponseBuilder::new().description("A failure");
-    let failure = failure.content("application/json", content).build();
-    for path in document.paths.paths.values_mut() {
-        let operations = [&mut path.get, &mut path.post, &mut path.put, &mut path.delete];
-        for operation in operations.into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), failure.clone().into());
+    let mut document = json!(document);
+    for (path, operations) in members(&mut document["paths"]) {
+        members(operations).for_each(|(_, operation)| add_failures(path, operation));
+    }
+    schemas::complete(&mut document["components"]["schemas"]);
+    document
+}
+
+/// Adds the failures that follow from what a route takes. A handler declares any of its own.
+fn add_failures(path: &str, operation: &mut Value) {
+    let has_body = operation.get("requestBody").is_some();
+    let has_input = has_body || operation.get("parameters").is_some();
+    let is_api = path.starts_with("/api/v1/");
+    let failures = [
+        ("400", has_input, "The request is malformed, or a value is past its limit"),
+        ("401", is_api, "The token is wrong or missing"),
+        ("404", path.contains('{'), "What the path names does not exist"),
+        ("413", has_body, "The body is too large"),
+        ("503", is_api || has_body, "The database failed, or the server is overloaded"),
+    ];
+    let content = json!({"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}});
+    let responses = &mut operation["responses"];
+    for (status, can_happen, description) in failures {
+        if can_happen && responses.get(status).is_none() {
+            responses[status] = json!({"description": description, "content": content});
         }
     }
-    document
+    responses["431"] = json!({"description": "The request line and headers are too large"});
+}
+
+fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    object.as_object_mut().into_iter().flatten()
 }

@@ -11,6 +11,7 @@ use crate::shared::wire::List;
 #[into_params(parameter_in = Query)]
 pub(super) struct Paging {
     /// The `next` of the page before.
+    #[param(pattern = "^(-?[0-9]{1,19})?$")]
     pub(super) after: Option<String>,
     /// The most items to return. 100 by default.
     #[param(minimum = 1, maximum = 1000)]
@@ -29,5 +30,5 @@ impl Paging {
 }
 
 pub(super) fn list<T>(items: Vec<T>, next: Option<Cursor>) -> axum::Json<List<T>> {
-    axum::Json(List { items, next: next.map(|cursor| cursor.to_string()) })
+    axum::Json(List { items, next: next.map(|cursor| cursor.to_string()), unmatched: Vec::new() })
 }

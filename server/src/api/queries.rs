@@ -3,38 +3,40 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{Json, body::Body, extract::State, http::StatusCode};
-use dispatch_queries::{Error, NewQuery, NodeId, QueryState, QueryStatus, Target};
+use dispatch_queries::{Error, NewQuery, NodeId, QueryState, QueryStatus};
 use serde_json::value::RawValue;
 
 use super::{
     paging::{Paging, list},
     refusals::{InPath, Parameters},
     state::Api,
+    statements, targets,
 };
 use crate::{
-    http::{json, reply::Refusal},
+    http::reply::Refusal,
     shared::{
         limits,
-        wire::{CreateQuery, Failure, List, PendingNode, Query, QueryResult, Status, timestamp},
+        wire::{
+            CreateQuery, CreatedQuery, Failure, List, PendingNode, Query, QueryResult, Status,
+            timestamp,
+        },
     },
 };
 
 /// Creates a query for the nodes that match now.
 #[utoipa::path(post, path = "/api/v1/queries", tag = "queries", request_body = CreateQuery,
     responses(
-        (status = 201, description = "The new query", body = Query),
-        (status = 422, description = "No node matches", body = Failure),
+        (status = 201, description = "The new query", body = CreatedQuery),
+        (status = 422, description = "No node matches, or a host is unknown", body = Failure),
     ),
 )]
 pub(super) async fn create_query(
     State(api): State<Arc<Api>>,
     body: Body,
-) -> Result<(StatusCode, Json<Query>), Refusal> {
+) -> Result<(StatusCode, Json<CreatedQuery>), Refusal> {
     let mut receiving = api.bodies.receive(body);
     let body = receiving.whole(limits::API_BYTES).await?;
-    let Json(request) = Json::<CreateQuery>::from_bytes(json::object(&body)?)
-        .map_err(|why| Refusal::bad_request(why.body_text()))?;
-    let target = target(&request)?;
+    let request: CreateQuery = targets::request(&body)?;
     let mut query = NewQuery::new(request.query);
     if let Some(seconds) = request.expires_in {
         query = query.expires_in(Duration::from_secs(seconds));
@@ -44,7 +46,8 @@ pub(super) async fn create_query(
     }
     query.validate()?;
 
-    let nodes = api.services.nodes.resolve(&target).await?;
+    let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
+    doubts.warnings.extend(statements::warning(query.sql()));
     let created = api.services.queries.create(query, &nodes).await?;
     let (id, invalidated) = (created.id(), created.invalidated());
     let created_by = request.created_by.as_deref();
@@ -52,31 +55,7 @@ pub(super) async fn create_query(
     let status = api.services.queries.store().status(id).await.map_err(|error| {
         Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
     })?;
-    Ok((StatusCode::CREATED, Json(Query::from(&status))))
-}
-
-/// Every node is targeted only when that is asked for, and nothing else is.
-fn target(request: &CreateQuery) -> Result<Target, Refusal> {
-    type Narrow = fn(Target, &Vec<String>) -> Target;
-    let lists: [(_, _, Narrow); 3] = [
-        ("host_list", &request.host_list, |target, hosts| target.hosts(hosts)),
-        ("tag_list", &request.tag_list, |target, tags| target.tags(tags)),
-        ("platform_list", &request.platform_list, |target, names| target.platforms(names)),
-    ];
-    let mut target = request.all.then(Target::all);
-    for (name, values, narrow) in lists {
-        let Some(values) = values else { continue };
-        if request.all {
-            return Err(Refusal::bad_request(format!("\"all\" cannot be given with {name}")));
-        }
-        if values.is_empty() {
-            return Err(Refusal::bad_request(format!("{name} is empty, so no node can match it")));
-        }
-        target = Some(narrow(target.unwrap_or_else(Target::matching), values));
-    }
-    target.ok_or_else(|| {
-        Refusal::bad_request("no target: give \"all\": true, host_list, tag_list or platform_list")
-    })
+    Ok((StatusCode::CREATED, Json(CreatedQuery { query: Query::from(&status), doubts })))
 }
 
 /// Lists queries, newest first.
@@ -92,7 +71,7 @@ pub(super) async fn list_queries(
 }
 
 /// Gives a query and its progress.
-#[utoipa::path(get, path = "/api/v1/queries/{id}", tag = "queries", params(("id" = String, Path)),
+#[utoipa::path(get, path = "/api/v1/queries/{id}", tag = "queries", params(("id" = String, Path, format = "uuid")),
     responses((status = 200, description = "The query", body = Query)),
 )]
 pub(super) async fn get_query(
@@ -104,7 +83,7 @@ pub(super) async fn get_query(
 
 /// Stops offering a query, and keeps its results. One that has ended stays as it is.
 #[utoipa::path(post, path = "/api/v1/queries/{id}/cancel", tag = "queries",
-    params(("id" = String, Path)),
+    params(("id" = String, Path, format = "uuid")),
     responses((status = 200, description = "The query", body = Query)),
 )]
 pub(super) async fn cancel_query(
@@ -118,7 +97,7 @@ pub(super) async fn cancel_query(
 
 /// Lists a query's results, in the order they were stored. A page ends early after 8 MiB.
 #[utoipa::path(get, path = "/api/v1/queries/{id}/results", tag = "queries",
-    params(("id" = String, Path), Paging),
+    params(("id" = String, Path, format = "uuid"), Paging),
     responses((status = 200, description = "A page of results", body = List<QueryResult>)),
 )]
 pub(super) async fn list_results(
@@ -128,7 +107,8 @@ pub(super) async fn list_results(
 ) -> Result<Json<List<QueryResult>>, Refusal> {
     let page = api.services.queries.store().results(id.parse()?, paging.request()?).await?;
     let nodes: Vec<_> = page.items().iter().map(|result| result.node()).collect();
-    let results = page.items().iter().zip(named(&api, &nodes).await?).map(|(result, node)| {
+    let nodes = named(&api, &nodes).await?;
+    let results = page.items().iter().zip(nodes).map(|(result, (node, contested))| {
         let rows = result.outcome().rows().map(|rows| RawValue::from_string(rows.to_owned()));
         Ok(QueryResult {
             cursor: result.cursor().to_string(),
@@ -138,6 +118,7 @@ pub(super) async fn list_results(
             answered_at: timestamp(result.answered_at()),
             rows: rows.transpose().map_err(Error::database)?,
             error: result.outcome().error().map(str::to_owned),
+            contested,
         })
     });
     Ok(list(results.collect::<Result<_, Error>>()?, page.next()))
@@ -145,7 +126,7 @@ pub(super) async fn list_results(
 
 /// Lists the targets that have not answered a query, even if it has ended.
 #[utoipa::path(get, path = "/api/v1/queries/{id}/pending", tag = "queries",
-    params(("id" = String, Path), Paging),
+    params(("id" = String, Path, format = "uuid"), Paging),
     responses((status = 200, description = "A page of nodes", body = List<PendingNode>)),
 )]
 pub(super) async fn list_pending(
@@ -154,18 +135,23 @@ pub(super) async fn list_pending(
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<List<PendingNode>>, Refusal> {
     let page = api.services.queries.store().unanswered(id.parse()?, paging.request()?).await?;
-    Ok(list(named(&api, page.items()).await?, page.next()))
+    let nodes = named(&api, page.items()).await?;
+    Ok(list(nodes.into_iter().map(|(node, _)| node).collect(), page.next()))
 }
 
-/// The nodes with their names, in order. A program on the same tables may target ids that never
-/// enrolled, and those have none.
-async fn named(api: &Api, ids: &[NodeId]) -> Result<Vec<PendingNode>, Error> {
+/// The nodes with their names, in order, and whether each is contested. A program on the same
+/// tables may target ids that never enrolled, and those have no name.
+async fn named(api: &Api, ids: &[NodeId]) -> Result<Vec<(PendingNode, bool)>, Error> {
     let nodes = api.services.nodes.find(ids).await?;
     let nodes: HashMap<_, _> = nodes.iter().map(|node| (node.id(), node)).collect();
-    let name = |id: &NodeId| PendingNode {
-        node_id: id.get(),
-        host_identifier: nodes.get(id).map_or("", |node| node.host_identifier()).to_owned(),
-        hostname: nodes.get(id).map_or("", |node| node.hostname()).to_owned(),
+    let name = |id: &NodeId| {
+        let node = nodes.get(id);
+        let named = PendingNode {
+            node_id: id.get(),
+            host_identifier: node.map_or("", |node| node.host_identifier()).to_owned(),
+            hostname: node.map_or("", |node| node.hostname()).to_owned(),
+        };
+        (named, node.is_some_and(|node| node.is_contested()))
     };
     Ok(ids.iter().map(name).collect())
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio::sync::Semaphore;
-use utoipa::openapi::OpenApi;
 
 use crate::{
     http::body::Bodies,
@@ -16,5 +16,5 @@ pub(super) struct Api {
     pub(super) bodies: Arc<Bodies>,
     /// Turns to make a page, whose size is not known, and so cannot be charged, until it is made.
     pub(super) reads: Semaphore,
-    pub(super) document: OpenApi,
+    pub(super) document: Value,
 }

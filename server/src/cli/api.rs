@@ -6,10 +6,11 @@ use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 
+use super::targets::warn;
 use crate::shared::{
     output::text::printable,
     remote::Remote,
-    wire::{CreateQuery, Failure, List, Query},
+    wire::{CreateQuery, CreatedQuery, Failure, List, Query, Unmatched},
 };
 
 /// The most items that the server puts on a page.
@@ -39,7 +40,7 @@ impl Api {
         Ok(Self { http: remote.client()?.build()?, remote, token })
     }
 
-    pub(super) async fn create(&self, query: &CreateQuery) -> Result<Query, ApiError> {
+    pub(super) async fn create(&self, query: &CreateQuery) -> Result<CreatedQuery, ApiError> {
         self.json(self.request(Method::POST, &["queries"]).json(query)).await
     }
 
@@ -78,6 +79,7 @@ impl Api {
         let mut after = None;
         loop {
             let page = self.page(path, host, after.as_deref(), limit.min(PAGE)).await?;
+            page.unmatched.iter().for_each(warn);
             limit = limit.saturating_sub(page.items.len());
             page.items.into_iter().try_for_each(&mut take)?;
             after = page.next;
@@ -113,7 +115,10 @@ impl Api {
         let is_passing = status.is_server_error()
             || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         Err(match serde_json::from_slice::<Failure>(&body) {
-            Ok(failure) => ApiError::new(is_passing, &failure.error),
+            Ok(Failure { error, unmatched }) => {
+                let rest = unmatched.iter().skip(Unmatched::MOST_IN_ERROR);
+                ApiError::new(is_passing, &rest.fold(error, |said, it| said + &format!("; {it}")))
+            }
             Err(_) => ApiError::new(is_passing, &format!("{} replied {status}", self.remote.url())),
         })
     }

@@ -8,7 +8,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use dispatch_queries::QueryId;
 use indicatif::{HumanCount, ProgressBar};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -16,6 +17,7 @@ use super::{
     answers::Answers,
     api::{Api, ApiError, PAGE},
     listing::host,
+    targets::warn,
 };
 use crate::shared::{
     duration::{YEAR, within},
@@ -54,7 +56,23 @@ impl WaitArgs {
     }
 }
 
-/// Prints each result once. However the wait ends, those that have come are printed.
+/// Reads a query, through an outage if the command waits. Returns what is left of the wait.
+pub(super) async fn find(api: &Api, id: QueryId, wait: WaitArgs) -> Result<(Query, WaitArgs)> {
+    let (id, started, mut outage) = (id.to_string(), Instant::now(), Outage::default());
+    let left = || wait.timeout.map(|time| time.saturating_sub(started.elapsed()));
+    loop {
+        let path = ["queries", &id];
+        let limit = left().map_or(Duration::MAX, |left| left + LAST_CALL);
+        match timeout(limit, api.get(&path)).await.context("the server did not answer")? {
+            Ok(query) => return Ok((query, WaitArgs { timeout: left(), ..wait })),
+            Err(error) if !wait.waits() || left() == Some(Duration::ZERO) => bail!(error),
+            Err(error) => outage.bear(error.into(), &ProgressBar::hidden())?,
+        }
+        sleep(left().map_or(POLL_EVERY, |left| left.min(POLL_EVERY))).await;
+    }
+}
+
+/// Prints each result once. However the wait ends, those that have come are printed and counted.
 pub(super) async fn print_results(
     api: &Api,
     query: Query,
@@ -71,24 +89,62 @@ pub(super) async fn print_results(
         cursor: None,
         answered: HashSet::new(),
         failed: 0,
+        contested: 0,
     };
     let gathered = tokio::select! {
         gathered = gatherer.gather(wait) => Some(gathered),
         () = interrupt.first() => None,
     };
-    let Gatherer { progress, query, answers, answered, failed, .. } = gatherer;
+    let Gatherer { progress, query, answers, answered, failed, contested, .. } = gatherer;
     progress.finish_and_clear();
-    answers.finish()?;
+    // The count is given even if this fails, as it does when `head` has read enough.
+    let printed = answers.finish();
 
-    let silent = gathered.transpose()?;
-    let answered = answered.len() as u64;
-    summarise(&query, answered, failed, silent.as_deref().unwrap_or_default());
+    if contested > 0 {
+        warn(format_args!(
+            "clones seem to share the identifier of {}, so one machine answered for several: \
+            see `contested` in `qdispatch node list`",
+            counted(contested, "node")
+        ));
+    }
+    let (silent, answered) = (gathered.transpose(), answered.len() as u64);
+    match &silent {
+        Ok(silent) => summarise(&query, answered, failed, silent.as_deref().unwrap_or_default()),
+        Err(_) => output::note(format_args!(
+            "Stopped after the results of {} of {}.",
+            HumanCount(answered),
+            counted(query.expected, "node")
+        )),
+    }
+    // A failure to gather comes first, because a closed pipe counts as a success.
+    let silent = silent?;
+    printed?;
     Ok(ExitCode::from(match silent {
         None => INTERRUPTED,
         Some(_) if answered < query.expected => UNANSWERED,
         Some(_) if failed > 0 => FAILED_ON_NODES,
         Some(_) => 0,
     }))
+}
+
+/// A run of failed requests.
+#[derive(Default)]
+struct Outage {
+    since: Option<Instant>,
+}
+
+impl Outage {
+    /// Gives the error back, unless it is worth trying again.
+    fn bear(&mut self, error: anyhow::Error, progress: &ProgressBar) -> Result<()> {
+        if !error.downcast_ref().is_some_and(|api: &ApiError| api.is_passing) {
+            return Err(error);
+        }
+        let since = self.since.get_or_insert_with(|| {
+            progress.suspend(|| warn(format_args!("{error}; trying again")));
+            Instant::now()
+        });
+        if since.elapsed() > LONGEST_OUTAGE { Err(error) } else { Ok(()) }
+    }
 }
 
 struct Gatherer<'a> {
@@ -101,6 +157,7 @@ struct Gatherer<'a> {
     cursor: Option<String>,
     answered: HashSet<i64>,
     failed: u64,
+    contested: u64,
 }
 
 impl Gatherer<'_> {
@@ -133,22 +190,12 @@ impl Gatherer<'_> {
 
     /// Takes results until the query has ended, through any passing failure of the server.
     async fn follow(&mut self) -> Result<()> {
-        let mut failing_since = None;
+        let mut outage = Outage::default();
         loop {
             match self.take_new().await {
                 Ok(()) if self.query.status != Status::Running => return Ok(()),
-                Ok(()) => failing_since = None,
-                Err(error) if error.downcast_ref().is_some_and(|api: &ApiError| api.is_passing) => {
-                    let since = *failing_since.get_or_insert_with(|| {
-                        let warning = format!("warning: {error}; trying again");
-                        self.progress.suspend(|| output::note(warning));
-                        Instant::now()
-                    });
-                    if since.elapsed() > LONGEST_OUTAGE {
-                        return Err(error);
-                    }
-                }
-                Err(error) => return Err(error),
+                Ok(()) => outage = Outage::default(),
+                Err(error) => outage.bear(error, &self.progress)?,
             }
             sleep(POLL_EVERY).await;
         }
@@ -167,6 +214,7 @@ impl Gatherer<'_> {
                 self.answered.extend(results.iter().map(|result| result.node_id));
                 self.failed +=
                     results.iter().filter(|result| result.error.is_some()).count() as u64;
+                self.contested += results.iter().filter(|result| result.contested).count() as u64;
                 self.progress.suspend(|| self.answers.add(results))?;
             }
             self.progress.set_position(self.answered.len() as u64);

@@ -8,10 +8,11 @@ use reqwest::Method;
 use super::{
     api::Api,
     listing::{FormatArg, Listing},
+    targets::warn,
 };
 use crate::shared::{
     output::{self, text::printable},
-    wire::{List, Node},
+    wire::{List, Node, Unmatched},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -63,8 +64,12 @@ impl Command {
 
 impl Tagging {
     async fn send(&self, api: &Api, method: Method) -> Result<()> {
-        let id = find(api, &self.node).await?.id.to_string();
+        let node = find(api, &self.node).await?;
+        let id = node.id.to_string();
         for tag in &self.tags {
+            if method == Method::DELETE && !node.tags.contains(&tag.to_lowercase()) {
+                warn(format_args!("node {id} has no tag {tag:?}; its tags are {:?}", node.tags));
+            }
             api.change(method.clone(), &["nodes", &id, "tags", tag]).await?;
         }
         Ok(())
@@ -90,7 +95,7 @@ async fn find(api: &Api, name: &str) -> Result<Node> {
     if let Ok(id) = name.trim().parse::<i64>() {
         return Ok(api.get(&["nodes", &id.to_string()]).await?);
     }
-    let List::<Node> { mut items, next } =
+    let List::<Node> { mut items, next, unmatched } =
         api.page(&["nodes"], Some(name), None, MOST_NAMED).await?;
     let name = printable(name);
     if items.len() > 1 {
@@ -98,7 +103,8 @@ async fn find(api: &Api, name: &str) -> Result<Node> {
         ids.extend(next.map(|_| "…".to_owned()));
         bail!("several nodes are called {name}, so give an id: {}", ids.join(", "));
     }
-    items.pop().ok_or_else(|| anyhow!("no node has the host name or identifier {name}"))
+    let hint = printable(&unmatched.first().map(Unmatched::hint).unwrap_or_default());
+    items.pop().ok_or_else(|| anyhow!("no node has the host name or identifier {name}{hint}"))
 }
 
 /// Refuses what a URL's path cannot carry: it would turn into another route.

@@ -16,17 +16,18 @@ use super::{
     follow::{self, WaitArgs},
     listing::{FormatArg, Item, Listing, host},
     sql::SqlArgs,
+    targets::{self, TargetArgs},
 };
 use crate::shared::{
     duration::{YEAR, within},
     output::{self, Format, counted, table::Table},
-    wire::{CreateQuery, PendingNode, Query},
+    wire::{CreateQuery, CreatedQuery, PendingNode, Query},
 };
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
     /// Sends SQL to nodes, and prints the query's id or, with --wait, the results
-    #[command(after_help = follow::EXIT_STATUSES)]
+    #[command(after_help = format!("{} {}", follow::EXIT_STATUSES, targets::EXIT_STATUS))]
     Run(Run),
     /// Lists queries, newest first
     List {
@@ -72,25 +73,8 @@ pub(super) struct Run {
     wait: WaitArgs,
     #[command(flatten)]
     format: FormatArg,
-    #[command(flatten, next_help_heading = "Targets (a node must match each kind that is given)")]
-    targets: Targets,
-}
-
-#[derive(Debug, clap::Args)]
-#[group(required = true)]
-struct Targets {
-    /// Every node
-    #[arg(long, conflicts_with_all = ["host", "tag", "platform"])]
-    all: bool,
-    /// A host name or identifier. Repeat it for any of several
-    #[arg(long)]
-    host: Option<Vec<String>>,
-    /// A tag. Repeat it for any of several
-    #[arg(long)]
-    tag: Option<Vec<String>>,
-    /// linux, darwin, windows or freebsd. Repeat it for any of several
-    #[arg(long)]
-    platform: Option<Vec<String>>,
+    #[command(flatten)]
+    targets: TargetArgs,
 }
 
 impl Command {
@@ -99,7 +83,8 @@ impl Command {
         match self {
             Self::Run(run) => return run.run(api).await,
             Self::Results { id, wait, format } => {
-                return follow::print_results(api, fetch(id).await?, wait, format.format).await;
+                let (query, wait) = follow::find(api, id, wait).await?;
+                return follow::print_results(api, query, wait, format.format).await;
             }
             Self::List { limit, format } => {
                 let mut listing = Listing::of::<Query>(format.format);
@@ -129,34 +114,35 @@ impl Run {
     async fn run(self, api: &Api) -> Result<ExitCode> {
         let request = CreateQuery {
             query: self.sql.read()?,
-            all: self.targets.all,
-            host_list: self.targets.host,
-            tag_list: self.targets.tag,
-            platform_list: self.targets.platform,
+            targets: self.targets.to_request(),
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: env::var("USER").ok().filter(|user| !user.trim().is_empty()),
         };
         // Never retried: the nodes could then run the SQL twice.
-        let query = api.create(&request).await.inspect_err(|error| {
+        let created = api.create(&request).await.inspect_err(|error| {
             if error.may_have_acted {
                 output::note(
                     "The query may have been created all the same: see `qdispatch query list`.",
                 );
             }
         })?;
+        let CreatedQuery { query, doubts } = &created;
         let id: QueryId = query.id.parse()?;
+        targets::report(doubts);
         output::note(format_args!(
             "Query {id} is waiting for {}.",
             counted(query.expected, "node")
         ));
+        let mut status = ExitCode::SUCCESS;
         match self.format.format {
             format if self.wait.waits() => {
-                return follow::print_results(api, query, self.wait, format).await;
+                status = follow::print_results(api, query.clone(), self.wait, format).await?;
             }
             Format::Table => writeln!(io::stdout(), "{id}")?,
-            format => print_record(&query, format)?,
+            Format::Jsonl => output::write_json(&mut io::stdout(), &created)?,
+            Format::Csv => print_record(query, Format::Csv)?,
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(self.targets.conclude(doubts, status))
     }
 }
 

@@ -1,12 +1,14 @@
 //! The SQL of `query run`: an argument, a file or standard input.
 
 use std::{
+    ffi::OsString,
     fs::File,
     io::{self, Read},
     path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::error::{ContextKind, ErrorKind};
 use dispatch_queries::NewQuery;
 
 #[derive(Debug, clap::Args)]
@@ -23,13 +25,39 @@ pub(super) struct SqlArgs {
 impl SqlArgs {
     pub(super) fn read(&self) -> Result<String> {
         match (self.sql.as_deref(), &self.file) {
-            (Some(sql), _) if sql != "-" => Ok(sql.to_owned()),
+            (Some(sql), _) if sql != "-" => Ok(sql.trim_start_matches('\u{feff}').to_owned()),
             (_, Some(file)) if file.as_os_str() != "-" => {
                 let sql = File::open(file).map_err(Into::into).and_then(read);
                 sql.with_context(|| format!("cannot read {}", file.display()))
             }
             _ => read(io::stdin()).context("cannot read standard input"),
         }
+    }
+}
+
+/// Parses a command line whose SQL may start with `-- a comment`, which clap takes for a flag.
+///
+/// Such SQL has a second line, and no flag does. Letting the argument start with a hyphen would
+/// send a mistyped flag to the fleet as a comment.
+pub(super) fn parse_despite_comment<T: clap::Parser>(
+    mut arguments: Vec<OsString>,
+) -> Result<T, clap::Error> {
+    let error = match T::try_parse_from(&arguments) {
+        Err(error) if error.kind() == ErrorKind::UnknownArgument => error,
+        parsed => return parsed,
+    };
+    let refused = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    let is_sql = |argument: &OsString| {
+        let text = argument.to_string_lossy();
+        text.starts_with("--") && text.starts_with(&refused) && text.trim_end().contains('\n')
+    };
+    let has = |word| arguments.iter().any(|argument| argument == word);
+    match arguments.iter().position(is_sql) {
+        Some(place) if has("query") && has("run") => {
+            let sql = arguments.remove(place);
+            T::try_parse_from(arguments.into_iter().chain(["--".into(), sql]))
+        }
+        _ => Err(error),
     }
 }
 

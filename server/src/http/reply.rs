@@ -17,11 +17,16 @@ use crate::shared::{telemetry, wire};
 pub(crate) struct Refusal {
     status: StatusCode,
     cause: Cow<'static, str>,
+    unmatched: Vec<wire::Unmatched>,
 }
 
 impl Refusal {
     pub(crate) fn new(status: StatusCode, cause: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, cause: cause.into() }
+        Self { status, cause: cause.into(), unmatched: Vec::new() }
+    }
+
+    pub(crate) fn with_unmatched(self, unmatched: Vec<wire::Unmatched>) -> Self {
+        Self { unmatched, ..self }
     }
 
     pub(crate) fn bad_request(cause: impl Into<Cow<'static, str>>) -> Self {
@@ -40,7 +45,8 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.status, Json(wire::Failure { error: self.cause.into() })).into_response()
+        let failure = wire::Failure { error: self.cause.into(), unmatched: self.unmatched };
+        (self.status, Json(failure)).into_response()
     }
 }
 

@@ -1,37 +1,43 @@
 //! The API's JSON, for the server and the command line. The doc comments go into the OpenAPI
 //! document.
 
+mod targets;
+
 use std::{fmt, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+pub(crate) use targets::{Doubts, Field, Targets, Unmatched};
 use utoipa::ToSchema;
 
-/// A query to create. Give `all`, or one or more lists: a node must match every list given, and
-/// any value in a list.
+/// A query to create, and the nodes that it is for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CreateQuery {
-    /// The SQL for the nodes to run.
+    /// The SQL for the nodes to run: one statement, in at most 1 MiB of UTF-8.
+    #[schema(min_length = 1, max_length = 1048576)]
+    #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) query: String,
-    /// Targets every node.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) all: bool,
-    /// Host identifiers or host names.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) host_list: Option<Vec<String>>,
-    /// Tags.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) tag_list: Option<Vec<String>>,
-    /// Platforms: `linux`, `darwin`, `windows` or `freebsd`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) platform_list: Option<Vec<String>>,
+    #[serde(flatten)]
+    pub(crate) targets: Targets,
     /// The seconds for which to offer the query. A day by default.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 31536000)]
     pub(crate) expires_in: Option<u64>,
-    /// Who is asking. It is a label, and is not checked.
+    /// Who is asking, in at most 256 bytes of UTF-8. It is a label, and is not checked.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 256)]
+    #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) created_by: Option<String>,
+}
+
+/// A new query, and why it may not do what was meant.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct CreatedQuery {
+    #[serde(flatten)]
+    pub(crate) query: Query,
+    #[serde(flatten)]
+    pub(crate) doubts: Doubts,
 }
 
 /// A query and its progress.
@@ -85,6 +91,9 @@ pub(crate) struct QueryResult {
     #[schema(value_type = Option<Vec<Object>>)]
     pub(crate) rows: Option<Box<RawValue>>,
     pub(crate) error: Option<String>,
+    /// Present if clones seem to share the node's identifier. Only one of them has answered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) contested: bool,
 }
 
 /// A target that has not answered.
@@ -125,6 +134,9 @@ pub(crate) struct List<T> {
     pub(crate) items: Vec<T>,
     /// The `after` for the following page, or null on the last.
     pub(crate) next: Option<String>,
+    /// Present if the list was asked for with a value that no node has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unmatched: Vec<Unmatched>,
 }
 
 /// The body of every reply that is not a success.
@@ -132,6 +144,9 @@ pub(crate) struct List<T> {
 pub(crate) struct Failure {
     /// The cause.
     pub(crate) error: String,
+    /// Present if the cause is values of a target that no node has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unmatched: Vec<Unmatched>,
 }
 
 /// A time, as every reply writes it.

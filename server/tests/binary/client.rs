@@ -1,5 +1,6 @@
 //! `qdispatch query`, `node` and `completions`.
 
+mod all_clear;
 mod connecting;
 mod nodes;
 mod output;

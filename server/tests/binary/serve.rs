@@ -9,6 +9,7 @@ mod held_reads;
 mod instances;
 mod migrating;
 mod nodes;
+mod openapi;
 mod outages;
 mod raw;
 mod rented_redis;

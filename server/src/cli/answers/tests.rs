@@ -12,6 +12,7 @@ fn result(node_id: i64, answer: Result<&str, &str>) -> QueryResult {
         answered_at: "2026-01-01T00:00:00Z".to_owned(),
         rows: answer.ok().map(|rows| RawValue::from_string(rows.to_owned()).unwrap()),
         error: answer.err().map(str::to_owned),
+        contested: false,
     }
 }
 

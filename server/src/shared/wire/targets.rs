@@ -1,0 +1,106 @@
+//! Which nodes a request is for, and which of its values matched none.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Give `all`, or one or more lists. A node must match every list given, and any value in a list.
+/// Letter case and spaces around a value do not matter.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Targets {
+    /// Targets every node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) all: bool,
+    /// Host identifiers or host names. Each must exist.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_items = 1, max_items = 100000)]
+    pub(crate) host_list: Option<Vec<String>>,
+    /// Tags.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_items = 1, max_items = 100000)]
+    pub(crate) tag_list: Option<Vec<String>>,
+    /// Platforms: `linux`, `darwin` (or `macos`), `windows` or `freebsd`. `posix` is all but Windows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_items = 1, max_items = 100000)]
+    pub(crate) platform_list: Option<Vec<String>>,
+}
+
+impl Targets {
+    /// The lists that were given.
+    pub(crate) fn lists(&self) -> impl Iterator<Item = (Field, &[String])> {
+        let lists = [&self.host_list, &self.tag_list, &self.platform_list];
+        Field::ALL
+            .into_iter()
+            .zip(lists)
+            .filter_map(|(field, list)| Some((field, list.as_deref()?)))
+    }
+}
+
+/// One of a target's lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = TargetField)]
+pub(crate) enum Field {
+    #[serde(rename = "host_list")]
+    Hosts,
+    #[serde(rename = "tag_list")]
+    Tags,
+    #[serde(rename = "platform_list")]
+    Platforms,
+}
+
+impl Field {
+    pub(crate) const ALL: [Self; 3] = [Self::Hosts, Self::Tags, Self::Platforms];
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Why a request that succeeded may not do what was meant.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Doubts {
+    /// Each value of the target that no node has.
+    #[serde(default)]
+    #[schema(required)]
+    pub(crate) unmatched: Vec<Unmatched>,
+    /// Anything else, in words for a person.
+    #[serde(default)]
+    #[schema(required)]
+    pub(crate) warnings: Vec<String>,
+}
+
+/// A value that no enrolled node has.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Unmatched {
+    pub(crate) field: Field,
+    /// Trimmed, and in lower case.
+    pub(crate) value: String,
+    /// The most similar value that a node has. Null if there is none, and in a long list for all
+    /// but the first values.
+    pub(crate) nearest: Option<String>,
+}
+
+impl Unmatched {
+    /// How many a failure's `error` names. Its `unmatched` has them all.
+    pub(crate) const MOST_IN_ERROR: usize = 10;
+
+    /// Words to follow the value, if anything is near it.
+    pub(crate) fn hint(&self) -> String {
+        self.nearest.as_ref().map(|it| format!(" (the nearest is {it:?})")).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Unmatched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let noun = match self.field {
+            Field::Hosts => "host",
+            Field::Tags => "tag",
+            Field::Platforms => "platform",
+        };
+        let value = &self.value[..self.value.floor_char_boundary(256)];
+        write!(f, "no node has the {noun} {value:?}{}", self.hint())
+    }
+}
