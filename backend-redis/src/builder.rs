@@ -156,8 +156,8 @@ impl RedisCacheBuilder {
 
     /// The certificate to show to servers that ask for one, as Redis does by default.
     ///
-    /// Both are PEM text, and may be the same text. Any intermediate certificates follow the
-    /// client's own, and the key is not encrypted.
+    /// Both are PEM text, and may be the same text. Intermediate certificates may come in any
+    /// order. The key is not encrypted.
     #[cfg(feature = "tls")]
     pub fn client_certificate(
         mut self,

@@ -79,7 +79,7 @@ pub(crate) fn from_redis(server: &Address, cause: RedisError) -> CacheError {
             (Kind::Timeout, "no answer within the backend's own `timeout`".into())
         }
         _ => match tls_failure(&cause) {
-            Some(failure) => (Kind::Config, format!("TLS failed: {cause}{}", advice(failure))),
+            Some(failure) => (Kind::Config, format!("TLS failed: {}", explain_tls(failure))),
             None => (Kind::Unavailable, cause.to_string()),
         },
     };
@@ -177,16 +177,23 @@ fn tls_failure(cause: &RedisError) -> Option<&io::Error> {
     source.downcast_ref::<io::Error>().filter(|io| io.kind() == io::ErrorKind::InvalidData)
 }
 
-/// What to add to rustls's words, which do not say whose certificate is at fault.
+/// Adds to rustls's words, which do not say whose certificate is at fault, or what to do.
 #[cfg(feature = "tls")]
-fn advice(failure: &io::Error) -> &'static str {
+fn explain_tls(failure: &io::Error) -> String {
+    use dispatch_cache_core::tls::Flaw;
     use rustls::{
         AlertDescription as Alert,
-        CertificateError::{NotValidForName, NotValidForNameContext},
+        CertificateError::{NotValidForName, NotValidForNameContext, Other, UnknownIssuer},
         Error::{AlertReceived, InvalidCertificate},
     };
+    const SET_NAME: &str =
+        "; if this is the right server, set the server name to one that its certificate has";
 
-    match failure.get_ref().and_then(|inner| inner.downcast_ref()) {
+    if let Some(flaw) = Flaw::behind(failure) {
+        let advice = if matches!(flaw, Flaw::Misnamed { .. }) { SET_NAME } else { "" };
+        return format!("invalid peer certificate: it {flaw}{advice}");
+    }
+    let advice = match failure.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(AlertReceived(Alert::CertificateRequired)) => {
             "; the server needs a client certificate"
         }
@@ -202,16 +209,18 @@ fn advice(failure: &io::Error) -> &'static str {
             | Alert::CertificateUnknown
             | Alert::UnsupportedCertificate,
         )) => "; the server rejected the client certificate",
-        Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
-            "; if this is the right server, set the server name to one that its certificate has"
+        Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => SET_NAME,
+        Some(InvalidCertificate(UnknownIssuer | Other(_))) => {
+            "; if no public authority issued it, give its CA, or itself if it is self-signed"
         }
         _ => "",
-    }
+    };
+    format!("{failure}{advice}")
 }
 
 #[cfg(not(feature = "tls"))]
-fn advice(_: &io::Error) -> &'static str {
-    ""
+fn explain_tls(failure: &io::Error) -> String {
+    failure.to_string()
 }
 
 #[cfg(test)]

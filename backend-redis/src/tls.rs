@@ -2,20 +2,17 @@
 
 use std::{io, sync::Arc};
 
-use dispatch_cache_core::{CacheError, CacheErrorKind};
+use dispatch_cache_core::{
+    CacheError, CacheErrorKind,
+    tls::{self, Certificate, IdentityError, Rules, Trust, Verifier, pem},
+};
 use rustls::{
-    CertificateError, ClientConfig, InconsistentKeys, RootCertStore,
-    client::Resumption,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    sign::{CertifiedKey, SingleCertAndKey},
+    ClientConfig, RootCertStore, client::Resumption, crypto::CryptoProvider, pki_types::ServerName,
 };
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::error::misconfigured;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// What the builder was given, unchecked.
 #[derive(Clone, Default)]
@@ -53,15 +50,22 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub(crate) fn new(settings: &Settings) -> Result<Self, CacheError> {
-        let roots = settings.ca_pem.as_deref().map_or_else(|| Ok(system_roots()), roots_in)?;
-        let config = ClientConfig::builder_with_provider(provider())
+        let provider = provider();
+        let config = ClientConfig::builder_with_provider(Arc::clone(&provider))
             .with_safe_default_protocol_versions()
-            .map_err(|cause| CacheError::new(CacheErrorKind::Config, cause))?
-            .with_root_certificates(roots);
+            .map_err(|cause| CacheError::new(CacheErrorKind::Config, cause))?;
+        let config = match &settings.ca_pem {
+            Some(pem) => {
+                let algorithms = provider.signature_verification_algorithms;
+                let verifier = Verifier::new(trust_in(pem)?, algorithms);
+                config.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+            }
+            // Public authorities are held to the web's stricter rules.
+            None => config.with_root_certificates(system_roots()),
+        };
         let mut config = match &settings.identity {
             Some(identity) => {
-                let identity = identity.load(config.crypto_provider())?;
-                config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+                config.with_client_cert_resolver(identity.load(&provider)?.resolver())
             }
             None => config.with_no_client_auth(),
         };
@@ -90,28 +94,14 @@ impl Tls {
 }
 
 impl Identity {
-    fn load(&self, provider: &CryptoProvider) -> Result<CertifiedKey, CacheError> {
-        let bad_certificate = || misconfigured("the client certificate is not one in PEM form");
-        let chain = certificates_in(&self.certificate_pem).ok_or_else(bad_certificate)?;
-        // The parser's own error is left out, since it can quote the key.
-        let key = PrivateKeyDer::from_pem_slice(without_mark(&self.key_pem)).ok();
-        let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
-        let key = key.ok_or_else(|| {
-            misconfigured(
-                "the client key is not an unencrypted RSA, ECDSA or Ed25519 key in PEM form",
-            )
-        })?;
-        let identity = CertifiedKey::new(chain, key);
-        match identity.keys_match() {
-            Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
-                Err(misconfigured("the client key does not belong to the client certificate"))
-            }
-            Err(rustls::Error::InvalidCertificate(CertificateError::BadEncoding)) => {
-                Err(bad_certificate())
-            }
-            // The server is the judge of the rest. Unlike rustls, it takes a version 1 certificate.
-            _ => Ok(identity),
-        }
+    fn load(&self, provider: &CryptoProvider) -> Result<tls::Identity, CacheError> {
+        tls::Identity::from_pem(&self.certificate_pem, &self.key_pem, provider).map_err(|error| {
+            let (part, problem) = match error {
+                IdentityError::Chain(problem) => ("certificate", problem),
+                IdentityError::Key(problem) => ("key", problem),
+            };
+            misconfigured(format!("the client {part} is not usable: it {problem}"))
+        })
     }
 }
 
@@ -132,20 +122,13 @@ fn system_roots() -> RootCertStore {
     roots
 }
 
-fn roots_in(pem: &[u8]) -> Result<RootCertStore, CacheError> {
-    let mut roots = RootCertStore::empty();
-    match certificates_in(pem).map(|all| roots.add_parsable_certificates(all)) {
-        Some((_, 0)) => Ok(roots),
-        _ => Err(misconfigured("the CA is not one or more certificates in PEM form")),
+fn trust_in(pem: &[u8]) -> Result<Trust, CacheError> {
+    let refusal = |problem: &str| {
+        misconfigured(format!("the CA is not one or more certificates in PEM form: it {problem}"))
+    };
+    let certificates = pem::certificates(pem).map_err(refusal)?;
+    if certificates.iter().any(|der| Certificate::parse(der).is_err()) {
+        return Err(refusal("holds a malformed certificate"));
     }
-}
-
-/// `None` if there is none, or the PEM is malformed.
-fn certificates_in(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
-    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_mark(pem)).collect();
-    all.ok().filter(|all| !all.is_empty())
-}
-
-fn without_mark(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix(BYTE_ORDER_MARK).unwrap_or(pem)
+    Ok(Trust::new(&certificates, Rules::PartialChain))
 }

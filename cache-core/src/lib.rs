@@ -18,6 +18,9 @@ mod lease;
 #[doc(hidden)]
 pub mod merge;
 mod node;
+#[cfg(feature = "_tls")]
+#[doc(hidden)]
+pub mod tls;
 mod wake;
 
 /// The attribute that an implementation of [`DispatchCache`] needs.

@@ -4,6 +4,7 @@ mod denial;
 mod enroll;
 mod holds;
 mod meters;
+mod newcomer;
 mod notes;
 mod offer;
 mod overruns;

@@ -7,6 +7,7 @@ mod logs;
 mod prometheus;
 mod retention;
 mod services;
+mod upkeep;
 
 use std::{
     io::{self, Write},
@@ -30,6 +31,7 @@ use crate::{
         interrupt::Interrupt,
         limits,
         services::Services,
+        serving::Record,
     },
 };
 
@@ -44,8 +46,13 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         tracing::warn!(error = format!("{error:#}"), "there is no data folder");
     }
     let credentials = Credentials::load(&args)?;
-    let _reloading = credentials.reload_on_hangup()?;
-    let tls = Tls::load(&args.tls, &args.data_dir, args.listen.ip())?;
+    let record = Record::default();
+    record.update(|serving| {
+        serving.agents = args.role.has_agents();
+        credentials.describe(serving);
+    });
+    let tls = Tls::load(&args.tls, &args.data_dir, args.listen.ip(), &record)?;
+    let _upkeep = upkeep::start(credentials.clone(), tls.clone(), record.clone())?;
     let services = services::start(&args, &backend).await?;
     let connections = limits::connections(args.max_connections)?;
     let listener = Listener::bind("main", args.listen, connections)?;
@@ -63,6 +70,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
             tracing::warn!(error = format!("{error:#}"), "the command line will need --url");
         }
     }
+    record.publish(&args.data_dir, listener.address());
     if credentials.generated {
         // Advice that nobody is reading is no reason to stop.
         _ = io::stdout().write_all(next_steps(&args, listener.address()).as_bytes());

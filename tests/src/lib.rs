@@ -3,6 +3,7 @@
 mod application;
 mod eventually;
 pub mod measure;
+pub mod openssl;
 mod scratch;
 pub mod servers;
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-use axum::{body::Body, extract::State, response::Response};
+use axum::{body::Body, extract::State, http::HeaderMap, response::Response};
 use dispatch_queries::{Enrollment, ErrorKind};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::{
     denial::{Denial, in_time},
+    newcomer::{Fault, Newcomer},
     state::Agents,
 };
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
         json::{self, Nesting},
         reply::{Refusal, json_text},
     },
-    shared::{limits, telemetry::throttled_warning},
+    shared::limits,
 };
 
 /// The bits of `platform_type` that tell systems apart, under osquery's names for them.
@@ -45,27 +46,38 @@ struct Enroll<'a> {
         (status = 200, description = "`node_key`, or `node_invalid` if refused", body = Object),
     ),
 )]
-pub(super) async fn enroll(State(agents): State<Arc<Agents>>, body: Body) -> Response {
-    agents.enrolls.reply(admit(&agents, body).await)
+pub(super) async fn enroll(
+    State(agents): State<Arc<Agents>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let mut newcomer = Newcomer::new(&headers);
+    let outcome = admit(&agents, body, &mut newcomer).await;
+    if let Err(Denial::Error(refusal)) = &outcome
+        && let Some(cause) = refusal.clients_fault()
+    {
+        newcomer.refused(Fault::BadRequest(cause));
+    }
+    agents.enrolls.reply(outcome)
 }
 
-async fn admit(agents: &Agents, body: Body) -> Result<Response, Denial> {
+async fn admit(agents: &Agents, body: Body, newcomer: &mut Newcomer) -> Result<Response, Denial> {
     let mut receiving = agents.bodies.receive(body);
     let body = receiving.whole(limits::ENROLL_BYTES).await?;
     let body = String::from_utf8_lossy(json::object(&body)?);
     let request: Enroll = json::fields(&body)?;
-    if !text(request.enroll_secret).is_some_and(|secret| agents.enroll_secrets.includes(&secret)) {
-        throttled_warning!("refused an enrolment: the enrol secret is wrong or missing");
+    newcomer
+        .claims(text(request.host_identifier).as_deref(), request.claimed_hostname().as_deref());
+    let secret = text(request.enroll_secret).unwrap_or_default();
+    if !agents.enroll_secrets.includes(&secret) {
+        newcomer.refused(if secret.is_empty() { Fault::NoSecret } else { Fault::WrongSecret });
         return Err(Denial::NodeInvalid);
     }
 
     let enrollment = request.enrollment()?;
     let enrolled = in_time(async {
         agents.services.nodes.enroll(enrollment).await.map_err(|error| match error.kind() {
-            ErrorKind::InvalidInput => {
-                throttled_warning!(%error, "refused an enrolment");
-                Refusal::bad_request(error.to_string()).into()
-            }
+            ErrorKind::InvalidInput => Refusal::bad_request(error.to_string()).into(),
             _ => error.into(),
         })
     })
@@ -75,6 +87,11 @@ async fn admit(agents: &Agents, body: Body) -> Result<Response, Denial> {
 }
 
 impl Enroll<'_> {
+    fn claimed_hostname(&self) -> Option<Cow<'_, str>> {
+        let info = member(self.host_details?.get(), "system_info")?;
+        text(member(info.get(), "hostname"))
+    }
+
     fn enrollment(&self) -> Result<Enrollment, Refusal> {
         let details = self.host_details.map(RawValue::get).filter(|json| json.starts_with('{'));
         let details = details.unwrap_or("{}");
@@ -85,11 +102,9 @@ impl Enroll<'_> {
         let mask = self.platform_type.map(|mask| json::scalar(mask.get().as_bytes()));
         let mask = mask.and_then(|mask| mask.trim().parse::<u32>().ok()).unwrap_or(0);
         let platform = PLATFORMS.iter().find(|(bit, _)| mask & bit != 0);
-        let hostname =
-            member(details, "system_info").and_then(|info| member(info.get(), "hostname"));
 
         Ok(Enrollment::new(text(self.host_identifier).unwrap_or_default())
-            .hostname(text(hostname).unwrap_or_default())
+            .hostname(self.claimed_hostname().unwrap_or_default())
             .platform(platform.map_or("", |(_, name)| *name))
             .details(details))
     }

@@ -1,26 +1,35 @@
 //! `qdispatch agent-files`: the three files that osqueryd needs in order to join.
 
+mod address;
+mod authorities;
+mod flags;
+
 use std::{
-    fs,
+    fmt::Display,
     io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
+    thread,
+    time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use address::Address;
+use anyhow::{Result, ensure};
+use flags::{Features, installed};
 use secrecy::{ExposeSecret, SecretString};
-use url::Url;
 
 use crate::shared::{
+    accepted,
     data_dir::DataDir,
     files::{self, Readers},
-    secret, server_names,
+    output, pem_files, secret, server_names,
+    serving::{Presented, Serving},
 };
 
 const FLAGS_FILE: &str = "osquery.flags";
 const CA_FILE: &str = "ca.pem";
 const SECRET_FILE: &str = "enroll-secret";
+const UNCHECKED: &str = "(if agents will reach a proxy or another server, add --unchecked)";
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -36,12 +45,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "DIR", default_value = "/etc/osquery")]
     install_dir: String,
 
-    /// The CA of your own certificate or proxy, as PEM [default: the generated CA]
+    /// The CA for agents to trust, as PEM [default: that of the server's certificate]
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
 
-    /// The enrol secret. Of several, agents get the first [default: the generated one]
+    /// The enrol secret. Of several, agents get the first [default: the server's]
     #[arg(long, env = "QDISPATCH_ENROLL_SECRET", hide_env_values = true, value_name = "SECRET")]
+    #[arg(allow_hyphen_values = true)]
     enroll_secret: Option<SecretString>,
 
     /// A file that holds the value of --enroll-secret
@@ -49,63 +59,109 @@ pub(super) struct Args {
     enroll_secret_file: Option<PathBuf>,
 
     #[command(flatten)]
+    features: Features,
+
+    /// Takes no account of what the server in the data folder serves
+    #[arg(long)]
+    unchecked: bool,
+
+    #[command(flatten)]
     data_dir: DataDir,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-struct Address {
-    name: String,
-    host_and_port: String,
-}
-
-impl Address {
-    fn parse(text: &str) -> Result<Self> {
-        const FORM: &str = "it must be HOST:PORT, such as fleet.example.com:8443";
-        let text = text.trim();
-        let scheme = if text.contains("://") { "" } else { "https://" };
-        let url = Url::parse(&format!("{scheme}{text}")).context(FORM)?;
-        ensure!(url.scheme() == "https", "agents connect with HTTPS only");
-        ensure!(url.as_str() == format!("{}/", url.origin().ascii_serialization()), FORM);
-        let host = url.host_str().context(FORM)?.trim_end_matches('.');
-        let host_and_port = format!("{host}:{}", url.port().unwrap_or(443));
-        Ok(Self { name: server_names::normalise(host)?, host_and_port })
-    }
 }
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let Args { address, out, data_dir, .. } = &args;
     let install_dir = args.install_dir.trim().trim_end_matches(['/', '\\']);
     ensure!(!install_dir.contains(char::is_control), "--install-dir holds a control character");
-    let ca = match &args.ca {
-        Some(file) => certificates(file)?,
-        None => certificates(&generated(data_dir.ca(), "--ca")?)?,
-    };
-    let (value, file) = (args.enroll_secret.as_slice(), args.enroll_secret_file.as_slice());
-    let mut secrets = secret::several("--enroll-secret", value, file)?;
-    if secrets.is_empty() {
-        secrets = secret::read(&generated(data_dir.enroll_secret(), "--enroll-secret-file")?)?;
-    }
+    let serving = if args.unchecked { None } else { settled(data_dir)? };
+    let serving = serving.as_ref();
+    let ca = authorities::choose(args.ca.as_deref(), &address.name, data_dir, serving)?;
+    // An instance with only the API knows nothing more about the agents' instances.
+    let serving = serving.filter(|serving| serving.agents);
+    let secret = enroll_secret(&args, serving)?;
+    let (flags, duties) = args.features.flags(address, install_dir, serving)?;
 
     files::private_folder(out)?;
     let is_data_dir = out.canonicalize().ok() == data_dir.path().canonicalize().ok();
     ensure!(!is_data_dir, "--out is the data folder, whose files it would replace");
-    if args.ca.is_none() {
+    if ca.include_generated {
         server_names::add(&data_dir.server_names(), &address.name)?;
     }
-    files::replace(&out.join(FLAGS_FILE), Readers::Anyone, flags(address, install_dir).as_bytes())?;
+    let ca = pem_files::text(&ca.certificates);
+    files::replace(&out.join(FLAGS_FILE), Readers::Anyone, flags.as_bytes())?;
     files::replace(&out.join(CA_FILE), Readers::Anyone, ca.as_bytes())?;
-    files::replace(&out.join(SECRET_FILE), Readers::Owner, secrets[0].expose_secret().as_bytes())?;
+    files::replace(&out.join(SECRET_FILE), Readers::Owner, secret.expose_secret().as_bytes())?;
 
+    if let Some(serving) = serving {
+        warn_if_out_of_reach(address, serving);
+    }
     writeln!(
         io::stdout(),
         "Wrote {FLAGS_FILE}, {CA_FILE} and {SECRET_FILE} to {}.\n\
         Copy them to {install_dir} on each machine, and start osqueryd with --flagfile={}.\n\
-        Agents will connect to {}.",
+        Agents will connect to {address}, for {}.",
         out.display(),
         installed(install_dir, FLAGS_FILE),
-        address.host_and_port,
+        duties.join(", "),
     )?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// What the server serves, once it has had time to notice a certificate that was just replaced.
+fn settled(folder: &DataDir) -> Result<Option<Serving>> {
+    for _ in 0..30 {
+        let Some(serving) = Serving::read(folder)? else { return Ok(None) };
+        let (Presented::Own { file, .. }, Some(in_use)) =
+            (&serving.certificate, serving.own_chain()?)
+        else {
+            return Ok(Some(serving));
+        };
+        // The file may be out of our reach, as it is outside the server's container.
+        let on_disk = pem_files::certificates(Path::new(file)).unwrap_or_default();
+        if on_disk.iter().all(|certificate| in_use.contains(certificate)) {
+            return Ok(Some(serving));
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    warn(
+        "--tls-cert has changed, and the server has not taken it: these files are for the old one",
+    );
+    Serving::read(folder)
+}
+
+fn enroll_secret(args: &Args, serving: Option<&Serving>) -> Result<SecretString> {
+    let (value, file) = (args.enroll_secret.as_slice(), args.enroll_secret_file.as_slice());
+    let mut secrets = secret::several("--enroll-secret", value, file)?;
+    if secrets.is_empty() {
+        let own = serving.and_then(|serving| serving.enroll_secret_file.as_ref());
+        let own = own.map(PathBuf::from).filter(|file| file.exists());
+        let file = own.unwrap_or_else(|| args.data_dir.enroll_secret());
+        secrets = secret::read(&generated(file, "--enroll-secret-file")?)?;
+    }
+    let digest = accepted::digest(secrets[0].expose_secret());
+    ensure!(
+        serving.is_none_or(|serving| serving.enroll_secret_digests.contains(&digest)),
+        "the server would refuse this enrol secret: give its own with --enroll-secret-file, or \
+        send it SIGHUP if its file has changed {UNCHECKED}"
+    );
+    Ok(secrets.swap_remove(0))
+}
+
+/// A balancer or a forwarded port may make up for either.
+fn warn_if_out_of_reach(address: &Address, serving: &Serving) {
+    let Some(listen) = serving.listen.filter(|_| serving.certificate != Presented::Nothing) else {
+        return;
+    };
+    if listen.ip().is_loopback() && !address.is_loopback() {
+        warn(format_args!("the server listens on {listen}, which other machines cannot reach"));
+    }
+    if listen.port() != address.port {
+        warn(format_args!("the server listens on port {}, not {}", listen.port(), address.port));
+    }
+}
+
+fn warn(warning: impl Display) {
+    output::note(format_args!("warning: {warning}"));
 }
 
 /// Generating a missing file here would give agents one that no server knows.
@@ -116,62 +172,4 @@ fn generated(file: PathBuf, flag: &str) -> Result<PathBuf> {
         "there is no {name}: run `qdispatch serve`, or give --data-dir or {flag}"
     );
     Ok(file)
-}
-
-fn certificates(file: &Path) -> Result<String> {
-    let name = file.display();
-    let text = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
-    let pem = text.trim_start_matches('\u{feff}');
-    ensure!(!pem.contains("PRIVATE KEY"), "{name} holds a private key, which agents must not get");
-    CertificateDer::from_pem_slice(pem.as_bytes())
-        .with_context(|| format!("{name} holds no PEM certificate"))?;
-    Ok(pem.to_owned())
-}
-
-fn flags(address: &Address, install_dir: &str) -> String {
-    format!(
-        "--tls_hostname={}\n\
-        --tls_server_certs={}\n\
-        --enroll_secret_path={}\n\
-        --enroll_tls_endpoint=/osquery/enroll\n\
-        --host_identifier=uuid\n\
-        --disable_distributed=false\n\
-        --distributed_plugin=tls\n\
-        --distributed_tls_read_endpoint=/osquery/read\n\
-        --distributed_tls_write_endpoint=/osquery/write\n",
-        address.host_and_port,
-        installed(install_dir, CA_FILE),
-        installed(install_dir, SECRET_FILE),
-    )
-}
-
-/// A path on the agent, which may run Windows when we do not.
-fn installed(install_dir: &str, file: &str) -> String {
-    let separator = if install_dir.contains('\\') { '\\' } else { '/' };
-    format!("{install_dir}{separator}{file}")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_may_be_typed_in_several_ways() {
-        for (text, name, host_and_port) in [
-            (" Fleet.Example:8443 ", "fleet.example", "fleet.example:8443"),
-            ("HTTPS://fleet.example./", "fleet.example", "fleet.example:443"),
-            ("192.0.2.7", "192.0.2.7", "192.0.2.7:443"),
-            ("[2001:db8::1]:9", "2001:db8::1", "[2001:db8::1]:9"),
-        ] {
-            let address = Address::parse(text).unwrap();
-            assert_eq!((&*address.name, &*address.host_and_port), (name, host_and_port));
-        }
-    }
-
-    #[test]
-    fn what_agents_could_not_use_is_refused() {
-        for text in ["", "http://a", "a/osquery", "user@a", "a:99999", "a b", "*.example", "a?b"] {
-            assert!(Address::parse(text).is_err(), "{text}");
-        }
-    }
 }

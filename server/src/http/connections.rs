@@ -29,7 +29,14 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{buffer::Buffer, peer::Peer, places::Places, reply, sending, socket::Socket, tls::Tls};
+use super::{
+    buffer::Buffer,
+    peer::Peer,
+    places::Places,
+    reply, sending,
+    socket::Socket,
+    tls::{Tls, handshake},
+};
 use crate::shared::{
     limits,
     telemetry::{self, throttled_warning},
@@ -92,7 +99,7 @@ impl Listener {
     pub(crate) async fn serve(
         self,
         routes: Router,
-        mut tls: Option<Tls>,
+        tls: Option<Tls>,
         idle_timeout: Duration,
         stop: impl Future<Output = ()>,
     ) {
@@ -125,7 +132,7 @@ impl Listener {
                 // Agents leave a connection idle after one use, which must not fill the server.
                 keep_alive: open <= self.max_connections / 2 + 1,
             };
-            let acceptor = tls.as_mut().map(|tls| tls.acceptor(SystemTime::now()));
+            let acceptor = tls.as_ref().map(|tls| tls.acceptor(SystemTime::now()));
             let task = connections.spawn(Arc::clone(&peer).scope(connection.run(stream, acceptor)));
             peer.task.get_or_init(|| task.abort_handle());
         }
@@ -170,16 +177,14 @@ impl Connection {
         // It fails only on a connection that is already lost.
         _ = stream.set_nodelay(true);
         let Some(acceptor) = acceptor else { return self.serve(stream).await };
-        let handshake = tokio::select! {
-            handshake = timeout(self.shared.idle_timeout, acceptor.accept(stream)) => handshake,
+        let (peer, limit) = (self.peer.address(), self.shared.idle_timeout);
+        let stream = tokio::select! {
+            stream = handshake::accept(acceptor, stream, peer, limit) => stream,
             () = self.peer.server_stopping() => return,
         };
-        match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok(mut stream) => {
-                stream.get_mut().1.set_buffer_limit(Some(limits::UNMETERED_BYTES));
-                self.serve(stream).await;
-            }
-            Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
+        if let Some(mut stream) = stream {
+            stream.get_mut().1.set_buffer_limit(Some(limits::UNMETERED_BYTES));
+            self.serve(stream).await;
         }
     }
 
@@ -205,6 +210,10 @@ impl Connection {
             }
         };
         drop(http);
+        if ended.as_ref().is_err_and(|error| error.is_parse() && !error.is_parse_too_large()) {
+            let peer = self.peer.address();
+            throttled_warning!(%peer, "a request is not HTTP, as with TLS sent to --plain-http");
+        }
         if let Err(error) = socket.finish().await.and(ended.map_err(io::Error::other)) {
             tracing::trace!(%error, "a connection ended");
         }

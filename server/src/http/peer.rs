@@ -101,6 +101,10 @@ impl Peer {
         self.state().client = client;
     }
 
+    pub(crate) fn address(&self) -> IpAddr {
+        self.address.to_canonical()
+    }
+
     pub(crate) fn client(&self) -> Client {
         self.state().client
     }

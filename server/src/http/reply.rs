@@ -6,12 +6,20 @@ use std::{borrow::Cow, convert::Infallible, panic::AssertUnwindSafe};
 use axum::{
     Json, Router,
     body::Body,
-    http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
+    http::{
+        HeaderMap, HeaderValue, StatusCode, Uri,
+        header::{CONTENT_TYPE, USER_AGENT},
+    },
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
 
-use crate::shared::{telemetry, wire};
+use super::peer::Peer;
+use crate::shared::{
+    output::text::excerpt,
+    telemetry::{self, throttled_warning},
+    wire,
+};
 
 #[derive(Debug)]
 pub(crate) struct Refusal {
@@ -38,6 +46,11 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
     }
 
+    /// The cause, if the request itself is at fault.
+    pub(crate) fn clients_fault(&self) -> Option<&str> {
+        self.status.is_client_error().then_some(&self.cause)
+    }
+
     pub(crate) fn not_an_object() -> Self {
         Self::bad_request("the body is not a JSON object")
     }
@@ -59,11 +72,21 @@ pub(crate) fn json_text(json: impl Into<Body>) -> Response {
 
 /// Replaces axum's empty 404 and 405.
 pub(crate) fn with_fallbacks(routes: Router) -> Router {
-    routes
-        .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "this server has no such route"))
-        .method_not_allowed_fallback(async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
-        })
+    routes.fallback(no_such_route).method_not_allowed_fallback(async || {
+        Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+    })
+}
+
+async fn no_such_route(uri: Uri, headers: HeaderMap) -> Refusal {
+    if headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"osquery/")) {
+        let (peer, path) = (Peer::current().address(), excerpt(uri.path()));
+        throttled_warning!(
+            %peer,
+            path,
+            "an agent called a route that is not served: check its flags, --role and --agent-paths"
+        );
+    }
+    Refusal::new(StatusCode::NOT_FOUND, "this server has no such route")
 }
 
 /// Turns a panic into a reply. A proxy would turn a dropped connection into an empty one.

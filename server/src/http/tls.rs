@@ -1,24 +1,33 @@
 //! The certificate that the server presents, kept current without a restart.
 
 mod authority;
-mod pem;
+mod expiry;
+pub(super) mod handshake;
+mod own;
 
 use std::{
     fs,
     net::IpAddr,
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use authority::Authority;
 use clap::builder::BoolishValueParser;
-use pem::{certificates, private_key};
+use dispatch_cache_core::tls::{Certificate, Identity};
+use expiry::{Expiry, unix_time};
 use rustls::{NamedGroup, ServerConfig, server::NoServerSessionStorage};
 use tokio_rustls::TlsAcceptor;
 
-use crate::shared::{crypto, data_dir::DataDir, duration::DAY, server_names};
+use crate::shared::{
+    crypto,
+    data_dir::DataDir,
+    duration::DAY,
+    pem_files, server_names,
+    serving::{self, Presented, Record},
+};
 
 const RENEW_EVERY: Duration = DAY;
 
@@ -37,11 +46,20 @@ pub(crate) struct TlsArgs {
     pub(crate) plain_http: bool,
 }
 
-pub(crate) struct Tls {
+/// Clones share the certificate.
+#[derive(Clone)]
+pub(crate) struct Tls(Arc<Mutex<State>>);
+
+struct State {
     source: Source,
     stamps: Stamps,
     loaded_at: SystemTime,
+    identity: Identity,
     acceptor: TlsAcceptor,
+    /// Why the source could not be used when it was last tried.
+    failure: Option<String>,
+    expiry: Expiry,
+    record: Record,
 }
 
 enum Source {
@@ -58,6 +76,7 @@ impl Tls {
         args: &TlsArgs,
         folder: &DataDir,
         listening_on: IpAddr,
+        record: &Record,
     ) -> Result<Option<Self>> {
         if args.plain_http {
             ensure!(args.tls_cert.is_none(), "--plain-http cannot be used with --tls-cert");
@@ -71,25 +90,98 @@ impl Tls {
                 listening_on,
             },
         };
-        let (stamps, loaded_at) = (source.stamps(), SystemTime::now());
-        Ok(Some(Self { acceptor: source.load(loaded_at)?, source, stamps, loaded_at }))
+        let (stamps, now) = (source.stamps(), SystemTime::now());
+        let identity = source.load(now)?;
+        let mut state = State {
+            acceptor: acceptor(&identity)?,
+            source,
+            stamps,
+            loaded_at: now,
+            identity,
+            failure: None,
+            expiry: Expiry::default(),
+            record: record.clone(),
+        };
+        state.announce(None, now);
+        handshake::start_meters();
+        Ok(Some(Self(Arc::new(Mutex::new(state)))))
     }
 
     /// The acceptor for a new connection. Looking at the files costs far less than a handshake,
     /// and means that a name works the moment that `agent-files` has added it.
-    pub(super) fn acceptor(&mut self, now: SystemTime) -> TlsAcceptor {
-        let stamps = self.source.stamps();
-        let is_recent = now.duration_since(self.loaded_at).is_ok_and(|age| age < RENEW_EVERY);
-        if stamps != self.stamps || !is_recent {
-            (self.stamps, self.loaded_at) = (stamps, now);
-            match self.source.load(now) {
-                Ok(acceptor) => self.acceptor = acceptor,
-                Err(error) => {
-                    tracing::warn!(error = format!("{error:#}"), "keeping the old certificate");
-                }
-            }
+    pub(super) fn acceptor(&self, now: SystemTime) -> TlsAcceptor {
+        let mut state = self.state();
+        if state.is_stale(now) {
+            state.reload(now);
         }
-        self.acceptor.clone()
+        state.acceptor.clone()
+    }
+
+    /// What must be done every so often, whether or not anyone connects.
+    pub(crate) fn tend(&self, now: SystemTime) {
+        let mut state = self.state();
+        // A file can become usable without changing: its mode is mended, or its time begins.
+        if state.is_stale(now) || state.failure.is_some() {
+            state.reload(now);
+        }
+        state.expiry.watch(now);
+    }
+
+    /// Reads the files again, even if they look the same.
+    pub(crate) fn reload(&self, now: SystemTime) {
+        let mut state = self.state();
+        state.failure = None;
+        state.reload(now);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn is_stale(&self, now: SystemTime) -> bool {
+        let is_recent = now.duration_since(self.loaded_at).is_ok_and(|age| age < RENEW_EVERY);
+        self.source.stamps() != self.stamps || !is_recent
+    }
+
+    fn reload(&mut self, now: SystemTime) {
+        (self.stamps, self.loaded_at) = (self.source.stamps(), now);
+        let failure = self.replace(now).err().map(|error| format!("{error:#}"));
+        if let Some(error) = failure.as_ref().filter(|_| failure != self.failure) {
+            tracing::warn!(error, "keeping the old certificate");
+        }
+        self.failure = failure;
+    }
+
+    fn replace(&mut self, now: SystemTime) -> Result<()> {
+        let identity = self.source.load(now)?;
+        let [old, new] =
+            [&self.identity, &identity].map(|it| it.path[0].out_of_date(unix_time(now)));
+        if let (None, Some(words)) = (old, new) {
+            bail!("the new certificate {words}");
+        }
+        if identity.chain() != self.identity.chain() {
+            self.acceptor = acceptor(&identity)?;
+            let before = std::mem::replace(&mut self.identity, identity);
+            self.announce(Some(&before), now);
+        }
+        Ok(())
+    }
+
+    /// Tells the log, the metrics and the other commands of a new certificate.
+    fn announce(&mut self, before: Option<&Identity>, now: SystemTime) {
+        let presented = match &self.source {
+            Source::Files { chain, .. } => {
+                own::describe(&self.identity, before);
+                let pem = pem_files::text(&self.identity.chain());
+                Presented::Own { file: serving::located(chain), pem }
+            }
+            Source::Issued { .. } => Presented::Generated,
+        };
+        self.record.update(|serving| serving.certificate = presented);
+        self.expiry = Expiry::of(self.source.watched(&self.identity));
+        self.expiry.watch(now);
     }
 }
 
@@ -105,9 +197,9 @@ impl Source {
         }
     }
 
-    fn load(&self, now: SystemTime) -> Result<TlsAcceptor> {
-        let (chain, key) = match self {
-            Self::Files { chain, key } => (certificates(chain)?, private_key(key)?),
+    fn load(&self, now: SystemTime) -> Result<Identity> {
+        match self {
+            Self::Files { chain, key } => own::load(chain, key),
             Self::Issued { authority, names, listening_on } => {
                 let mut names = server_names::read(names)?;
                 names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
@@ -115,23 +207,33 @@ impl Source {
                     names.push(listening_on.to_string());
                 }
                 tracing::info!(names = names.join(" "), "issuing a certificate");
-                authority.issue(names, now)?
+                authority.issue(names, now)
             }
-        };
-        let mut crypto = crypto::provider();
-        // rustls would choose it whenever it is offered. It is far slower than X25519, and an
-        // OpenSSL client needs a second round trip to send a share for it.
-        crypto.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
-        let mut config = ServerConfig::builder_with_provider(crypto.into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(chain, key)
-            .context("cannot use --tls-cert with --tls-key")?;
-        // Agents never resume a session, so remembering one would only slow each handshake.
-        config.session_storage = Arc::new(NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
-        Ok(Arc::new(config).into())
+        }
     }
+
+    /// The certificates that agents check: those that are sent, and the generated CA.
+    fn watched(&self, identity: &Identity) -> Vec<Certificate> {
+        match self {
+            Self::Files { .. } => identity.path.clone(),
+            Self::Issued { authority, .. } => authority.path_of(&identity.path[0]),
+        }
+    }
+}
+
+fn acceptor(identity: &Identity) -> Result<TlsAcceptor> {
+    let mut crypto = crypto::provider();
+    // rustls would choose it whenever it is offered. It is far slower than X25519, and an
+    // OpenSSL client needs a second round trip to send a share for it.
+    crypto.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    let mut config = ServerConfig::builder_with_provider(crypto.into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(identity.resolver());
+    // Agents never resume a session, so remembering one would only slow each handshake.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config).into())
 }
 
 #[cfg(test)]
@@ -148,7 +250,9 @@ mod tests {
         let flags = ["serve", "--data-dir", folder.to_str().unwrap()];
         let matches = DataDir::augment_args(Command::new("serve")).get_matches_from(flags);
         let folder = DataDir::from_arg_matches(&matches).unwrap();
-        Tls::load(&TlsArgs::default(), &folder, Ipv4Addr::LOCALHOST.into()).unwrap().unwrap()
+        Tls::load(&TlsArgs::default(), &folder, Ipv4Addr::LOCALHOST.into(), &Record::default())
+            .unwrap()
+            .unwrap()
     }
 
     #[tokio::test]
@@ -156,7 +260,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let acceptor = generated_in(folder.path()).acceptor(SystemTime::now());
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(&folder.path().join("ca.pem")).unwrap());
+        roots.add_parsable_certificates(
+            pem_files::certificates(&folder.path().join("ca.pem")).unwrap(),
+        );
         let client = ClientConfig::builder_with_provider(crypto::provider().into());
         let client = client.with_safe_default_protocol_versions().unwrap();
         let client = Arc::new(client.with_root_certificates(roots).with_no_client_auth());
@@ -172,9 +278,9 @@ mod tests {
     #[test]
     fn the_certificate_is_issued_again_each_day() {
         let folder = tempfile::tempdir().unwrap();
-        let mut tls = generated_in(folder.path());
+        let tls = generated_in(folder.path());
         let now = SystemTime::now();
-        let mut config_at = |time| Arc::clone(tls.acceptor(time).config());
+        let config_at = |time| Arc::clone(tls.acceptor(time).config());
         let first = config_at(now);
         assert!(Arc::ptr_eq(&first, &config_at(now + RENEW_EVERY / 2)));
         // Long after the first has expired. Issuing checks the new one against the CA at that time.

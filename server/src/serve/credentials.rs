@@ -4,8 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::args::{Args, Role};
@@ -13,6 +11,7 @@ use crate::shared::{
     accepted::{self, Accepted, Digest},
     files::{self, Readers},
     secret::{self, Located},
+    serving::{self, Record, Serving},
 };
 
 /// A secret of fewer characters gets a warning.
@@ -69,18 +68,17 @@ impl Credentials {
         Ok(Self { enroll_secrets, api_tokens, generated, enroll_source, api_source })
     }
 
-    /// Reads the files again at each SIGHUP, until the handle is dropped.
-    pub(super) fn reload_on_hangup(&self) -> Result<AbortOnDropHandle<()>> {
-        let (mut hangups, this) = (signal(SignalKind::hangup())?, self.clone());
-        Ok(AbortOnDropHandle::new(tokio::spawn(async move {
-            while hangups.recv().await.is_some() {
-                this.reload();
-            }
-        })))
+    /// Tells `agent-files` which enrol secrets work.
+    pub(super) fn describe(&self, serving: &mut Serving) {
+        let Some(secrets) = &self.enroll_secrets else { return };
+        serving.enroll_secret_digests = secrets.digests();
+        serving.enroll_secret_file =
+            self.enroll_source.files.first().map(|it| serving::located(it));
     }
 
-    /// A bad file of one kind does not hold up the other, in which a secret may have been revoked.
-    fn reload(&self) {
+    /// Reads the files again. A bad file of one kind does not hold up the other, in which a secret
+    /// may have been revoked.
+    pub(super) fn reload(&self, record: &Record) {
         let kinds = [
             ("enrol secrets", &self.enroll_secrets, &self.enroll_source),
             ("API tokens", &self.api_tokens, &self.api_source),
@@ -102,6 +100,7 @@ impl Credentials {
                 accepted.replace(digests);
             }
         }
+        record.update(|serving| self.describe(serving));
         tracing::info!(enroll_secrets, api_tokens, "secrets in use after SIGHUP");
     }
 }

@@ -35,6 +35,11 @@ impl DataDir {
         self.data_dir.join("api-token")
     }
 
+    /// What the server that last started here serves.
+    pub(crate) fn serving(&self) -> PathBuf {
+        self.data_dir.join("serving.json")
+    }
+
     /// The URL of the server that last started here, written once it is listening.
     pub(crate) fn url(&self) -> PathBuf {
         self.data_dir.join("url")

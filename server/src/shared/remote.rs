@@ -3,22 +3,29 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::{Certificate, Client, ClientBuilder, redirect};
+use dispatch_cache_core::tls::{Certificate, Flaw, Rules, Trust, Verifier};
+use reqwest::{Client, ClientBuilder, redirect};
+use rustls::ClientConfig;
 use secrecy::SecretString;
 use url::{Host, Url};
 
-use super::{data_dir::DataDir, secret};
+use super::{crypto, data_dir::DataDir, pem_files, secret, serving::Serving};
+
+const GIVE_CA: &str = " (give its CA with --ca)";
 
 /// A running server.
 #[derive(Clone, Debug)]
 pub(crate) struct Remote {
     url: Url,
-    /// `None` trusts the system's authorities.
+    /// With neither this nor `certificate`, the system's authorities are trusted.
     ca: Option<PathBuf>,
+    /// The `--tls-cert` of the folder's server, which seldom names the address that we call.
+    certificate: Option<Certificate>,
     /// Whether the data folder's secrets are this server's. They are sent to no other.
     owns_folder: bool,
 }
@@ -43,7 +50,11 @@ impl Remote {
             }
         };
         let own_ca = Some(folder.ca()).filter(|file| owns_folder && file.exists());
-        Ok(Self { url, ca: ca.map(Path::to_owned).or(own_ca), owns_folder })
+        // Only the server's user can read it, and others may get by with the folder's CA.
+        let serving = Serving::read(folder).ok().flatten().filter(|_| owns_folder && ca.is_none());
+        let chain = serving.as_ref().map(Serving::own_chain).transpose()?.flatten();
+        let certificate = chain.map(|chain| Certificate::parse(&chain[0])).transpose()?;
+        Ok(Self { url, ca: ca.map(Path::to_owned).or(own_ca), certificate, owns_folder })
     }
 
     /// The first secret of `flag` or its `-file` form, or else of the data folder's `own` file.
@@ -78,8 +89,24 @@ impl Remote {
 
     /// Why a request got no reply.
     pub(crate) fn unanswered(&self, error: reqwest::Error) -> String {
-        let cause = anyhow::Error::new(error).root_cause().to_string();
-        let advice = if cause.contains("UnknownIssuer") { " (give its CA with --ca)" } else { "" };
+        let (cause, advice) = match Flaw::behind(&error) {
+            Some(flaw) => {
+                let advice = match flaw {
+                    Flaw::Untrusted(_) => GIVE_CA,
+                    Flaw::Misnamed { .. } => " (put one of those in --url)",
+                    _ => "",
+                };
+                (format!("its certificate {flaw}"), advice)
+            }
+            None => {
+                let cause = anyhow::Error::new(error).root_cause().to_string();
+                // The system's authorities vouch for none of these.
+                let is_private = ["UnknownIssuer", "CaUsedAsEndEntity", "UnsupportedCertVersion"];
+                let advice =
+                    if is_private.iter().any(|it| cause.contains(it)) { GIVE_CA } else { "" };
+                (cause, advice)
+            }
+        };
         format!("no reply from {}: {cause}{advice}", self.url)
     }
 
@@ -96,14 +123,23 @@ impl Remote {
             // Loading the system's authorities fails where it has none.
             return Ok(builder.tls_certs_only([]));
         }
-        let Some(file) = &self.ca else { return Ok(builder) };
-        let unusable = || format!("cannot use {} as the CA", file.display());
-        let pem = fs::read_to_string(file).with_context(unusable)?;
-        let authorities =
-            Certificate::from_pem_bundle(pem.trim_start_matches('\u{feff}').as_bytes());
-        let authorities = authorities.with_context(unusable)?;
-        ensure!(!authorities.is_empty(), "{}: it holds no PEM certificate", unusable());
-        Ok(builder.tls_certs_only(authorities))
+        if self.ca.is_none() && self.certificate.is_none() {
+            return Ok(builder);
+        }
+        let authorities = self.ca.as_deref().map(pem_files::certificates).transpose();
+        let authorities = authorities.context("cannot use the CA")?.unwrap_or_default();
+        let mut trust = Trust::new(&authorities, Rules::PartialChain);
+        if let Some(certificate) = &self.certificate {
+            trust = trust.knowing(certificate.clone());
+        }
+        let crypto = crypto::provider();
+        let verifier = Verifier::new(trust, crypto.signature_verification_algorithms);
+        let tls = ClientConfig::builder_with_provider(crypto.into())
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_no_client_auth();
+        Ok(builder.tls_backend_preconfigured(tls))
     }
 }
 
@@ -147,7 +183,12 @@ mod tests {
     #[test]
     fn a_route_keeps_the_path_of_a_proxy_and_encodes_its_segments() {
         for base in ["https://x.example/fleet", "https://x.example/fleet/"] {
-            let remote = Remote { url: parse(base).unwrap(), ca: None, owns_folder: false };
+            let remote = Remote {
+                url: parse(base).unwrap(),
+                ca: None,
+                certificate: None,
+                owns_folder: false,
+            };
             let route = remote.route(["tags", "a/b ?#%2e"]);
             assert_eq!(route.as_str(), "https://x.example/fleet/tags/a%2Fb%20%3F%23%252e");
         }

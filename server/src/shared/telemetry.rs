@@ -52,6 +52,18 @@ pub(crate) fn api_requests(status: u16) -> Counter {
     counter!(NAME, "status" => status.to_string())
 }
 
+pub(crate) fn failed_handshakes(cause: &'static str) -> Counter {
+    const NAME: &str = "dispatch_failed_handshakes_total";
+    describe_counter!(NAME, "TLS handshakes that a client began and that failed, by cause");
+    counter!(NAME, "cause" => cause)
+}
+
+pub(crate) fn certificate_seconds_left() -> Gauge {
+    const NAME: &str = "dispatch_certificate_seconds_left";
+    describe_gauge!(NAME, "Until the server's certificate or a CA in its chain expires");
+    gauge!(NAME)
+}
+
 pub(crate) fn panics() -> Counter {
     const NAME: &str = "dispatch_panics_total";
     describe_counter!(NAME, "Requests that a bug ended");

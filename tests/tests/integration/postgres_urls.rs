@@ -205,6 +205,11 @@ async fn tls_is_negotiated_as_psql_negotiates_it() {
         ("user=by_certificate&sslcert=~/client&sslkey=~/key", Encrypted),
         ("user=by_certificate&sslmode=require", Refused("certificate")),
         ("user=by_certificate&sslmode=require&sslcert=~/client", Refused("`sslkey`")),
+        (
+            "user=by_certificate&sslmode=require&sslcert=~/client&sslkey=~/other_key",
+            Refused("`sslkey` does not belong to the certificate"),
+        ),
+        ("sslmode=verify-full&sslrootcert=~/root_from_windows", Encrypted),
         ("sslmode=require&sslcert=~/own_authority&sslkey=~/key", Refused("UnknownCA")),
         (BOUND, Encrypted),
         (&format!("{BOUND}&password=wrong"), Refused("authentication failed")),
@@ -217,6 +222,7 @@ async fn tls_is_negotiated_as_psql_negotiates_it() {
     rig.assert_ours(&[
         ("ssl-mode=verify-full&ssl-ca=~/root&statement-cache-capacity=10", Encrypted),
         ("user=by_certificate&ssl-cert=~/client&ssl-key=~/key&options[work_mem]=8MB", Encrypted),
+        ("user=by_certificate&sslcert=~/client_last&sslkey=~/key", Encrypted),
         ("user=by_password&passfile=~/pgpass&require_auth=scram-sha-256", Encrypted),
         ("user=by_password&passfile=~/pgpass&require_auth=!password&sslmode=disable", Plain),
         ("user=in_the_clear&password=a+b#?&require_auth=scram-sha-256", Refused("`require_auth`")),
@@ -264,7 +270,10 @@ async fn certificates_are_judged_as_psql_judges_them() {
         ),
         // Its signature uses SHA-384, and so must channel binding.
         ("chain", &[(FULL, Encrypted), (BOUND, Encrypted), (&trusting("middle"), UNTRUSTED)]),
-        ("bare_chain", &[(FULL, UNTRUSTED), (&trusting("middle_and_root"), Encrypted)]),
+        (
+            "bare_chain",
+            &[(FULL, Refused("an intermediate")), (&trusting("middle_and_root"), Encrypted)],
+        ),
         ("expired", &[(FULL, Refused("expired")), ("sslmode=require", Encrypted)]),
         ("expired_version_1", &[(FULL, Refused("expired"))]),
         ("for_clients", &[(FULL, Refused("use by a server"))]),

@@ -4,7 +4,6 @@
 //! so it is only told the outcome. docs/postgresql.md lists where we part from libpq.
 
 mod authentication;
-mod certificate;
 mod failure;
 mod parameters;
 mod password_file;
@@ -14,7 +13,6 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod tls;
-mod verifier;
 
 use std::{
     env, fmt, io,
@@ -24,6 +22,7 @@ use std::{
     time::Duration,
 };
 
+use dispatch_cache_core::tls::Certificate;
 use postgres_protocol::authentication::sasl::ScramSha256;
 use sqlx::{
     ConnectOptions, PgConnection,
@@ -38,7 +37,6 @@ use url::Url;
 
 use self::{
     authentication::Demands,
-    certificate::Certificate,
     failure::{Discretion, invalid},
     parameters::{Environment, Parameters},
     relay::Relay,

@@ -5,7 +5,8 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use dispatch_cache_core::tls::{Certificate, Identity};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, date_time_ymd,
@@ -13,15 +14,15 @@ use rcgen::{
 use rustls::{
     RootCertStore,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier},
-    pki_types::{CertificateDer, PrivateKeyDer, UnixTime},
 };
 
-use super::pem::{certificates, private_key};
+use super::expiry::unix_time;
 use crate::shared::{
     crypto,
     data_dir::DataDir,
     duration::DAY,
     files::{self, Readers},
+    pem_files::{certificates, private_key},
 };
 
 const CA_DAYS: u32 = 30 * 365;
@@ -31,6 +32,8 @@ pub(super) struct Authority {
     issuer: Issuer<'static, KeyPair>,
     /// Checks a certificate as an agent that holds `ca.pem` would.
     verifier: Arc<WebPkiServerVerifier>,
+    /// What `ca.pem` holds, which is two CAs while one replaces the other.
+    certificates: Vec<Certificate>,
 }
 
 impl Authority {
@@ -49,21 +52,24 @@ impl Authority {
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         files::create(&ca_file, Readers::Anyone, ca.self_signed(&key)?.pem().as_bytes())?;
 
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(&ca_file)?);
+        let (held, mut roots) = (certificates(&ca_file)?, RootCertStore::empty());
+        let certificates = Certificate::parse_all(&held);
+        roots.add_parsable_certificates(held);
         let verifier =
             WebPkiServerVerifier::builder_with_provider(roots.into(), crypto::provider().into())
                 .build()
                 .with_context(|| format!("cannot use {}", ca_file.display()))?;
-        Ok(Self { issuer: Issuer::new(ca, key), verifier })
+        Ok(Self { issuer: Issuer::new(ca, key), verifier, certificates })
+    }
+
+    /// A certificate from [`Self::issue`], and then the CA's.
+    pub(super) fn path_of(&self, server: &Certificate) -> Vec<Certificate> {
+        let algorithms = crypto::provider().signature_verification_algorithms.all;
+        server.path(&self.certificates, algorithms).into_iter().cloned().collect()
     }
 
     /// A certificate for names that include `localhost`, with a new key that is never stored.
-    pub(super) fn issue(
-        &self,
-        names: Vec<String>,
-        now: SystemTime,
-    ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+    pub(super) fn issue(&self, names: Vec<String>, now: SystemTime) -> Result<Identity> {
         let mut server = params("qdispatch", names, now, SERVER_DAYS)?;
         server.is_ca = IsCa::ExplicitNoCa;
         server.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -72,11 +78,11 @@ impl Authority {
         let key = new_key()?;
         let certificate = server.signed_by(&key, &self.issuer)?.into();
 
-        let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH)?);
         self.verifier
-            .verify_server_cert(&certificate, &[], &"localhost".try_into()?, &[], now)
+            .verify_server_cert(&certificate, &[], &"localhost".try_into()?, &[], unix_time(now))
             .context("ca.pem and ca-key.pem in the data folder do not belong together")?;
-        Ok((vec![certificate], key.into()))
+        Identity::new(&[certificate], key.into(), &crypto::provider())
+            .map_err(|error| anyhow!("cannot use the certificate that was issued: {error:?}"))
     }
 }
 

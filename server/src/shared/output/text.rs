@@ -25,6 +25,11 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
+/// The start of a stranger's text, fit for the log.
+pub(crate) fn excerpt(text: &str) -> String {
+    printable(&text[..text.floor_char_boundary(128)])
+}
+
 /// Valid JSON, as the same value on one line and with no active character.
 pub(super) fn json_line(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());

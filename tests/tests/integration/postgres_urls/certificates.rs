@@ -43,7 +43,10 @@ pub(super) fn files() -> BTreeMap<&'static str, String> {
     revoked.serial_number = Some(REVOKED.into());
     BTreeMap::from([
         ("key", key.serialize_pem()),
+        ("other_key", KeyPair::generate().unwrap().serialize_pem()),
         ("root", root.pem()),
+        ("root_from_windows", format!("\u{feff}{}", root.pem().replace('\n', "\r\n"))),
+        ("client_last", middle.pem() + &sign(named("by_certificate", &[]), &middle)),
         // The same name, and another key.
         ("other_root", self_signed(authority("root")).pem()),
         ("odd_roots", [&lapsed_root, &shallow, &narrow, &no_authority].map(|it| it.pem()).concat()),

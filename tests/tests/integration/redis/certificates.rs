@@ -1,7 +1,10 @@
 //! Servers that ask for a client certificate, and announce addresses that their own lacks.
 
 use dispatch_cache_redis::RedisCacheBuilder;
-use dispatch_tests::servers::{Redis, Transport::StrictTls, ca_pem, client_pems};
+use dispatch_tests::{
+    openssl,
+    servers::{Redis, Transport::StrictTls, ca_pem, client_pems},
+};
 
 use super::{
     assert_refused, assert_works, documented_acl, logged_in, patient,
@@ -69,6 +72,50 @@ async fn a_client_certificate_works_however_it_was_saved_and_on_tls_1_2() {
         let builder = by_name(&redis.url()).client_certificate(certificate, key);
         assert_works(&builder.connect().await.unwrap()).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run tests/run"]
+async fn certificates_from_openssl_work_or_are_refused_with_their_cause() {
+    let (redis, folder) = (Redis::start_on(StrictTls, ""), openssl::certificates());
+    let path = |name: &str| folder.path().join(name);
+    let read = |name| std::fs::read(path(name)).unwrap();
+    // The rig's own client could not follow these changes, so one connection makes them all.
+    let mut admin = redis.connect().unwrap();
+    let mut set = |settings: &[(&str, &str)]| {
+        let mut command = redis::cmd("CONFIG");
+        command.arg("SET");
+        for (setting, file) in settings {
+            command.arg(setting).arg(path(file).to_str());
+        }
+        command.exec(&mut admin).unwrap();
+    };
+    set(&[("tls-ca-cert-file", "root")]);
+
+    for (chain, key, ca, refusal) in [
+        ("own_ca", "rsa_key", "own_ca", None),
+        ("own_ca", "rsa_key", "root", Some("the self-signed \"localhost\" is not trusted")),
+        ("common_name", "key", "root", None),
+        ("chain", "key", "root", None),
+        ("deep", "key", "root", Some("if it is an intermediate, add it")),
+        ("lapsed_chain", "key", "root", Some("its CA \"middle\" expired on 2020-02-29")),
+        ("early", "key", "root", Some("not valid until")),
+        ("elsewhere", "key", "root", Some("set the server name")),
+        ("for_clients", "key", "root", Some("use by a server")),
+    ] {
+        println!("Redis presents {chain}");
+        set(&[("tls-cert-file", chain), ("tls-key-file", key)]);
+        let builder = by_name(&redis.url()).client_certificate(read("reversed"), read("key"));
+        match refusal {
+            None => assert_works(&builder.ca_pem(read(ca)).connect().await.unwrap()).await,
+            Some(cause) => assert_refused(builder.ca_pem(read(ca)), cause).await,
+        }
+    }
+
+    // Providers often hand out only the intermediate that issues their servers' certificates.
+    set(&[("tls-cert-file", "deep")]);
+    let builder = by_name(&redis.url()).client_certificate(read("common_name"), read("key"));
+    assert_works(&builder.ca_pem(read("middle")).connect().await.unwrap()).await;
 }
 
 #[tokio::test]

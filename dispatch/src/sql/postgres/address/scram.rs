@@ -2,11 +2,10 @@
 //!
 //! The proof covers the certificate that we saw, so it is of no use to a server in the middle.
 
+use dispatch_cache_core::tls::Certificate;
 use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
 use ring::digest::{SHA256, SHA384, SHA512, digest};
 use rustls::pki_types::{AlgorithmIdentifier, alg_id};
-
-use super::certificate::Certificate;
 
 pub(super) fn bound_to(server: &Certificate, password: &str) -> ScramSha256 {
     let uses = |ids: [AlgorithmIdentifier; 3]| ids.iter().any(|id| server.is_signed_with(id));

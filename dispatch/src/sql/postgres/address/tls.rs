@@ -2,13 +2,11 @@
 
 use std::{fs, io, ops::RangeInclusive, path::PathBuf, sync::Arc};
 
+use dispatch_cache_core::tls::{Flaw, Identity, IdentityError, Rules, Trust, Verifier, pem};
 use rustls::{
     ClientConfig, SupportedProtocolVersion,
     crypto::{CryptoProvider, ring},
-    pki_types::{
-        CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, pem::PemObject,
-    },
-    sign::{CertifiedKey, SingleCertAndKey},
+    pki_types::ServerName,
     version::{TLS12, TLS13},
 };
 use tokio::{
@@ -17,10 +15,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{
-    parameters::{Environment, Parameters},
-    verifier::{Trust, Verifier},
-};
+use super::parameters::{Environment, Parameters};
 
 /// The message that asks a server for TLS: its length, and the code 1234.5679.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
@@ -55,7 +50,7 @@ pub(super) struct Plan {
     provider: Arc<CryptoProvider>,
     trust: Option<Trust>,
     checks_name: bool,
-    identity: Option<CertifiedKey>,
+    identity: Option<Identity>,
     versions: Vec<&'static SupportedProtocolVersion>,
     sends_name: bool,
 }
@@ -136,7 +131,7 @@ impl Tls {
         let system = || Some(rustls_native_certs::load_native_certs().certs);
         let roots = match &self.roots {
             None => system(),
-            Some(file) => match file.items::<CertificateDer>()? {
+            Some(file) => match file.items(pem::certificates)? {
                 None if self.mode == Mode::VerifyFull && !file.is_named => system(),
                 None if self.mode >= Mode::VerifyCa => {
                     return Err("the file of root certificates does not exist: check \
@@ -146,22 +141,25 @@ impl Tls {
                 roots => roots,
             },
         };
-        let revocations = self.revocations.items::<CertificateRevocationListDer>()?;
+        let revocations = self.revocations.items(pem::revocation_lists)?;
         if self.revocations.is_named && (roots.is_none() || revocations.is_none()) {
             return Err("`sslcrl` needs its own file and that of `sslrootcert` to exist".into());
         }
-        roots.map(|roots| Trust::new(&roots, &revocations.unwrap_or_default())).transpose()
+        let Some(roots) = roots else { return Ok(None) };
+        let trust = Trust::new(&roots, Rules::Libpq).revoking(&revocations.unwrap_or_default());
+        trust
+            .map(Some)
+            .map_err(|error| format!("`sslcrl` must hold version 2 revocation lists ({error})"))
     }
 
-    fn identity(&self, provider: &CryptoProvider) -> Result<Option<CertifiedKey>, String> {
-        const NO_KEY: &str = "`sslcert` needs `sslkey` to name its key, in PEM and not \
-            encrypted: `openssl pkey` converts one";
+    fn identity(&self, provider: &CryptoProvider) -> Result<Option<Identity>, String> {
         let Some((certificate, key)) = &self.identity else { return Ok(None) };
-        let Some(chain) = certificate.items::<CertificateDer>()? else { return Ok(None) };
-        let key = PrivateKeyDer::from_pem_slice(&key.read()?.ok_or(NO_KEY)?).map_err(|_| NO_KEY)?;
-        let key = provider.key_provider.load_private_key(key).map_err(|_| NO_KEY)?;
-        // `from_der` would refuse a version 1 certificate.
-        Ok(Some(CertifiedKey::new(chain, key)))
+        let Some(chain) = certificate.read()? else { return Ok(None) };
+        let key_pem = key.read()?.ok_or("`sslcert` needs `sslkey` to name the file of its key")?;
+        Identity::from_pem(&chain, &key_pem, provider).map(Some).map_err(|error| match error {
+            IdentityError::Chain(problem) => format!("{} {problem}", certificate.label()),
+            IdentityError::Key(problem) => format!("{} {problem}", key.label()),
+        })
     }
 }
 
@@ -199,18 +197,18 @@ impl Plan {
             _ => return Err(io::Error::other("the server did not answer the TLS request").into()),
         }
 
-        let verifier = Verifier {
-            trust: self.trust,
-            host: self.checks_name.then(|| host.to_owned()),
-            algorithms: self.provider.signature_verification_algorithms,
-        };
+        let verifier = Verifier::for_sslmode(
+            self.trust,
+            self.checks_name.then(|| host.to_owned()),
+            self.provider.signature_verification_algorithms,
+        );
         let config = ClientConfig::builder_with_provider(self.provider)
             .with_protocol_versions(&self.versions)
             .map_err(|error| sqlx::Error::Tls(error.into()))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match self.identity {
-            Some(key) => config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            Some(identity) => config.with_client_cert_resolver(identity.resolver()),
             None => config.with_no_client_auth(),
         };
         config.enable_sni = self.sends_name;
@@ -224,10 +222,24 @@ impl Plan {
 /// rustls reports through I/O errors. This tells its verdicts from the network's failures.
 pub(super) fn classify(error: sqlx::Error) -> sqlx::Error {
     let sqlx::Error::Io(cause) = &error else { return error };
-    match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::General(problem)) => failure(problem.clone()),
+    if let Some(flaw) = Flaw::behind(cause) {
+        return failure(format!("the server's certificate {}", explain(flaw)));
+    }
+    match cause.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
         Some(verdict) => sqlx::Error::Tls(verdict.clone().into()),
         None => error,
+    }
+}
+
+/// It does not name the host, which comes from the URL.
+fn explain(flaw: &Flaw) -> String {
+    match flaw {
+        Flaw::Misnamed { names, .. } => {
+            format!("is not for this host's name, since its names are {names:?}")
+        }
+        Flaw::Untrusted(_) => format!("{flaw}; `sslrootcert` names the roots to trust"),
+        Flaw::Revoked => format!("{flaw} in `sslcrl`"),
+        _ => flaw.to_string(),
     }
 }
 
@@ -257,7 +269,9 @@ impl PemFile {
     ) -> Self {
         let value = parameters.get(parameter);
         let source = match value {
-            Some(text) if text.trim().starts_with("-----BEGIN") => Some(Source::Text(text.into())),
+            Some(text) if text.trim_start_matches('\u{feff}').trim().starts_with("-----BEGIN") => {
+                Some(Source::Text(text.into()))
+            }
             Some(path) => Some(Source::Path(path.into())),
             None => {
                 environment.user_file(&format!(".postgresql/{default}"), default).map(Source::Path)
@@ -277,12 +291,9 @@ impl PemFile {
         }
     }
 
-    fn items<T: PemObject>(&self) -> Result<Option<Vec<T>>, String> {
-        let parse = |pem: Vec<u8>| match T::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
-            Ok(items) if !items.is_empty() => Ok(items),
-            _ => Err(format!("{} is not a PEM file of the right kind", self.label())),
-        };
-        self.read()?.map(parse).transpose()
+    fn items<T>(&self, parse: fn(&[u8]) -> Result<T, &'static str>) -> Result<Option<T>, String> {
+        let items = self.read()?.map(|pem| parse(&pem)).transpose();
+        items.map_err(|problem| format!("{} {problem}", self.label()))
     }
 
     /// A path from the URL is not shown, as no value is.

@@ -1,0 +1,73 @@
+//! The operator's own certificate, judged as agents will judge it.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use dispatch_cache_core::tls::{Flaw, Identity, IdentityError};
+
+use crate::shared::{crypto, pem_files};
+
+const HOW_TO_NAME: &str = "issue a version 3 certificate, with `-addext \
+    subjectAltName=DNS:HOST` for `openssl req`, and `-copy_extensions copy` for `openssl x509 -req`";
+
+/// Refuses what no agent could accept.
+pub(super) fn load(chain_file: &Path, key_file: &Path) -> Result<Identity> {
+    let (chain, key) = (pem_files::certificates(chain_file)?, pem_files::private_key(key_file)?);
+    let name = chain_file.display();
+    let identity =
+        Identity::new(&chain, key, &crypto::provider()).map_err(|error| match error {
+            IdentityError::Chain(problem) => anyhow!("{name} {problem}"),
+            IdentityError::Key(problem) => anyhow!("{} {problem}", key_file.display()),
+        })?;
+    let server = &identity.path[0];
+    ensure!(server.may_serve(), "the certificate in {name} {}", Flaw::NotForServers);
+    ensure!(!server.names().is_empty(), "the certificate in {name} names no host: {HOW_TO_NAME}");
+    ensure!(
+        !server.is_weakly_signed(),
+        "the certificate in {name} is signed with SHA-1 or MD5, which agents refuse: issue it \
+        again with `-sha256`"
+    );
+    Ok(identity)
+}
+
+/// Logs what agents need in order to accept it, and what only some of them will accept.
+pub(super) fn describe(identity: &Identity, before: Option<&Identity>) {
+    let (server, issuers) = (&identity.path[0], &identity.path[1..]);
+    let ca = needed_ca(identity);
+    let (names, expires) = (server.names(), &server.not_after);
+    tracing::info!(?names, %expires, ?ca, "serving --tls-cert, to agents that trust this CA");
+
+    if !server.has_alternative_names() {
+        tracing::warn!(
+            "the certificate is version {} and has no subjectAltName, so agents accept it only \
+            under its common name, and many other clients not at all: {HOW_TO_NAME}",
+            server.version
+        );
+    }
+    for issuer in issuers.iter().filter(|it| !it.may_issue() || it.is_weakly_signed()) {
+        tracing::warn!(
+            certificate = ?issuer.subject_name(),
+            "agents may refuse a CA in --tls-cert: it needs CA:TRUE, and a SHA-256 signature"
+        );
+    }
+    let is_whole = identity.path.last().is_some_and(|top| top.is_root());
+    if let Some(stray) = identity.others.first().filter(|_| !is_whole) {
+        tracing::warn!(
+            missing = ?ca,
+            unused = ?stray.subject_name(),
+            "the chain in --tls-cert has a gap: add the intermediate that is missing"
+        );
+    }
+    if let Some(old_ca) = before.map(needed_ca).filter(|old_ca| *old_ca != ca) {
+        tracing::warn!(
+            ?ca,
+            ?old_ca,
+            "the new chain ends at another CA: if that is an intermediate, add it to --tls-cert, \
+            and if it is a root, agents must trust it"
+        );
+    }
+}
+
+fn needed_ca(identity: &Identity) -> String {
+    identity.path.last().map(|top| top.issuer_name()).unwrap_or_default()
+}
