@@ -1,14 +1,17 @@
 //! Serving agents: the routes that osqueryd calls.
 
+mod config;
 mod denial;
 mod enroll;
 mod holds;
+mod log;
 mod meters;
 mod newcomer;
 mod notes;
 mod offer;
 mod overruns;
 mod pace;
+mod paths;
 mod read;
 mod splitter;
 mod state;
@@ -17,12 +20,15 @@ mod write;
 use std::sync::Arc;
 
 pub(crate) use holds::HoldArgs;
+pub(crate) use paths::{OtherServer, with_paths_of};
 pub(crate) use state::Agents;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub(crate) fn routes() -> OpenApiRouter<Arc<Agents>> {
     OpenApiRouter::default()
         .routes(routes!(enroll::enroll))
+        .routes(routes!(config::config))
+        .routes(routes!(log::log))
         .routes(routes!(read::read))
         .routes(routes!(write::write))
 }

@@ -1,5 +1,6 @@
 //! The operators' API, under `/api/v1`.
 
+mod config;
 mod guard;
 mod nodes;
 mod openapi;
@@ -34,6 +35,7 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(queries::cancel_query))
         .routes(routes!(nodes::list_nodes))
         .routes(routes!(nodes::get_node))
+        .routes(routes!(config::get_config))
         .routes(routes!(nodes::remove_node))
         .routes(routes!(nodes::tag_node))
         .routes(routes!(nodes::untag_node))

@@ -1,5 +1,6 @@
 //! `qdispatch serve`: starts the parts, serves until a signal, and stops them in order.
 
+mod agent_args;
 mod args;
 mod credentials;
 mod health;
@@ -27,6 +28,7 @@ use crate::{
     api,
     http::{body::Bodies, buffer::Buffer, connections::Listener, reply, tls::Tls},
     shared::{
+        agent_logs::Destination,
         files::{self, Readers},
         interrupt::Interrupt,
         limits,
@@ -72,8 +74,10 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     }
     record.publish(&args.data_dir, listener.address());
     if credentials.generated {
+        let is_taken = args.agents.agent_logs == Some(Destination::Stdout);
+        let out: &mut dyn Write = if is_taken { &mut io::stderr() } else { &mut io::stdout() };
         // Advice that nobody is reading is no reason to stop.
-        _ = io::stdout().write_all(next_steps(&args, listener.address()).as_bytes());
+        _ = out.write_all(next_steps(&args, listener.address()).as_bytes());
     }
     // Before the server says that it is up, so that every metric is there by then.
     let buffer = Buffer::new(args.max_buffer_mib as usize * limits::MIB);
@@ -104,13 +108,10 @@ fn router(
 
     let mut router = health.with_state(services.clone());
     if let Some(secrets) = credentials.enroll_secrets {
-        let state = Agents::new(
-            services.clone(),
-            secrets,
-            Arc::clone(&bodies),
-            args.holds.limit(connections),
-        );
-        router = router.merge(agents.with_state(Arc::new(state)));
+        let max_held_reads = args.holds.limit(connections);
+        let state = Agents::new(services.clone(), secrets, Arc::clone(&bodies), max_held_reads);
+        let agents = agents.with_state(Arc::new(state));
+        router = router.merge(agents::with_paths_of(&args.agents.agent_paths, agents));
     }
     if let Some(tokens) = credentials.api_tokens {
         let other_routes = agents_document.merge_from(health_document);

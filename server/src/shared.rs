@@ -1,6 +1,8 @@
 //! What several parts need. Nothing here uses any of them.
 
 pub(crate) mod accepted;
+pub(crate) mod agent_config;
+pub(crate) mod agent_logs;
 pub(crate) mod backend;
 pub(crate) mod crypto;
 pub(crate) mod data_dir;

@@ -10,6 +10,7 @@ mod machine;
 mod pace;
 mod report;
 mod rhythm;
+mod schedule;
 mod scratch;
 mod trial;
 

@@ -46,7 +46,7 @@ impl Statement {
 
     /// Marks one of the reads that an idle fleet causes, which must cost one statement even behind
     /// a pooler. There it goes through `dispatch_read`, which has to be told its columns' types.
-    /// Its arguments must be integers.
+    /// Its arguments must be integers, or lists of integers or of texts.
     pub fn idle_read(self, columns: &'static str) -> Self {
         Self { idle_read_columns: Some(columns), ..self }
     }

@@ -11,6 +11,7 @@ use dispatch_queries::NodeId;
 use super::{
     denial::{Denial, in_time},
     holds::Holds,
+    log::LineMeters,
     meters::{ResultMeters, RouteMeters},
     overruns::Overruns,
 };
@@ -32,6 +33,9 @@ pub(crate) struct Agents {
     pub(super) reads: RouteMeters,
     pub(super) writes: RouteMeters,
     pub(super) results: ResultMeters,
+    pub(super) configs: RouteMeters,
+    pub(super) logs: RouteMeters,
+    pub(super) lines: LineMeters,
 }
 
 impl Agents {
@@ -42,9 +46,23 @@ impl Agents {
         max_held_reads: usize,
     ) -> Self {
         let [enrolls, reads, writes] = ["enroll", "read", "write"].map(RouteMeters::new);
+        let ([configs, logs], lines) = (["config", "log"].map(RouteMeters::new), LineMeters::new());
         let results = ResultMeters::new();
         let (holds, overruns) = (Holds::new(max_held_reads), Overruns::new());
-        Self { services, enroll_secrets, bodies, holds, overruns, enrolls, reads, writes, results }
+        Self {
+            services,
+            enroll_secrets,
+            bodies,
+            holds,
+            overruns,
+            enrolls,
+            reads,
+            writes,
+            results,
+            configs,
+            logs,
+            lines,
+        }
     }
 
     /// Starts on a body. A large one is charged to the node whose key is in the header, if any.

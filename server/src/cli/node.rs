@@ -25,6 +25,11 @@ pub(super) enum Command {
         #[command(flatten)]
         format: FormatArg,
     },
+    /// Prints the osquery config that a node gets
+    Config {
+        /// The node's id, host name or identifier
+        node: String,
+    },
     /// Gives a node tags
     Tag(Tagging),
     /// Takes tags off a node
@@ -54,6 +59,11 @@ impl Command {
                 let print = |node: Node| Ok(listing.push(&node)?);
                 api.each(&["nodes"], host.as_deref(), usize::MAX, print).await?;
                 Ok(listing.finish()?)
+            }
+            Self::Config { node } => {
+                let id = find(api, &node).await?.id.to_string();
+                let config = api.get(&["nodes", &id, "config"]).await?;
+                Ok(output::write_indented_json(&mut std::io::stdout(), &config)?)
             }
             Self::Tag(tagging) => tagging.send(api, Method::PUT).await,
             Self::Untag(tagging) => tagging.send(api, Method::DELETE).await,

@@ -51,6 +51,11 @@ impl Refusal {
         self.status.is_client_error().then_some(&self.cause)
     }
 
+    /// For a route that a flag turns on.
+    pub(crate) fn turned_off(flag: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("this server was started without {flag}"))
+    }
+
     pub(crate) fn not_an_object() -> Self {
         Self::bad_request("the body is not a JSON object")
     }

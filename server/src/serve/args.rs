@@ -12,7 +12,7 @@ use clap::{ValueEnum, builder::BoolishValueParser, value_parser};
 use secrecy::SecretString;
 use tracing::Level;
 
-use super::{logs::LogFormat, retention::Retention};
+use super::{agent_args::AgentArgs, logs::LogFormat, retention::Retention};
 use crate::{
     agents::HoldArgs,
     http::tls::TlsArgs,
@@ -77,6 +77,9 @@ pub(crate) struct Args {
     /// A file of API tokens, one to a line
     #[arg(long, env = "QDISPATCH_API_TOKEN_FILE", value_name = "FILE")]
     pub(super) api_token_file: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) agents: AgentArgs,
 
     /// How long a lost invalidation can hide a query, or an ended node key still work
     #[arg(long, env = "QDISPATCH_MAX_STALENESS", value_name = "TIME", value_parser = duration)]

@@ -1,11 +1,20 @@
-//! Starting the engine and the node registry, and stopping them.
+//! Starting the engine, the node registry and the agents' config and logs, and stopping them.
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use dispatch_queries::{NodeRegistry, Queries};
 use tokio::time::timeout;
 
 use super::args::Args;
-use crate::shared::{backend::Backend, database::OldTables, limits, services::Services};
+use crate::shared::{
+    agent_config::{AgentConfig, Tags},
+    agent_logs::AgentLogs,
+    backend::Backend,
+    database::OldTables,
+    limits,
+    services::Services,
+};
 
 pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
     let old_tables = if args.no_migrate { OldTables::Refuse } else { OldTables::Migrate };
@@ -25,8 +34,15 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
         Backend::None => engine.without_repair()?,
         Backend::Moka | Backend::Redis { .. } => engine.start().await?,
     };
+    let tags = if args.role.has_agents() { Tags::Follow } else { Tags::Ignore };
+    let config = match &args.agents.agent_config {
+        Some(folder) => Some(AgentConfig::start(folder, &store, tags, args.max_staleness).await?),
+        None => None,
+    };
+    let logs = args.agents.agent_logs.as_ref().filter(|_| args.role.has_agents());
+    let logs = logs.map(AgentLogs::open).transpose()?;
     let nodes = NodeRegistry::builder(store).max_staleness(args.max_staleness).start().await?;
-    Ok(Services { queries, nodes })
+    Ok(Services { queries, nodes, config: config.map(Arc::new), logs: logs.map(Arc::new) })
 }
 
 /// Saves when nodes were last seen, and closes the database. Only those times can be lost.

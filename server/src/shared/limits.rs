@@ -27,6 +27,14 @@ pub(crate) const PLACE_TIME: Duration = Duration::from_secs(2);
 pub(crate) const NESTING: usize = 32;
 pub(crate) const RESULTS_PER_WRITE: usize = 1_000;
 
+/// Of a merged config. osqueryd takes under 1 MiB, after writing numbers again in its own way.
+pub(crate) const CONFIG_BYTES: usize = MIB - KIB;
+/// osqueryd's limit, which counts the config itself and its innermost values as levels.
+pub(crate) const CONFIG_NESTING: usize = 32;
+pub(crate) const CONFIG_FILE_BYTES: usize = 8 * MIB;
+/// The merged configs that are kept, past which they are merged again.
+pub(crate) const MERGED_CONFIG_BYTES: usize = 64 * MIB;
+
 /// The JSON of the queries in one reply, unless one is longer: 16 s at 128 kbit/s.
 pub(crate) const OFFER_BYTES: usize = 256 * KIB;
 

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-pub(crate) use formats::{Format, write_csv, write_json};
+pub(crate) use formats::{Format, write_csv, write_indented_json, write_json};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 pub(crate) fn stdout() -> BufWriter<Stdout> {

@@ -1,11 +1,15 @@
-//! The library's parts, as every route uses them.
+//! The parts that routes share.
 
 use std::sync::Arc;
 
 use dispatch_queries::{DispatchCache, NodeRegistry, Queries, SqlStore};
 
+use super::{agent_config::AgentConfig, agent_logs::AgentLogs};
+
 #[derive(Clone, Debug)]
 pub(crate) struct Services {
     pub(crate) queries: Queries<Arc<dyn DispatchCache>, SqlStore>,
     pub(crate) nodes: NodeRegistry,
+    pub(crate) config: Option<Arc<AgentConfig>>,
+    pub(crate) logs: Option<Arc<AgentLogs>>,
 }

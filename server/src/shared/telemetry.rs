@@ -46,6 +46,12 @@ pub(crate) fn results(outcome: &'static str) -> Counter {
     counter!(NAME, "outcome" => outcome)
 }
 
+pub(crate) fn log_lines(outcome: &'static str) -> Counter {
+    const NAME: &str = "dispatch_log_lines_total";
+    describe_counter!(NAME, "Agents' log lines in acknowledged requests, by what became of them");
+    counter!(NAME, "outcome" => outcome)
+}
+
 pub(crate) fn api_requests(status: u16) -> Counter {
     const NAME: &str = "dispatch_api_requests_total";
     describe_counter!(NAME, "API requests, by HTTP status");

@@ -16,6 +16,7 @@ use super::{
     latency::Latencies,
     machine::Machine,
     rhythm::{HOLD, Rhythm, SHORTEST_INTERVAL},
+    schedule::{Offers, Schedule},
 };
 use crate::shared::{output::text::printable, remote::Remote};
 
@@ -25,6 +26,7 @@ pub(super) struct Server {
     pub(super) remote: Remote,
     /// Whether agents ask it to hold their reads.
     pub(super) live: bool,
+    offers: Offers,
     http: Client,
     secret: SecretString,
     tally: Mutex<Tally>,
@@ -66,7 +68,18 @@ impl Server {
     pub(super) fn new(remote: Remote, secret: SecretString, live: bool) -> anyhow::Result<Self> {
         // osqueryd waits 16 s, and opens a connection for each request.
         let http = remote.client()?.timeout(Duration::from_secs(16)).pool_max_idle_per_host(0);
-        Ok(Self { http: http.build()?, remote, live, secret, tally: Mutex::default() })
+        Ok(Self {
+            http: http.build()?,
+            remote,
+            live,
+            offers: Offers::default(),
+            secret,
+            tally: Mutex::default(),
+        })
+    }
+
+    pub(super) async fn learn_what_it_offers(&mut self) {
+        self.offers = Offers::of(&self.remote, &self.http).await;
     }
 
     pub(super) fn usual_interval(&self) -> Duration {
@@ -106,6 +119,7 @@ impl Server {
 pub(super) struct Agent {
     machine: Machine,
     pub(super) rhythm: Rhythm,
+    schedule: Schedule,
     key: Option<String>,
     /// Results that the server has not acknowledged, by query.
     unsent: BTreeMap<String, Result<Vec<Value>, String>>,
@@ -113,7 +127,9 @@ pub(super) struct Agent {
 
 impl Agent {
     pub(super) fn new(machine: Machine) -> Self {
-        Self { machine, rhythm: Rhythm::default(), key: None, unsent: BTreeMap::new() }
+        let mut schedule = Schedule::new(machine);
+        schedule.status(0, "the agent has started".to_owned());
+        Self { machine, rhythm: Rhythm::default(), schedule, key: None, unsent: BTreeMap::new() }
     }
 
     /// Reads, runs what came, and writes.
@@ -132,6 +148,26 @@ impl Agent {
         if !self.unsent.is_empty() {
             self.call(server, "write", self.results()).await?;
             server.tally().results += mem::take(&mut self.unsent).len() as u64;
+        }
+        self.keep_schedule(server).await
+    }
+
+    /// Fetches the config, runs the queries in it that are due, and sends the logs.
+    async fn keep_schedule(&mut self, server: &Server) -> Result<(), Fault> {
+        if server.offers.config && self.schedule.wants_config() {
+            let config = self.call(server, "config", json!({})).await?.rest;
+            self.schedule.configure(config);
+        }
+        if !server.offers.logs {
+            return Ok(());
+        }
+        self.schedule.run_due();
+        for log in 0..self.schedule.unsent.len() {
+            let (log_type, lines) = &self.schedule.unsent[log];
+            if !lines.is_empty() {
+                self.call(server, "log", json!({"data": lines, "log_type": log_type})).await?;
+                self.schedule.unsent[log].1.clear();
+            }
         }
         Ok(())
     }

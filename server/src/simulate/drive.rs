@@ -95,7 +95,7 @@ impl Plan {
     }
 }
 
-pub(super) async fn run(server: Server, plan: Plan, json: bool) -> Result<ExitCode> {
+pub(super) async fn run(mut server: Server, plan: Plan, json: bool) -> Result<ExitCode> {
     if server.live {
         let fitting = limits::connections(plan.nodes)?;
         ensure!(
@@ -107,6 +107,7 @@ pub(super) async fn run(server: Server, plan: Plan, json: bool) -> Result<ExitCo
     // One enrols alone, so that a wrong URL, CA or secret is an error and not an outage.
     let mut first = Agent::new(Machine(1));
     first.key(&server).await.map_err(fatal)?;
+    server.learn_what_it_offers().await;
     let interrupt = Interrupt::catch()?;
     interrupt.exit_on_second();
     output::note(format_args!(

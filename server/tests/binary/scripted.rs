@@ -34,7 +34,9 @@ impl Scripted {
             requests: Vec::new(),
             authorizations: Vec::new(),
         }));
-        let routes = Router::new().fallback(reply).with_state(Arc::clone(&script));
+        let health = axum::routing::get(async || r#"{"status": "ok"}"#);
+        let routes =
+            Router::new().route("/healthz", health).fallback(reply).with_state(Arc::clone(&script));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let task = tokio::spawn(async { axum::serve(listener, routes).await.unwrap() });

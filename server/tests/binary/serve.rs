@@ -1,5 +1,8 @@
 //! Tests of `qdispatch serve`, `migrate` and `agent-files`.
 
+mod agent_config;
+mod agent_logs;
+mod agent_paths;
 mod api;
 mod certificates;
 mod delivery;

@@ -2,6 +2,7 @@
 
 mod against_a_server;
 mod comparison;
+mod config_and_logs;
 mod scratch;
 
 use std::{fs, path::Path};

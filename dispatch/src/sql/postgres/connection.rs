@@ -150,7 +150,7 @@ impl DriverConnection for PostgresConnection {
         // Preparing is a round trip of its own, after which a pooler may switch sessions.
         if let Some(columns) = statement.idle_read_columns {
             let (prefix, read) =
-                (&self.context.prefix, with_integers_written_in(&text, &arguments));
+                (&self.context.prefix, with_arguments_written_in(&text, &arguments));
             let text =
                 format!("SELECT * FROM {prefix}read($read${read}$read$) AS reply({columns})");
             match self.send(Message::Script { text, statements: 1 }, each_row).await {
@@ -238,14 +238,20 @@ fn bind(query: PgQuery, argument: Argument) -> PgQuery {
     }
 }
 
-/// No text is ever written into a statement. Any other argument stays unbound, which is an error.
-fn with_integers_written_in(text: &str, arguments: &[Argument]) -> String {
+/// Text goes in only as hexadecimal escapes. Any other argument stays unbound, which is an error.
+fn with_arguments_written_in(text: &str, arguments: &[Argument]) -> String {
     arguments.iter().enumerate().rev().fold(text.to_owned(), |text, (index, argument)| {
         let literal = match argument {
             Argument::Int(int) => format!("'{int}'::bigint"),
             Argument::List(List::Ints(ints)) => {
                 let ints: Vec<_> = ints.iter().map(i64::to_string).collect();
                 format!("'{{{}}}'::bigint[]", ints.join(","))
+            }
+            Argument::List(List::Texts(texts)) => {
+                let escapes = |text: &String| text.bytes().map(|b| format!("\\x{b:02x}")).collect();
+                let texts =
+                    texts.iter().map(escapes).map(|escapes: String| format!("E'{escapes}'"));
+                format!("ARRAY[{}]::text[]", texts.collect::<Vec<_>>().join(","))
             }
             _ => return text,
         };

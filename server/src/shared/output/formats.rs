@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
+use serde_json::Value;
 
 use super::text::{json_line, spreadsheet_cell};
 
@@ -20,6 +21,11 @@ pub(crate) enum Format {
 /// Writes one line of JSON.
 pub(crate) fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     writeln!(out, "{}", json_line(&serde_json::to_string(value)?))
+}
+
+/// Writes JSON for a person to read, with no character that a terminal would act on.
+pub(crate) fn write_indented_json(out: &mut impl Write, value: &Value) -> io::Result<()> {
+    format!("{value:#}").lines().try_for_each(|line| writeln!(out, "{}", json_line(line)))
 }
 
 /// Writes one line of CSV.

@@ -40,8 +40,27 @@ impl Server {
 
     /// Starts a server in a working folder that another may have used, or be using.
     pub(crate) async fn start_in(folder: Arc<TempDir>, flags: &[&str]) -> Self {
+        Self::start_as(qdispatch(), folder, flags).await
+    }
+
+    /// Starts a server through a command that ends by running its arguments in its own place.
+    #[cfg(target_os = "linux")]
+    pub(crate) async fn start_under(mut wrapper: Command, flags: &[&str]) -> Self {
+        let inner = qdispatch();
+        wrapper.arg(inner.get_program());
+        inner.get_envs().for_each(|(removed, _)| _ = wrapper.env_remove(removed));
+        Self::start_as(wrapper, Arc::new(TempDir::new().unwrap()), flags).await
+    }
+
+    /// A path that reaches this one through the server's own mounts.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn as_it_sees(&self, path: &Path) -> PathBuf {
+        format!("/proc/{}/root{}", self.process.child.id(), path.display()).into()
+    }
+
+    async fn start_as(mut command: Command, folder: Arc<TempDir>, flags: &[&str]) -> Self {
         let output = TempDir::new().unwrap();
-        let child = qdispatch()
+        let child = command
             .current_dir(folder.path())
             .args(["serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"])
             .args(["--log-format", "json", "--log-level", "debug"])

@@ -1,0 +1,48 @@
+//! Answering at other servers' paths, so that their agents need no new flags.
+
+use axum::{Router, extract::Request, http::Uri, response::IntoResponse, routing::post};
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+
+use crate::http::reply::Refusal;
+
+/// Each route under `/osquery`, and what osctrl and Fleet call it.
+const ROUTES: [[&str; 3]; 7] = [
+    ["enroll", "enroll", "enroll"],
+    ["config", "config", "config"],
+    ["log", "log", "log"],
+    ["read", "read", "distributed/read"],
+    ["write", "write", "distributed/write"],
+    ["carve/start", "init", "carve/begin"],
+    ["carve/block", "block", "carve/block"],
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum OtherServer {
+    Osctrl,
+    Fleet,
+}
+
+/// Adds the paths of these servers, each of which hands its request to one of `routes`.
+pub(crate) fn with_paths_of(servers: &[OtherServer], routes: Router) -> Router {
+    let (own, mut all) = (TowerToHyperService::new(routes.clone().with_state(())), routes);
+    for [route, osctrl, fleet] in ROUTES {
+        let own = own.clone();
+        let forward = post(async move |mut request: Request| {
+            let query = request.uri().query().unwrap_or_default();
+            let Ok(uri) = Uri::try_from(format!("/osquery/{route}?{query}")) else {
+                return Refusal::bad_request("the query string is malformed").into_response();
+            };
+            *request.uri_mut() = uri;
+            own.call(request).await.into_response()
+        });
+        if servers.contains(&OtherServer::Osctrl) {
+            all = all.route(&format!("/{{environment}}/{osctrl}"), forward.clone());
+        }
+        if servers.contains(&OtherServer::Fleet) {
+            all = all.route(&format!("/api/osquery/{fleet}"), forward.clone());
+            all = all.route(&format!("/api/v1/osquery/{fleet}"), forward);
+        }
+    }
+    all
+}
