@@ -100,6 +100,13 @@ impl From<usize> for Argument {
     }
 }
 
+#[cfg(feature = "_extension")]
+impl From<u64> for Argument {
+    fn from(count: u64) -> Self {
+        Self::Int(count.try_into().unwrap_or(i64::MAX))
+    }
+}
+
 impl From<Duration> for Argument {
     fn from(time: Duration) -> Self {
         Self::Int(time.as_millis().try_into().unwrap_or(i64::MAX))

@@ -23,7 +23,8 @@ CREATE TABLE dispatch_carves (
     expires_at   BIGINT NOT NULL,
     -- Set once every target is in a final state, and 0 while its rows are being deleted.
     ended_at     BIGINT,
-    -- The cursor of the last of the query's results that its targets reflect.
+    -- How many of the query's results its targets reflect, and the cursor of the last.
+    answers_read BIGINT NOT NULL DEFAULT 0,
     read_to      TEXT,
     expected     BIGINT NOT NULL,
     -- The targets in each final state.
@@ -55,6 +56,8 @@ CREATE TABLE dispatch_uploads (
     id           BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     node_id      BIGINT NOT NULL,
     guid         TEXT   NOT NULL,
+    -- If no answer had named it when it started: the newest carve whose answer still could. Else 0.
+    up_to_carve  BIGINT NOT NULL,
     -- SHA-256 of the session id.
     session_hash BYTEA  NOT NULL UNIQUE,
     size         BIGINT NOT NULL,

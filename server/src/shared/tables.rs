@@ -20,11 +20,18 @@ macro_rules! migration {
 /// Oldest first. A released one never changes, and each raises `newest_migration`.
 const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_carves")];
 
+const NO_TABLES: &str = "there can be no carves until `qdispatch migrate` has made their tables";
+
+/// Explains the failure of a statement that found no tables.
+pub(crate) fn required<T>(read: Result<T, Error>) -> Result<T, Error> {
+    unless_missing(read)?.ok_or_else(|| Error::new(ErrorKind::IncompatibleSchema, NO_TABLES))
+}
+
 pub(super) async fn migrate(store: &SqlStore) -> Result<(), Error> {
     Tables::of(store).migrate("dispatch_server_migrations", MIGRATIONS).await
 }
 
-/// Checks that this program can use the tables.
+/// Checks that this program can use the tables. All but carves works with none.
 pub(super) async fn check(store: &SqlStore) -> Result<(), Error> {
     let sql = Sql::same(
         "SELECT oldest_program, newest_migration FROM dispatch_server_state WHERE id = 1",
@@ -35,7 +42,10 @@ pub(super) async fn check(store: &SqlStore) -> Result<(), Error> {
         connection.one(sql, |row| Ok((row.get("oldest_program")?, row.get("newest_migration")?)));
     let known = MIGRATIONS.len() as u64;
     let fault = match unless_missing::<(u64, u64)>(state.await)? {
-        None => "are missing, and migration is off".to_owned(),
+        None => {
+            tracing::warn!("{NO_TABLES}");
+            return Ok(());
+        }
         Some((needed, _)) if needed > known => {
             format!("need a program that knows migration {needed}, and this one stops at {known}")
         }

@@ -15,6 +15,11 @@ pub fn resident_bytes() -> u64 {
     bytes("/proc/self/status", "VmRSS")
 }
 
+/// The most memory that a process has held at once.
+pub fn peak_resident_bytes(process: u32) -> u64 {
+    bytes(&format!("/proc/{process}/status"), "VmHWM")
+}
+
 /// The processor time that a process has used, its own and the kernel's for it.
 pub fn cpu_time(process: u32) -> Duration {
     const TICK: Duration = Duration::from_millis(10);

@@ -1,0 +1,177 @@
+//! The routes under `/api/v1/carves`.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Body,
+    extract::State,
+    http::{
+        StatusCode,
+        header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE},
+    },
+    response::{IntoResponse, Response},
+};
+use dispatch_queries::{Error, ErrorKind, NodeId, QueryId};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::timeout;
+
+use super::{
+    paging::Paging,
+    queries::{named, new_query},
+    refusals::{InPath, Parameters},
+    state::Api,
+    targets,
+};
+use crate::{
+    carves::{self, Archive, Wanted},
+    http::reply::Refusal,
+    shared::{
+        limits,
+        telemetry::throttled_warning,
+        wire::{
+            Failure, List,
+            carves::{Carve, CarveNode, CarveStatus, CreateCarve, CreatedCarve, Packing},
+            timestamp,
+        },
+    },
+};
+
+/// Asks the nodes that match now for a file, or for the files that match a glob.
+#[utoipa::path(post, path = "/api/v1/carves", tag = "carves", request_body = CreateCarve,
+    responses(
+        (status = 201, description = "The new carve", body = CreatedCarve),
+        (status = 422, description = "No node matches, or a host is unknown", body = Failure),
+    ),
+)]
+pub(super) async fn create_carve(
+    State(api): State<Arc<Api>>,
+    body: Body,
+) -> Result<(StatusCode, Json<CreatedCarve>), Refusal> {
+    let mut receiving = api.bodies.receive(body);
+    let request: CreateCarve = targets::request(&receiving.whole(limits::API_BYTES).await?)?;
+    let (wanted, created_by) =
+        (Wanted::new(&request.path, request.glob)?, request.created_by.as_deref());
+    let query = new_query(wanted.sql(), request.expires_in, created_by)?;
+
+    let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
+    if !request.glob && request.path.contains(['*', '%']) {
+        doubts.warnings.push("* and % are wildcards only in a glob, and this is none".to_owned());
+    }
+    let carve = Carve::from(api.carves.create(&wanted, &query, &nodes).await?);
+    let (path, nodes) = (&carve.path, carve.expected);
+    tracing::info!(carve = %carve.id, ?path, nodes, created_by, "created a carve");
+    Ok((StatusCode::CREATED, Json(CreatedCarve { carve, doubts })))
+}
+
+/// Lists carves, newest first.
+#[utoipa::path(get, path = "/api/v1/carves", tag = "carves", params(Paging),
+    responses((status = 200, description = "A page of carves", body = List<Carve>)),
+)]
+pub(super) async fn list_carves(
+    State(api): State<Arc<Api>>,
+    Parameters(paging): Parameters<Paging>,
+) -> Result<Json<List<Carve>>, Refusal> {
+    let range = paging.by_number()?;
+    let mut carves = api.carves.list(range.after, range.to_fetch()).await?;
+    let next = range.cut(&mut carves, |carve| carve.seq);
+    Ok(Json(List { items: carves.into_iter().map(Carve::from).collect(), next, unmatched: Vec::new() }))
+}
+
+/// Gives a carve and its progress.
+#[utoipa::path(get, path = "/api/v1/carves/{id}", tag = "carves",
+    params(("id" = String, Path, format = "uuid")),
+    responses((status = 200, description = "The carve", body = Carve)),
+)]
+pub(super) async fn get_carve(
+    State(api): State<Arc<Api>>,
+    InPath(id): InPath<String>,
+) -> Result<Json<Carve>, Refusal> {
+    Ok(Json(api.carves.get(carve_id(&id)?).await?.into()))
+}
+
+/// Lists how a carve stands on each of its nodes, by id.
+#[utoipa::path(get, path = "/api/v1/carves/{id}/nodes", tag = "carves",
+    params(("id" = String, Path, format = "uuid"), Paging),
+    responses((status = 200, description = "A page of nodes", body = List<CarveNode>)),
+)]
+pub(super) async fn list_carve_nodes(
+    State(api): State<Arc<Api>>,
+    InPath(id): InPath<String>,
+    Parameters(paging): Parameters<Paging>,
+) -> Result<Json<List<CarveNode>>, Refusal> {
+    let range = paging.by_number()?;
+    let mut targets = api.carves.targets(carve_id(&id)?, range.after, range.to_fetch()).await?;
+    let next = range.cut(&mut targets, |target| target.node.get());
+    let names = named(&api, &targets.iter().map(|target| target.node).collect::<Vec<_>>()).await?;
+    let items = targets.into_iter().zip(names).map(|(target, (node, _))| CarveNode {
+        node_id: node.node_id,
+        host_identifier: node.host_identifier,
+        hostname: node.hostname,
+        state: target.state,
+        size: target.bytes.map(|(size, _)| size),
+        received: target.bytes.map(|(_, received)| received),
+        error: target.cause,
+    });
+    Ok(Json(List { items: items.collect(), next, unmatched: Vec::new() }))
+}
+
+/// Gives the bytes that a node sent, once it is done. A failure midway closes the connection short
+/// of `Content-Length`.
+#[utoipa::path(get, path = "/api/v1/carves/{id}/nodes/{node_id}/archive", tag = "carves",
+    params(("id" = String, Path, format = "uuid"), ("node_id" = i64, Path)),
+    responses((status = 200, description = "A tar archive, which the agent may have compressed",
+        content(("application/x-tar"), ("application/zstd")),
+    )),
+)]
+pub(super) async fn get_archive(
+    State(api): State<Arc<Api>>,
+    InPath((id, node)): InPath<(String, i64)>,
+) -> Result<Response, Refusal> {
+    let id = carve_id(&id)?;
+    let mut archive = api.carves.archive(id, NodeId::new(node)).await?;
+    let first = archive.next().await?.unwrap_or_default();
+    let packing = Packing::of(&first);
+    let name = format!("carve-{id}-{node}.{}", packing.extension());
+    let headers = [
+        (CONTENT_TYPE, packing.media_type().to_owned()),
+        (CONTENT_LENGTH, archive.size().to_string()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+    ];
+    tracing::info!(carve = %id, node, bytes = archive.size(), "sending an archive");
+    let rest = stream::try_unfold(archive, next_part)
+        .inspect_err(|error| throttled_warning!(%error, "cannot send the rest of an archive"));
+    Ok((headers, Body::from_stream(stream::iter([Ok(first)]).chain(rest))).into_response())
+}
+
+/// The guard's time limit ends with the reply's head, so each later part has one of its own.
+async fn next_part(mut archive: Archive) -> Result<Option<(Vec<u8>, Archive)>, Error> {
+    let late = |_| Error::new(ErrorKind::Timeout, "it gave no more of the archive");
+    let part = timeout(limits::API_READ_TIME, archive.next()).await.map_err(late)??;
+    Ok(part.map(|part| (part, archive)))
+}
+
+fn carve_id(text: &str) -> Result<QueryId, Refusal> {
+    text.parse().map_err(|_| Refusal::bad_request("a carve's id must be a UUID"))
+}
+
+impl From<carves::Carve> for Carve {
+    fn from(carve: carves::Carve) -> Self {
+        let carves::Finished { done, no_such_file, failed } = carve.finished;
+        Self {
+            id: carve.id.to_string(),
+            path: carve.path,
+            glob: carve.is_glob,
+            status: if carve.has_ended { CarveStatus::Completed } else { CarveStatus::Running },
+            created_by: carve.created_by,
+            created_at: timestamp(carve.created_at),
+            expires_at: timestamp(carve.expires_at),
+            expected: carve.expected,
+            waiting: carve.expected - carve.uploading - done - no_such_file - failed,
+            uploading: carve.uploading,
+            done,
+            no_such_file,
+            failed,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Carves: fetching files from nodes.
+//!
+//! A carve is a query, with the same id, that tells each of its *targets* to pack the files into an
+//! archive. A target answers with a *guid*, and makes an *upload* under that guid, block by block.
+//! The answer and the upload may come in either order, to any instance. Neither looks for the other
+//! as it is stored: `progress` matches them whenever a carve is read, and once a minute.
+
+mod archive;
+mod clearing;
+mod limits;
+mod progress;
+mod request;
+mod statements;
+mod upload;
+
+use std::sync::Arc;
+
+use dispatch_queries::{Error, ErrorKind, NewQuery, NodeId, QueryId, extension::Tables};
+pub(crate) use limits::{CarveArgs, LARGEST_BLOCK_BODY};
+pub(crate) use request::Wanted;
+pub(crate) use archive::Archive;
+pub(crate) use statements::carves::{Carve, Finished};
+use statements::{carves, targets};
+use tokio::sync::Semaphore;
+pub(crate) use upload::{Announcement, Block, Rejected};
+
+use crate::shared::{services::Services, tables, wire::carves::CarveState};
+
+/// Uploads that write at once. A fleet begins its uploads on the same second, and must not take
+/// every connection, or every turn at SQLite's one writer, from the results of queries.
+const WRITERS: usize = 2;
+const TARGETS_PER_INSERT: usize = 50_000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Carves {
+    services: Services,
+    tables: Tables,
+    limits: limits::Limits,
+    writers: Arc<Semaphore>,
+}
+
+/// How a carve stands on one node.
+pub(crate) struct Target {
+    pub(crate) node: NodeId,
+    pub(crate) state: CarveState,
+    pub(crate) cause: Option<String>,
+    /// The size of its archive, and how much of that has come.
+    pub(crate) bytes: Option<(u64, u64)>,
+}
+
+impl Carves {
+    /// `largest_body` is the most of the server's buffer that one request may hold.
+    pub(crate) fn new(services: Services, args: &CarveArgs, largest_body: usize) -> Self {
+        let (tables, limits) = (Tables::of(services.queries.store()), args.limits(largest_body));
+        Self { services, tables, limits, writers: Arc::new(Semaphore::new(WRITERS)) }
+    }
+
+    /// Creates a carve and its query, both or neither. `query` has the SQL of `wanted`.
+    pub(crate) async fn create(
+        &self,
+        wanted: &Wanted,
+        query: &NewQuery,
+        nodes: &[NodeId],
+    ) -> Result<Carve, Error> {
+        let running = carves::count_running(&mut self.tables.read().await?).await;
+        if tables::required(running)? >= limits::RUNNING_CARVES {
+            let cause = format!(
+                "{} carves are running, which is the limit: wait, or cancel the query of one",
+                limits::RUNNING_CARVES
+            );
+            return Err(Error::new(ErrorKind::Overloaded, cause));
+        }
+        let (id, mut transaction) = (QueryId::unique(), self.tables.begin().await?);
+        let carve = carves::insert(&mut transaction, id, wanted, query, nodes.len()).await?;
+        for nodes in nodes.chunks(TARGETS_PER_INSERT) {
+            targets::insert(&mut transaction, carve.seq, nodes).await?;
+        }
+        transaction.commit_with_query(id, query, nodes).await?;
+        // Repair makes up for an invalidation that fails.
+        self.services.queries.invalidate(nodes).await;
+        Ok(carve)
+    }
+
+    pub(crate) async fn get(&self, id: QueryId) -> Result<Carve, Error> {
+        self.up_to_date(self.stored(id).await?).await
+    }
+
+    /// Newest first.
+    pub(crate) async fn list(&self, before: Option<i64>, limit: usize) -> Result<Vec<Carve>, Error> {
+        let before = before.unwrap_or(i64::MAX);
+        let stored = carves::before(&mut self.tables.read().await?, before, limit).await;
+        let mut carves = Vec::new();
+        for carve in tables::required(stored)? {
+            carves.push(self.up_to_date(carve).await?);
+        }
+        Ok(carves)
+    }
+
+    /// In order of node.
+    pub(crate) async fn targets(
+        &self,
+        id: QueryId,
+        after: Option<i64>,
+        limit: usize,
+    ) -> Result<Vec<Target>, Error> {
+        let (carve, after) = (self.get(id).await?, after.unwrap_or(i64::MIN));
+        targets::after(&mut self.tables.read().await?, carve.seq, after, limit).await
+    }
+
+    async fn stored(&self, id: QueryId) -> Result<Carve, Error> {
+        let carve = carves::find(&mut self.tables.read().await?, id).await;
+        tables::required(carve)?.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no carve {id}")))
+    }
+}

@@ -1,0 +1,62 @@
+//! The limits on carves. `docs/carves.md` states them all.
+
+use std::time::Duration;
+
+use clap::value_parser;
+
+use crate::shared::{duration::within, limits::MIB};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(super) const PATH_BYTES: usize = 4_096;
+pub(super) const RUNNING_CARVES: u64 = 1_000;
+/// Enough for the largest archive by default, in osqueryd's default blocks of 8 KiB, four times.
+pub(super) const BLOCKS: u64 = 1 << 21;
+const BLOCK_BYTES: usize = 16 * MIB;
+/// What a block's request holds beside its bytes.
+const ENVELOPE_BYTES: usize = 1_024;
+pub(crate) const LARGEST_BLOCK_BODY: usize = BLOCK_BYTES.div_ceil(3) * 4 + ENVELOPE_BYTES;
+/// Uploads that no answer has named yet, for each carve that the node was asked. There can be
+/// several, since a node that runs the query again makes another.
+pub(super) const UNNAMED_UPLOADS: u64 = 4;
+/// How long after a carve expires its uploads may still go on.
+pub(super) const OVERTIME: Duration = DAY;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct CarveArgs {
+    /// The largest archive that one node may upload for a carve
+    #[arg(long, env = "QDISPATCH_MAX_CARVE_MIB", value_name = "MIB", default_value = "4096")]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    max_carve_mib: u32,
+
+    /// The most that all carves together may take in the database
+    #[arg(long, env = "QDISPATCH_CARVE_STORAGE_MIB", value_name = "MIB", default_value = "20480")]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    carve_storage_mib: u32,
+
+    /// How long a node that has taken a carve may send nothing, before it counts as failed
+    #[arg(long, env = "QDISPATCH_CARVE_TIMEOUT", value_name = "TIME", default_value = "10m")]
+    #[arg(value_parser = within(Duration::from_secs(1)..=DAY))]
+    carve_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) archive_bytes: u64,
+    pub(super) stored_bytes: u64,
+    pub(super) block_bytes: u64,
+    pub(super) timeout: Duration,
+}
+
+impl CarveArgs {
+    pub(super) fn limits(&self, largest_body: usize) -> Limits {
+        let bytes = |mib| u64::from(mib) * MIB as u64;
+        let fitting = largest_body.saturating_sub(ENVELOPE_BYTES) / 4 * 3;
+        Limits {
+            archive_bytes: bytes(self.max_carve_mib),
+            stored_bytes: bytes(self.carve_storage_mib),
+            block_bytes: fitting.min(BLOCK_BYTES) as u64,
+            timeout: self.carve_timeout,
+        }
+    }
+}

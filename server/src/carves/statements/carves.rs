@@ -1,0 +1,195 @@
+//! `dispatch_carves`. Whoever changes a carve's targets first locks its row here.
+
+use std::time::{Duration, SystemTime};
+
+use dispatch_queries::{
+    Cursor, Error, NewQuery, QueryId,
+    extension::{Connection, Row, Sql},
+};
+
+use crate::carves::Wanted;
+
+/// A carve's number. Its targets refer to it by this, and later carves have greater ones.
+pub(crate) type Seq = i64;
+
+pub(crate) struct Carve {
+    pub(crate) seq: Seq,
+    pub(crate) id: QueryId,
+    pub(crate) path: String,
+    pub(crate) is_glob: bool,
+    pub(crate) created_by: Option<String>,
+    pub(crate) created_at: SystemTime,
+    pub(crate) expires_at: SystemTime,
+    pub(crate) has_ended: bool,
+    pub(crate) expected: u64,
+    pub(crate) uploading: u64,
+    pub(crate) finished: Finished,
+    pub(in crate::carves) read: Bookmark,
+}
+
+/// How many targets are in each final state.
+#[derive(Default)]
+pub(crate) struct Finished {
+    pub(crate) done: u64,
+    pub(crate) no_such_file: u64,
+    pub(crate) failed: u64,
+}
+
+/// How far the results of a carve's query have been read.
+#[derive(Clone, Copy)]
+pub(in crate::carves) struct Bookmark {
+    pub(in crate::carves) answers: u64,
+    pub(in crate::carves) cursor: Option<Cursor>,
+}
+
+/// Selects what [`carve`] reads. The limit keeps the order, and the order picks the index.
+macro_rules! select_carves {
+    ($rest:literal) => {
+        Sql::same(concat!(
+            "SELECT seq, id, path, is_glob, created_by, created_at, expires_at, ended_at, answers_read,
+                read_to, expected, done, no_such_file, failed, (
+                    SELECT count((SELECT 1 FROM dispatch_uploads
+                        WHERE node_id = target.node_id AND guid = target.guid))
+                    FROM (SELECT node_id, guid FROM dispatch_carve_targets
+                        WHERE carve_seq = seq AND state = 'scheduled'
+                        ORDER BY deadline LIMIT 1000000000) target) AS uploading
+            FROM dispatch_carves ",
+            $rest
+        ))
+    };
+}
+
+fn carve(row: &dyn Row) -> Result<Carve, Error> {
+    let cursor = row.optional::<String>("read_to")?.map(|cursor| cursor.parse()).transpose()?;
+    Ok(Carve {
+        seq: row.get("seq")?,
+        id: row.get("id")?,
+        path: row.get("path")?,
+        is_glob: row.get("is_glob")?,
+        created_by: row.optional("created_by")?,
+        created_at: row.get("created_at")?,
+        expires_at: row.get("expires_at")?,
+        has_ended: row.optional::<i64>("ended_at")?.is_some(),
+        expected: row.get("expected")?,
+        uploading: row.get("uploading")?,
+        finished: Finished {
+            done: row.get("done")?,
+            no_such_file: row.get("no_such_file")?,
+            failed: row.get("failed")?,
+        },
+        read: Bookmark { answers: row.get("answers_read")?, cursor },
+    })
+}
+
+pub(crate) async fn insert(
+    db: &mut Connection<'_>,
+    id: QueryId,
+    wanted: &Wanted,
+    query: &NewQuery,
+    targets: usize,
+) -> Result<Carve, Error> {
+    let sql = with_clock!(
+        "INSERT INTO dispatch_carves
+            (id, path, is_glob, created_by, expected, created_at, expires_at)
+        VALUES ($1, $2, $3, $4, $5, " NOW ", " NOW " + $6)
+        RETURNING seq, id, path, is_glob, created_by, created_at, expires_at, ended_at, answers_read,
+            read_to, expected, done, no_such_file, failed, CAST(0 AS BIGINT) AS uploading"
+    );
+    let insert = sql.bind(id).bind(&*wanted.path).bind(i64::from(wanted.is_glob));
+    db.one(insert.bind(query.creator()).bind(targets).bind(query.lifetime()), carve).await
+}
+
+pub(crate) async fn find(db: &mut Connection<'_>, id: QueryId) -> Result<Option<Carve>, Error> {
+    let sql = select_carves!("WHERE id = $1 AND coalesce(ended_at, 1) > 0");
+    db.optional(sql.bind(id), carve).await
+}
+
+/// Newest first.
+pub(crate) async fn before(
+    db: &mut Connection<'_>,
+    before: Seq,
+    limit: usize,
+) -> Result<Vec<Carve>, Error> {
+    let sql =
+        select_carves!("WHERE seq < $1 AND coalesce(ended_at, 1) > 0 ORDER BY seq DESC LIMIT $2");
+    db.all(sql.bind(before).bind(limit), carve).await
+}
+
+pub(crate) async fn running(db: &mut Connection<'_>) -> Result<Vec<Carve>, Error> {
+    db.all(select_carves!("WHERE ended_at IS NULL"), carve).await
+}
+
+pub(crate) async fn count_running(db: &mut Connection<'_>) -> Result<u64, Error> {
+    let sql = Sql::same("SELECT count(*) AS running FROM dispatch_carves WHERE ended_at IS NULL");
+    db.one(sql, |row| row.get("running")).await
+}
+
+/// Locks a carve, notes how far its answers are read, and returns whether it is still running.
+/// A slower instance may move the bookmark back, which is harmless: an answer counts only once.
+pub(in crate::carves) async fn lock(
+    db: &mut Connection<'_>,
+    seq: Seq,
+    read: Bookmark,
+) -> Result<bool, Error> {
+    let sql = Sql::same(
+        "UPDATE dispatch_carves SET answers_read = $2, read_to = $3
+        WHERE seq = $1 AND coalesce(ended_at, -1) < 0",
+    );
+    let cursor = read.cursor.map(|cursor| cursor.to_string());
+    Ok(db.execute(sql.bind(seq).bind(read.answers).bind(cursor.as_deref())).await? == 1)
+}
+
+/// Adds to a carve's counts, and ends it if they now cover every target.
+pub(crate) async fn count(db: &mut Connection<'_>, seq: Seq, more: Finished) -> Result<(), Error> {
+    let sql = with_clock!(
+        "UPDATE dispatch_carves
+        SET done = done + $2, no_such_file = no_such_file + $3, failed = failed + $4,
+            ended_at = CASE WHEN done + no_such_file + failed + $2 + $3 + $4 = expected
+                THEN " NOW " END
+        WHERE seq = $1"
+    );
+    let update = sql.bind(seq).bind(more.done).bind(more.no_such_file).bind(more.failed);
+    db.execute(update).await.map(drop)
+}
+
+/// What a round of clearing away has to do.
+pub(crate) struct Chores {
+    pub(crate) running: bool,
+    pub(crate) old: bool,
+    pub(crate) loose_uploads: bool,
+}
+
+/// All that an idle server asks of these tables.
+pub(crate) async fn chores(db: &mut Connection<'_>, age: Duration) -> Result<Chores, Error> {
+    let sql = with_clock!(
+        "SELECT (SELECT seq FROM dispatch_carves WHERE ended_at IS NULL LIMIT 1) AS running,
+            (SELECT seq FROM dispatch_carves WHERE ended_at = 0 LIMIT 1) AS half_deleted,
+            (SELECT seq FROM dispatch_carves WHERE ended_at <= " NOW " - $1 LIMIT 1) AS old,
+            (SELECT id FROM dispatch_uploads WHERE kept = 0 LIMIT 1) AS loose"
+    );
+    let columns = "running bigint, half_deleted bigint, old bigint, loose bigint";
+    db.one(sql.bind(age).idle_read(columns), |row| {
+        let has = |column| Ok::<_, Error>(row.optional::<i64>(column)?.is_some());
+        let old = has("half_deleted")? || has("old")?;
+        Ok(Chores { running: has("running")?, old, loose_uploads: has("loose")? })
+    })
+    .await
+}
+
+/// Locks and hides the oldest carve that ended at least this long ago, or is hidden already.
+pub(crate) async fn lock_for_deleting(
+    db: &mut Connection<'_>,
+    age: Duration,
+) -> Result<Option<Seq>, Error> {
+    let sql = with_clock!(
+        "UPDATE dispatch_carves SET ended_at = 0
+        WHERE seq = (SELECT seq FROM dispatch_carves WHERE ended_at >= 0 ORDER BY ended_at LIMIT 1)
+            AND (ended_at = 0 OR " NOW " - ended_at >= $1)
+        RETURNING seq"
+    );
+    db.optional(sql.bind(age), |row| row.get("seq")).await
+}
+
+pub(crate) async fn delete(db: &mut Connection<'_>, seq: Seq) -> Result<(), Error> {
+    db.execute(Sql::same("DELETE FROM dispatch_carves WHERE seq = $1").bind(seq)).await.map(drop)
+}

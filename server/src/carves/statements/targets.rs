@@ -1,0 +1,248 @@
+//! `dispatch_carve_targets`: how each carve stands on each of its nodes.
+
+use std::time::{Duration, SystemTime};
+
+use dispatch_queries::{
+    Error, NodeId, QueryId,
+    extension::{Argument, Connection, List, Sql},
+};
+
+use super::{
+    carves::{Finished, Seq},
+    uploads::{self, Upload},
+};
+use crate::{carves::Target, shared::wire::carves::CarveState};
+
+/// The states that a target can leave.
+#[derive(Clone, Copy)]
+pub(crate) enum Open {
+    Asked,
+    Scheduled,
+}
+
+/// The states that a target can enter.
+pub(crate) enum Next {
+    Scheduled { guid: String, deadline: SystemTime },
+    Done { guid: String },
+    NoSuchFile,
+    Failed(String),
+}
+
+pub(crate) async fn insert(
+    db: &mut Connection<'_>,
+    carve: Seq,
+    nodes: &[NodeId],
+) -> Result<(), Error> {
+    let sql = Sql {
+        postgres: "INSERT INTO dispatch_carve_targets (carve_seq, node_id) SELECT $1, unnest($2)",
+        sqlite: "INSERT INTO dispatch_carve_targets (carve_seq, node_id)
+            SELECT $1, value FROM json_each($2)",
+    };
+    db.execute(sql.bind(carve).bind(nodes)).await.map(drop)
+}
+
+/// Moves on those of these targets that are still in the state `from`, and counts them.
+pub(crate) async fn advance(
+    db: &mut Connection<'_>,
+    carve: Seq,
+    from: Open,
+    changes: &[(NodeId, Next)],
+) -> Result<Finished, Error> {
+    // It inserts nothing. An UPDATE would need a join, whose order the planner could choose.
+    macro_rules! upsert {
+        ($given:literal) => {
+            concat!(
+                "INSERT INTO dispatch_carve_targets
+                    (carve_seq, node_id, state, guid, deadline, cause)
+                SELECT $1, given.* FROM ",
+                $given,
+                " WHERE $2 = (SELECT state FROM dispatch_carve_targets
+                    WHERE carve_seq = $1 AND node_id = given.node)
+                ON CONFLICT (carve_seq, node_id) DO UPDATE SET state = excluded.state,
+                    guid = excluded.guid, deadline = excluded.deadline, cause = excluded.cause
+                RETURNING state"
+            )
+        };
+    }
+    let sql = Sql {
+        postgres: upsert!("unnest($3, $4, $5, $6, $7) AS given(node, state, guid, deadline, cause)"),
+        sqlite: upsert!(
+            "(SELECT value ->> 0 AS node, value ->> 1, value ->> 2, value ->> 3, value ->> 4
+                FROM json_each($3)) given"
+        ),
+    };
+    let rows: Vec<_> = changes.iter().map(|(node, next)| (node.get(), next.columns())).collect();
+    let rows = Argument::Rows(vec![
+        List::ints(&rows, |&(node, _)| node),
+        List::texts(&rows, |(_, columns)| columns.state.to_owned()),
+        List::texts(&rows, |(_, columns)| columns.guid.to_owned()),
+        List::ints(&rows, |(_, columns)| columns.deadline),
+        List::texts(&rows, |(_, columns)| columns.cause.to_owned()),
+    ]);
+    let from = match from {
+        Open::Asked => "asked",
+        Open::Scheduled => "scheduled",
+    };
+    let states: Vec<String> =
+        db.all(sql.bind(carve).bind(from).bind(rows), |row| row.get("state")).await?;
+    let count = |name| states.iter().filter(|&state| state == name).count() as u64;
+    Ok(Finished {
+        done: count("done"),
+        no_such_file: count("no_such_file"),
+        failed: count("failed"),
+    })
+}
+
+#[derive(Default)]
+struct Columns<'a> {
+    state: &'a str,
+    guid: &'a str,
+    deadline: i64,
+    cause: &'a str,
+}
+
+impl Next {
+    fn columns(&self) -> Columns<'_> {
+        let blank = Columns::default();
+        match self {
+            Self::Scheduled { guid, deadline } => {
+                let deadline = deadline.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                Columns { state: "scheduled", guid, deadline: deadline.as_millis() as i64, ..blank }
+            }
+            Self::Done { guid } => Columns { state: "done", guid, ..blank },
+            Self::NoSuchFile => Columns { state: "no_such_file", ..blank },
+            Self::Failed(cause) => Columns { state: "failed", cause, ..blank },
+        }
+    }
+}
+
+/// In order of node.
+pub(crate) async fn after(
+    db: &mut Connection<'_>,
+    carve: Seq,
+    after: i64,
+    limit: usize,
+) -> Result<Vec<Target>, Error> {
+    let sql = Sql::same(
+        "SELECT target.node_id, state, cause, size, received FROM dispatch_carve_targets target
+        LEFT JOIN dispatch_uploads upload
+            ON upload.node_id = target.node_id AND upload.guid = target.guid
+        WHERE carve_seq = $1 AND target.node_id > $2 ORDER BY target.node_id LIMIT $3",
+    );
+    db.all(sql.bind(carve).bind(after).bind(limit), |row| {
+        let bytes = row.optional("size")?.zip(row.optional("received")?);
+        let state = match &*row.get::<String>("state")? {
+            "done" => CarveState::Done,
+            "no_such_file" => CarveState::NoSuchFile,
+            "failed" => CarveState::Failed,
+            _ if bytes.is_some() => CarveState::Uploading,
+            _ => CarveState::Waiting,
+        };
+        let cause = (state == CarveState::Failed).then_some(row.get("cause")?);
+        Ok(Target { node: row.get("node_id")?, state, cause, bytes })
+    })
+    .await
+}
+
+/// The nodes that have not answered, in order.
+pub(crate) async fn asked(
+    db: &mut Connection<'_>,
+    carve: Seq,
+    after: i64,
+    limit: usize,
+) -> Result<Vec<NodeId>, Error> {
+    let sql = Sql::same(
+        "SELECT node_id FROM dispatch_carve_targets
+        WHERE carve_seq = $1 AND node_id > $2 AND state = 'asked' ORDER BY node_id LIMIT $3",
+    );
+    db.all(sql.bind(carve).bind(after).bind(limit), |row| row.get("node_id")).await
+}
+
+/// A scheduled target that has nothing more to wait for.
+pub(crate) struct Due {
+    pub(crate) node: NodeId,
+    pub(crate) guid: String,
+    pub(crate) upload: Option<Upload>,
+}
+
+/// An agent makes one upload at a time, so a target may wait for as long as another goes on.
+/// Nothing waits once the carve has been expired for `overtime`.
+pub(crate) async fn due(
+    db: &mut Connection<'_>,
+    carve: Seq,
+    overtime: Duration,
+    limit: usize,
+) -> Result<Vec<Due>, Error> {
+    let sql = with_clock!(
+        "SELECT target.node_id, target.guid, id, size, block_size, received, failure
+        FROM dispatch_carve_targets target
+        LEFT JOIN dispatch_uploads upload
+            ON upload.node_id = target.node_id AND upload.guid = target.guid
+        WHERE carve_seq = $1 AND state = 'scheduled' AND CASE
+            WHEN (SELECT expires_at FROM dispatch_carves WHERE seq = $1) + $2 < " NOW " THEN TRUE
+            WHEN id IS NOT NULL
+                THEN failure IS NOT NULL OR received = size OR upload.deadline < " NOW "
+            ELSE target.deadline < " NOW " AND (SELECT coalesce(max(other.deadline), 0)
+                FROM dispatch_uploads other WHERE other.node_id = target.node_id) < " NOW "
+        END
+        ORDER BY target.deadline LIMIT $3"
+    );
+    db.all(sql.bind(carve).bind(overtime).bind(limit), |row| {
+        let upload = row.optional::<i64>("id")?.map(|_| uploads::upload(row)).transpose()?;
+        Ok(Due { node: row.get("node_id")?, guid: row.get("guid")?, upload })
+    })
+    .await
+}
+
+/// A carve that waits for a node.
+pub(crate) struct Waiting {
+    pub(crate) seq: Seq,
+    pub(crate) id: QueryId,
+    /// Known once the node's answer has been read.
+    pub(crate) guid: Option<String>,
+}
+
+pub(crate) async fn open_for(
+    db: &mut Connection<'_>,
+    node: NodeId,
+) -> Result<Vec<Waiting>, Error> {
+    let sql = Sql::same(
+        "SELECT carve_seq, (SELECT id FROM dispatch_carves WHERE seq = carve_seq) AS id,
+            nullif(guid, '') AS named
+        FROM dispatch_carve_targets WHERE node_id = $1 AND state IN ('asked', 'scheduled')
+        ORDER BY guid",
+    );
+    db.all(sql.bind(node), |row| Ok(Waiting { seq: row.get("carve_seq")?, id: row.get("id")?, guid: row.optional("named")? })).await
+}
+
+/// The upload of a target that is done.
+pub(crate) async fn archive(
+    db: &mut Connection<'_>,
+    carve: Seq,
+    node: NodeId,
+) -> Result<Option<Upload>, Error> {
+    let sql = Sql::same(
+        "SELECT id, size, block_size, received, failure FROM dispatch_uploads
+        WHERE node_id = $2 AND guid = (SELECT guid FROM dispatch_carve_targets
+            WHERE carve_seq = $1 AND node_id = $2 AND state = 'done')",
+    );
+    db.optional(sql.bind(carve).bind(node), uploads::upload).await
+}
+
+/// Deletes a carve's first targets, and returns the upload of each, if it has one.
+pub(crate) async fn delete_some(
+    db: &mut Connection<'_>,
+    carve: Seq,
+    limit: usize,
+) -> Result<Vec<Option<uploads::Id>>, Error> {
+    let sql = Sql::same(
+        "DELETE FROM dispatch_carve_targets
+        WHERE carve_seq = $1 AND node_id <= (SELECT max(node_id) FROM (
+            SELECT node_id FROM dispatch_carve_targets
+            WHERE carve_seq = $1 ORDER BY node_id LIMIT $2) first_few)
+        RETURNING (SELECT id FROM dispatch_uploads upload
+            WHERE upload.node_id = dispatch_carve_targets.node_id
+                AND upload.guid = dispatch_carve_targets.guid) AS upload",
+    );
+    db.all(sql.bind(carve).bind(limit), |row| row.optional("upload")).await
+}

@@ -1,0 +1,319 @@
+//! `qdispatch carve`.
+
+mod download;
+
+use std::{
+    env,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use indicatif::HumanCount;
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use super::{
+    api::Api,
+    follow::{FAILED_ON_NODES, Outage, POLL_EVERY, UNANSWERED},
+    listing::{FormatArg, Item, Listing, host},
+    targets::{self, TargetArgs},
+};
+use crate::shared::{
+    duration::{YEAR, within},
+    interrupt::{INTERRUPTED, Interrupt},
+    output::{self, Format, counted, text::printable},
+    wire::carves::{Carve, CarveNode, CarveState, CarveStatus, CreateCarve, CreatedCarve},
+};
+
+const EXIT_STATUSES: &str = "Exit status, when it shows nodes or saves archives: 0 if every node \
+    is done, 3 if some are still waiting or uploading, 4 if some failed or have no such file.";
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Command {
+    /// Asks nodes for a file, and prints the carve's id or, with --wait, how it went on each
+    #[command(after_help = format!("{EXIT_STATUSES} {}", targets::EXIT_STATUS))]
+    Run(Run),
+    /// Lists carves, newest first
+    List {
+        /// The most to list
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+        limit: usize,
+        #[command(flatten)]
+        format: FormatArg,
+    },
+    /// Shows how a carve stands on each of its nodes
+    #[command(after_help = "Exit status: 0, or with a wait as for `carve run`.")]
+    Show {
+        /// The carve's id
+        id: Uuid,
+        #[command(flatten)]
+        wait: Wait,
+        #[command(flatten)]
+        format: FormatArg,
+    },
+    /// Saves the archive of each node that is done, and prints the files' names
+    #[command(after_help = EXIT_STATUSES)]
+    Get(Get),
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Run {
+    /// The file's full path on the nodes
+    path: String,
+    /// Take * and % in the path for any part of a name, and a final ** for all that lies below
+    #[arg(long)]
+    glob: bool,
+    /// How long to wait for nodes that have not answered [default: 1day]
+    #[arg(long, value_name = "TIME", value_parser = within(Duration::from_secs(1)..=YEAR))]
+    expires_in: Option<Duration>,
+    #[command(flatten)]
+    wait: Wait,
+    #[command(flatten)]
+    format: FormatArg,
+    #[command(flatten)]
+    targets: TargetArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Get {
+    /// The carve's id
+    id: Uuid,
+    /// Only this node: its host name, identifier or id. Repeat it for several
+    #[arg(long, value_name = "NODE")]
+    node: Vec<String>,
+    /// The folder to save in
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out: PathBuf,
+    #[command(flatten)]
+    wait: Wait,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(super) struct Wait {
+    /// Wait until no node is waiting or uploading
+    #[arg(long)]
+    wait: bool,
+    /// Wait for at most this long. The carve keeps running
+    #[arg(long, value_name = "TIME", value_parser = within(Duration::from_millis(1)..=YEAR))]
+    timeout: Option<Duration>,
+}
+
+impl Command {
+    pub(super) async fn run(self, api: &Api) -> Result<ExitCode> {
+        match self {
+            Self::Run(run) => run.run(api).await,
+            Self::List { limit, format } => {
+                let mut listing = Listing::of::<Carve>(format.format);
+                api.each(&["carves"], None, limit, |carve: Carve| Ok(listing.push(&carve)?)).await?;
+                listing.finish()?;
+                Ok(ExitCode::SUCCESS)
+            }
+            Self::Show { id, wait, format } => {
+                let id = id.to_string();
+                interruptible(&id, show(api, &id, wait, format.format)).await
+            }
+            Self::Get(get) => interruptible(&get.id.to_string(), get.run(api)).await,
+        }
+    }
+}
+
+impl Run {
+    async fn run(self, api: &Api) -> Result<ExitCode> {
+        let request = CreateCarve {
+            path: self.path,
+            glob: self.glob,
+            targets: self.targets.to_request(),
+            expires_in: self.expires_in.map(|time| time.as_secs()),
+            created_by: env::var("USER").ok().filter(|user| !user.trim().is_empty()),
+        };
+        // Never retried: the nodes could then upload twice.
+        let created = api.post::<CreatedCarve>("carves", &request).await.inspect_err(|error| {
+            if error.may_have_acted {
+                output::note(
+                    "The carve may have been created all the same: see `qdispatch carve list`.",
+                );
+            }
+        })?;
+        let CreatedCarve { carve, doubts } = &created;
+        let id = carve.id.parse::<Uuid>()?.to_string();
+        targets::report(doubts);
+        output::note(format_args!(
+            "Carve {id} is waiting for {}. Each begins its upload on a whole minute.",
+            counted(carve.expected, "node")
+        ));
+        let mut status = ExitCode::SUCCESS;
+        match self.format.format {
+            format if self.wait.waits() => {
+                status = interruptible(&id, show(api, &id, self.wait, format)).await?;
+            }
+            Format::Table => writeln!(io::stdout(), "{id}")?,
+            Format::Jsonl => output::write_json(&mut io::stdout(), &created)?,
+            Format::Csv => {
+                let mut listing = Listing::of::<Carve>(Format::Csv);
+                listing.push(carve)?;
+                listing.finish()?;
+            }
+        }
+        Ok(self.targets.conclude(doubts, status))
+    }
+}
+
+impl Get {
+    async fn run(&self, api: &Api) -> Result<ExitCode> {
+        let id = self.id.to_string();
+        self.wait.for_carve(api, &id).await?;
+        let mut nodes = nodes(api, &id).await?;
+        for name in &self.node {
+            let is_known = nodes.iter().any(|node| is_named(node, name));
+            ensure!(is_known, "the carve is for no node {}", printable(name));
+        }
+        if !self.node.is_empty() {
+            nodes.retain(|node| self.node.iter().any(|name| is_named(node, name)));
+        }
+        for node in nodes.iter().filter(|node| node.state == CarveState::Done) {
+            download::save(api, &id, node, &self.out).await?;
+        }
+        Ok(summarise(&id, &nodes))
+    }
+}
+
+fn is_named(node: &CarveNode, name: &str) -> bool {
+    let name = name.trim().to_lowercase();
+    [&node.node_id.to_string(), &node.hostname, &node.host_identifier]
+        .iter()
+        .any(|known| !known.is_empty() && known.trim().to_lowercase() == name)
+}
+
+impl Wait {
+    fn waits(self) -> bool {
+        self.wait || self.timeout.is_some()
+    }
+
+    /// Waits if that was asked for, through any passing failure of the server.
+    async fn for_carve(self, api: &Api, id: &str) -> Result<()> {
+        if !self.waits() {
+            return Ok(());
+        }
+        let progress = output::progress(1, "{bar:30} {human_pos} of {human_len} finished{msg}");
+        let follow = async {
+            let mut outage = Outage::default();
+            loop {
+                match api.get::<Carve>(&["carves", id]).await {
+                    Ok(carve) if carve.status == CarveStatus::Completed => return Ok(()),
+                    Ok(carve) => {
+                        outage = Outage::default();
+                        progress.set_length(carve.expected);
+                        progress.set_position(carve.done + carve.no_such_file + carve.failed);
+                        progress.set_message(format!(", {} uploading", carve.uploading));
+                    }
+                    Err(error) => outage.bear(error.into(), &progress)?,
+                }
+                sleep(POLL_EVERY).await;
+            }
+        };
+        timeout(self.timeout.unwrap_or(Duration::MAX), follow).await.unwrap_or(Ok(()))
+    }
+}
+
+/// Drops the work at a signal, which removes any file that is half written.
+async fn interruptible(id: &str, work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let interrupt = Interrupt::catch()?;
+    interrupt.exit_on_second();
+    tokio::select! {
+        status = work => return status,
+        () = interrupt.first() => {}
+    }
+    output::note(format_args!("The carve is not affected: see `qdispatch carve show {id}`."));
+    Ok(INTERRUPTED.into())
+}
+
+async fn show(api: &Api, id: &str, wait: Wait, format: Format) -> Result<ExitCode> {
+    wait.for_carve(api, id).await?;
+    let carve: Carve = api.get(&["carves", id]).await?;
+    let nodes = nodes(api, id).await?;
+    output::note(format_args!("Carve of {}, from {}:", printable(&carve.path), printable(&carve.created_at)));
+    let mut listing = Listing::of::<CarveNode>(format);
+    nodes.iter().try_for_each(|node| listing.push(node))?;
+    listing.finish()?;
+    let status = summarise(id, &nodes);
+    if nodes.iter().any(|node| node.state == CarveState::Done) {
+        output::note(format_args!("To save the archives: qdispatch carve get {id}"));
+    }
+    Ok(if wait.waits() { status } else { ExitCode::SUCCESS })
+}
+
+async fn nodes(api: &Api, id: &str) -> Result<Vec<CarveNode>> {
+    let mut nodes = Vec::new();
+    let take = |node| {
+        nodes.push(node);
+        Ok(())
+    };
+    api.each(&["carves", id, "nodes"], None, usize::MAX, take).await?;
+    Ok(nodes)
+}
+
+/// Says how many nodes are in each state, and returns the exit status for that.
+fn summarise(id: &str, nodes: &[CarveNode]) -> ExitCode {
+    use CarveState::{Done, Failed, NoSuchFile, Uploading, Waiting};
+
+    let count = |state| nodes.iter().filter(|node| node.state == state).count() as u64;
+    let states = [Done, NoSuchFile, Failed, Uploading, Waiting].into_iter();
+    let counts = states.filter(|&state| count(state) > 0);
+    let counts: Vec<_> =
+        counts.map(|state| format!("{} {state}", HumanCount(count(state)))).collect();
+    output::note(format_args!("Of {}: {}.", counted(nodes.len() as u64, "node"), counts.join(", ")));
+    if count(Waiting) + count(Uploading) > 0 {
+        output::note(format_args!("To keep waiting: qdispatch carve show {id} --wait"));
+        UNANSWERED.into()
+    } else if count(Done) < nodes.len() as u64 {
+        FAILED_ON_NODES.into()
+    } else {
+        ExitCode::SUCCESS
+    }
+}
+
+impl Item for Carve {
+    const COLUMNS: &[&str] = &[
+        "id",
+        "status",
+        "expected",
+        "waiting",
+        "uploading",
+        "done",
+        "no_such_file",
+        "failed",
+        "created_at",
+        "created_by",
+        "path",
+    ];
+
+    fn cells(&self) -> Vec<String> {
+        let Self { expected, waiting, uploading, done, no_such_file, failed, .. } = self;
+        let mut cells = vec![self.id.clone(), self.status.to_string()];
+        cells.extend([expected, waiting, uploading, done, no_such_file, failed].map(u64::to_string));
+        let created_by = self.created_by.clone().unwrap_or_default();
+        cells.extend([self.created_at.clone(), created_by, self.path.clone()]);
+        cells
+    }
+}
+
+impl Item for CarveNode {
+    const COLUMNS: &[&str] = &["node_id", "node_host", "state", "received", "size", "error"];
+
+    fn cells(&self) -> Vec<String> {
+        let bytes = |bytes: Option<u64>| bytes.map(|bytes| bytes.to_string()).unwrap_or_default();
+        vec![
+            self.node_id.to_string(),
+            host(&self.hostname, &self.host_identifier).to_owned(),
+            self.state.to_string(),
+            bytes(self.received),
+            bytes(self.size),
+            self.error.clone().unwrap_or_default(),
+        ]
+    }
+}

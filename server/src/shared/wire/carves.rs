@@ -1,0 +1,140 @@
+//! The JSON of carves.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Doubts, Targets};
+
+/// A carve to create, and the nodes that it is for.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CreateCarve {
+    /// The file's full path on the nodes, in at most 4,096 bytes and with no comma.
+    #[schema(min_length = 1, max_length = 4096, example = "/etc/hosts")]
+    pub(crate) path: String,
+    /// Whether `*` and `%` in the path match any part of a name. Otherwise it is taken as written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) glob: bool,
+    #[serde(flatten)]
+    pub(crate) targets: Targets,
+    /// The seconds for which to wait for nodes that have not answered. A day by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 31536000)]
+    pub(crate) expires_in: Option<u64>,
+    /// Who is asking, in at most 256 bytes of UTF-8. It is a label, and is not checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 256)]
+    pub(crate) created_by: Option<String>,
+}
+
+/// A new carve, and why it may not do what was meant.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct CreatedCarve {
+    #[serde(flatten)]
+    pub(crate) carve: Carve,
+    #[serde(flatten)]
+    pub(crate) doubts: Doubts,
+}
+
+/// A carve, and how many of its nodes are in each state.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Carve {
+    /// Also the id of the query that asks the nodes.
+    #[schema(format = "uuid")]
+    pub(crate) id: String,
+    pub(crate) path: String,
+    pub(crate) glob: bool,
+    pub(crate) status: CarveStatus,
+    pub(crate) created_by: Option<String>,
+    #[schema(format = DateTime)]
+    pub(crate) created_at: String,
+    #[schema(format = DateTime)]
+    pub(crate) expires_at: String,
+    /// How many nodes it targets.
+    pub(crate) expected: u64,
+    pub(crate) waiting: u64,
+    pub(crate) uploading: u64,
+    pub(crate) done: u64,
+    pub(crate) no_such_file: u64,
+    pub(crate) failed: u64,
+}
+
+/// A carve runs for as long as any node is waiting or uploading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum CarveStatus {
+    Running,
+    Completed,
+}
+
+impl fmt::Display for CarveStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How a carve stands on one node.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct CarveNode {
+    pub(crate) node_id: i64,
+    pub(crate) host_identifier: String,
+    pub(crate) hostname: String,
+    pub(crate) state: CarveState,
+    /// The bytes in its archive, while it is uploading and once it is done.
+    pub(crate) size: Option<u64>,
+    /// How many of them have come.
+    pub(crate) received: Option<u64>,
+    /// Why it failed.
+    pub(crate) error: Option<String>,
+}
+
+/// The last three are final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CarveState {
+    Waiting,
+    Uploading,
+    Done,
+    NoSuchFile,
+    Failed,
+}
+
+impl fmt::Display for CarveState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoSuchFile => f.write_str("no such file"),
+            _ => self.serialize(f),
+        }
+    }
+}
+
+/// How an agent packed an archive, which only the first bytes show.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Packing {
+    Tar,
+    Zstd,
+}
+
+impl Packing {
+    pub(crate) const ALL: [Self; 2] = [Self::Tar, Self::Zstd];
+
+    pub(crate) fn of(first_bytes: &[u8]) -> Self {
+        if first_bytes.starts_with(&[0x28, 0xb5, 0x2f, 0xfd]) { Self::Zstd } else { Self::Tar }
+    }
+
+    pub(crate) fn media_type(self) -> &'static str {
+        match self {
+            Self::Tar => "application/x-tar",
+            Self::Zstd => "application/zstd",
+        }
+    }
+
+    pub(crate) fn extension(self) -> &'static str {
+        match self {
+            Self::Tar => "tar",
+            Self::Zstd => "tar.zst",
+        }
+    }
+}
