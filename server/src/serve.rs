@@ -51,6 +51,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let record = Record::default();
     record.update(|serving| {
         serving.agents = args.role.has_agents();
+        serving.agent_config = args.agents.agent_config.is_some();
+        serving.agent_logs = args.agents.agent_logs.is_some();
         credentials.describe(serving);
     });
     let tls = Tls::load(&args.tls, &args.data_dir, args.listen.ip(), &record)?;

@@ -137,7 +137,7 @@ fn a_packs_path_names_a_file_in_the_folder_and_nothing_else() {
 
 #[test]
 fn only_the_nodes_whose_config_is_too_large_go_without() {
-    let half = |key| json!({key: "x".repeat(limits::CONFIG_BYTES / 2)}).to_string();
+    let half = |key: &str| json!({key: "x".repeat(limits::CONFIG_BYTES / 2)}).to_string();
     let files = [(DEFAULT, "{}"), ("tags/a.json", &half("a")), ("tags/b.json", &half("b"))];
     let layers = Layers::parse(&Snapshot::of(&files)).unwrap();
     assert_eq!(layers.too_large(), None);
