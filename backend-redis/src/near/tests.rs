@@ -163,7 +163,7 @@ async fn a_quiet_cache_sends_nothing_and_a_busy_one_never_waits() {
 #[tokio::test(start_paused = true)]
 async fn callers_share_renewals_from_a_server_too_distant_to_be_trusted() {
     let cache = with_a_copy(ms(30)).await;
-    let caller = async |index| {
+    let caller = async |index: u64| {
         sleep(ms(index / 10)).await;
         assert!(time_of(cache.has_marker(NODE)).await <= ms(30));
     };

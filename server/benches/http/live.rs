@@ -38,7 +38,8 @@ async fn median(postgres: &Postgres, habit: &str) -> Duration {
     let _fleet = server.simulate(&[habit, &format!("--nodes={AGENTS}")]);
     let store = SqlStore::connect(&database).await.unwrap();
     let ca = Certificate::from_pem(&fs::read(server.ca()).unwrap()).unwrap();
-    _ = rustls::crypto::ring::default_provider().install_default();
+    #[allow(deprecated, reason = "ring is the provider that the binary uses")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let api = Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
     sleep(WARM_UP).await;
 

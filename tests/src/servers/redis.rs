@@ -114,7 +114,8 @@ impl Redis {
         line.and_then(|line| line.split(',').next()).map_or(0, |n| n.parse().expect("a number"))
     }
 
-    fn connect(&self) -> RedisResult<Connection> {
+    /// A connection of a user who may do anything.
+    pub fn connect(&self) -> RedisResult<Connection> {
         let url = self.url().replace("://", &format!("://{ADMIN}:{ADMIN}@"));
         let client = self.transport.client(&url)?;
         let connection = client.get_connection_with_timeout(PATIENCE)?;
