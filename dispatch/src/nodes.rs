@@ -89,13 +89,10 @@ impl NodeRegistry {
     async fn with_settings(store: SqlStore, settings: Settings) -> Self {
         let db = || Arc::clone(&store.db);
         let keyring = Arc::new(Keyring::new(settings.max_staleness));
-        let last_seen = Arc::new(LastSeen::new(db()));
+        let last_seen = Arc::new(LastSeen::new(db(), settings.last_seen_every));
         let _tasks = [
             Follower::new(db(), Arc::clone(&keyring)).start(settings.max_staleness).await,
-            background(
-                Arc::clone(&last_seen)
-                    .write_every(settings.last_seen_every, Restarts::of("last_seen")),
-            ),
+            background(Arc::clone(&last_seen).keep_writing(Restarts::of("last_seen"))),
         ];
         Self(Arc::new(Parts {
             // One lane, so that a flood of unknown keys holds one connection.

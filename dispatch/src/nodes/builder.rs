@@ -36,6 +36,10 @@ impl NodeRegistryBuilder {
     }
 
     /// How often to write when nodes were last seen: every 5 minutes by default.
+    ///
+    /// A node that is back after a longer absence is written within a tenth of this. Give every
+    /// registry the same period, since [`Target::seen_within`](crate::Target::seen_within) counts
+    /// on it.
     pub fn last_seen_every(mut self, period: Duration) -> Self {
         self.settings.last_seen_every = period;
         self

@@ -1,4 +1,8 @@
 //! When each node last used its key: noted in memory, and written in batches.
+//!
+//! Every sighting is written once a period. One that is far ahead of the last that this registry
+//! wrote, as when a laptop wakes, does not wait for that. So the stored time of a node that is
+//! checking in is never more than [two periods](LastSeen::greatest_lag) behind, on any instance.
 
 use std::{
     collections::HashMap,
@@ -10,49 +14,122 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     Error, NodeId, defaults,
-    sql::{database::Database, operations::nodes::Sighting},
+    sql::{
+        database::{Database, Purpose},
+        operations::nodes::Sighting,
+    },
     task::{Outage, Restarts},
 };
 
+/// How often in a period to look for nodes that are back. If there is none, it costs no statement.
+const LOOKS: u32 = 10;
+const NODES_AT_A_TIME: usize = 50_000;
+
 pub(super) struct LastSeen {
     db: Arc<Database>,
-    unwritten: Mutex<HashMap<NodeId, Instant>>,
+    period: Duration,
+    recent: Mutex<HashMap<NodeId, Seen>>,
+}
+
+#[derive(Clone, Copy)]
+struct Seen {
+    at: Instant,
+    /// The latest `at` that the database has been given.
+    written: Option<Instant>,
+}
+
+impl Seen {
+    fn leads_by(self, lead: Duration) -> bool {
+        self.written.is_none_or(|written| self.at > written + lead)
+    }
 }
 
 impl LastSeen {
-    pub(super) fn new(db: Arc<Database>) -> Self {
-        Self { db, unwritten: Mutex::default() }
+    pub(super) fn new(db: Arc<Database>, period: Duration) -> Self {
+        Self { db, period, recent: Mutex::default() }
     }
 
     pub(super) fn record(&self, node: NodeId, at: Instant) {
-        self.unwritten().insert(node, at);
+        self.recent().entry(node).or_insert(Seen { at, written: None }).at = at;
     }
 
-    pub(super) async fn write_every(self: Arc<Self>, period: Duration, restarts: Restarts) {
+    /// Those of these nodes that are sure not to have been seen for this long, in ascending order.
+    pub(super) async fn unseen_among(
+        &self,
+        nodes: &[NodeId],
+        time: Duration,
+    ) -> Result<Vec<NodeId>, Error> {
+        let (mut connection, mut unseen) = (self.db.connection(Purpose::Read).await?, Vec::new());
+        for nodes in nodes.chunks(NODES_AT_A_TIME) {
+            let mut stale = connection.last_seen_before(nodes, time + self.greatest_lag()).await?;
+            let (recent, now) = (self.recent(), Instant::now());
+            stale.retain(|node| recent.get(node).is_none_or(|seen| now - seen.at > time));
+            unseen.extend(stale);
+        }
+        unseen.sort_unstable();
+        Ok(unseen)
+    }
+
+    /// Every instance sees a node that polls through a balancer. One write is enough.
+    fn least_advance(&self) -> Duration {
+        self.period / 2
+    }
+
+    /// A sighting that leads by more than this is of a node that is back.
+    fn greatest_lead(&self) -> Duration {
+        self.period * 3 / 2
+    }
+
+    fn greatest_lag(&self) -> Duration {
+        self.greatest_lead() + self.least_advance()
+    }
+
+    pub(super) async fn keep_writing(self: Arc<Self>, restarts: Restarts) {
         let outage = Outage::new("writing last_seen");
-        loop {
-            sleep(period).await;
-            // Every instance sees a node that polls through a balancer. One write is enough.
-            restarts.despite_panic(async { outage.observe(self.write(period / 2).await) }).await;
+        for look in (1..=LOOKS).cycle() {
+            sleep(self.period / LOOKS).await;
+            let sightings = if look == LOOKS {
+                self.forget_old();
+                self.leading_by(Duration::ZERO)
+            } else {
+                self.leading_by(self.greatest_lead())
+            };
+            if !sightings.is_empty() {
+                let write = self.write(&sightings, self.least_advance());
+                restarts.despite_panic(async { outage.observe(write.await) }).await;
+            }
         }
     }
 
     pub(super) async fn write_all(&self) -> Result<(), Error> {
-        self.write(Duration::ZERO).await
+        self.write(&self.leading_by(Duration::ZERO), Duration::ZERO).await
+    }
+
+    /// Forgets each node that will count as back anyway, and has nothing left to write.
+    fn forget_old(&self) {
+        let (now, age) = (Instant::now(), self.greatest_lead());
+        self.recent().retain(|_, seen| now - seen.at <= age || seen.leads_by(Duration::ZERO));
+    }
+
+    /// In order of node.
+    fn leading_by(&self, lead: Duration) -> Vec<(NodeId, Instant)> {
+        let due = |(&node, seen): (&NodeId, &Seen)| seen.leads_by(lead).then_some((node, seen.at));
+        let mut sightings: Vec<_> = self.recent().iter().filter_map(due).collect();
+        sightings.sort_unstable();
+        sightings
     }
 
     /// Writes each time that is more than `least_advance` later than the stored one.
-    async fn write(&self, least_advance: Duration) -> Result<(), Error> {
-        let mut sightings: Vec<_> =
-            self.unwritten().iter().map(|(&node, &at)| (node, at)).collect();
-        sightings.sort_unstable();
+    async fn write(
+        &self,
+        sightings: &[(NodeId, Instant)],
+        least_advance: Duration,
+    ) -> Result<(), Error> {
         for page in sightings.chunks(defaults::PAGE_SIZE) {
             self.write_page(page, least_advance).await?;
-            let mut unwritten = self.unwritten();
-            for (node, at) in page {
-                if unwritten.get(node) == Some(at) {
-                    unwritten.remove(node);
-                }
+            let mut recent = self.recent();
+            for &(node, at) in page {
+                recent.entry(node).and_modify(|seen| seen.written = Some(at));
             }
         }
         Ok(())
@@ -71,7 +148,7 @@ impl LastSeen {
         transaction.commit().await
     }
 
-    fn unwritten(&self) -> MutexGuard<'_, HashMap<NodeId, Instant>> {
-        self.unwritten.lock().unwrap_or_else(PoisonError::into_inner)
+    fn recent(&self) -> MutexGuard<'_, HashMap<NodeId, Seen>> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

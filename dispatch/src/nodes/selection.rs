@@ -5,6 +5,7 @@ use crate::NodeId;
 pub struct Selection {
     pub(super) nodes: Vec<NodeId>,
     pub(super) unmatched: Vec<Unmatched>,
+    pub(super) unseen: Vec<NodeId>,
 }
 
 impl Selection {
@@ -16,6 +17,12 @@ impl Selection {
     /// Each value that no enrolled node has, list by list.
     pub fn unmatched(&self) -> &[Unmatched] {
         &self.unmatched
+    }
+
+    /// The nodes that only [`Target::seen_within`](crate::Target::seen_within) left out, in
+    /// ascending order.
+    pub fn unseen(&self) -> &[NodeId] {
+        &self.unseen
     }
 }
 

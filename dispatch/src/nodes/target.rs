@@ -1,6 +1,9 @@
 //! Choosing the nodes that a query goes to.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use super::{
     fold, names,
@@ -20,25 +23,36 @@ const MAX_VALUES: usize = 100_000;
 
 /// Which nodes a query is for.
 ///
-/// A node must match every list that is given, and any value in a list. Letter case and spaces
-/// around a value do not matter. Only [`all`](Self::all) ever means every node.
+/// A node must match every list that is given. Letter case and spaces around a value do not
+/// matter. An empty list is an error, so that it cannot come to mean every node.
 ///
 /// ```
 /// use dispatch_queries::Target;
 ///
 /// let linux_web_servers = Target::matching().tags(["web", "proxy"]).platforms(["linux"]);
+/// let safe_to_ask = Target::all().not_tags(["fragile"]);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Target {
     all: bool,
     lists: Vec<List>,
+    seen_within: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct List {
     of: Property,
+    needs: Needs,
     values: BTreeSet<String>,
+}
+
+/// How many of a list's values a node must have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Needs {
+    Any,
+    All,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,35 +65,62 @@ enum Property {
 impl Target {
     /// Every enrolled node. Any lists that are added narrow it.
     pub fn all() -> Self {
-        Self { all: true, lists: Vec::new() }
+        Self { all: true, lists: Vec::new(), seen_within: None }
     }
 
     /// The nodes that match the lists to be added. With none, it is an error to resolve it.
     pub fn matching() -> Self {
-        Self { all: false, lists: Vec::new() }
+        Self { all: false, lists: Vec::new(), seen_within: None }
     }
 
-    /// Adds a list of identifiers or host names.
+    /// Adds a list of identifiers or host names, of which a node must have one.
     pub fn hosts(self, hosts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.with(Property::Host, hosts)
+        self.with(Property::Host, Needs::Any, hosts)
     }
 
-    /// Adds a list of tags.
+    /// Adds a list of tags, of which a node must have at least one.
     pub fn tags(self, tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.with(Property::Tag, tags)
+        self.with(Property::Tag, Needs::Any, tags)
     }
 
-    /// Adds a list of platforms.
+    /// Adds a list of tags, of which a node must have every one.
+    pub fn all_tags(self, tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.with(Property::Tag, Needs::All, tags)
+    }
+
+    /// Adds a list of tags, of which a node must have none. With no other list, that is every
+    /// enrolled node but those.
+    pub fn not_tags(self, tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.with(Property::Tag, Needs::None, tags)
+    }
+
+    /// Adds a list of platforms, of which a node must be on one.
     ///
     /// Common names also match osquery's: `macos`, `mac` and `osx` match `darwin`; `win` matches
     /// `windows`; and `posix` and `unix` match `linux`, `darwin` and `freebsd`.
     pub fn platforms(self, platforms: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.with(Property::Platform, platforms)
+        self.with(Property::Platform, Needs::Any, platforms)
     }
 
-    fn with(mut self, of: Property, values: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+    /// Leaves out the nodes that have not been seen for this long: from 1 ms to 365 days.
+    ///
+    /// Sightings are stored in batches, so this errs towards keeping a node: by twice
+    /// [`last_seen_every`](crate::NodeRegistryBuilder::last_seen_every), which is 10 minutes by
+    /// default. A node that is back from a long absence counts at once in the registry that saw
+    /// it, and in the others within a tenth of that period.
+    pub fn seen_within(mut self, time: Duration) -> Self {
+        self.seen_within = Some(time);
+        self
+    }
+
+    fn with(
+        mut self,
+        of: Property,
+        needs: Needs,
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
         let values = values.into_iter().map(|value| fold(value.as_ref())).collect();
-        self.lists.push(List { of, values });
+        self.lists.push(List { of, needs, values });
         self
     }
 }
@@ -87,27 +128,33 @@ impl Target {
 impl NodeRegistry {
     /// The enrolled nodes that match a target now, in ascending order.
     ///
-    /// It passes over a tag or platform that no node has, if another in its list matches. For
-    /// values that a person typed, use [`select`](Self::select), which names those.
+    /// It passes over a tag or platform that no node has, if another in its list matches, and any
+    /// of [`not_tags`](Target::not_tags). For values that a person typed, use [`select`](Self::select), which names those.
     ///
     /// # Errors
     ///
     /// [`NoTargets`](ErrorKind::NoTargets) if that is none, or a host is unknown, with the cause;
-    /// [`InvalidInput`](ErrorKind::InvalidInput) for a blank value or a list of over 100,000; or
-    /// a database failure.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a blank value, a list of over 100,000 or a
+    /// time out of range; or a database failure.
     pub async fn resolve(&self, target: &Target) -> Result<Vec<NodeId>, Error> {
         let (nodes, findings) = self.look_up(target).await?;
         for (list, Finding { unmatched, .. }) in target.lists.iter().zip(&findings) {
-            let needed = if list.of == Property::Host { list.values.len() } else { 1 };
+            let needed = match (list.of, list.needs) {
+                (Property::Host, _) | (_, Needs::All) => list.values.len(),
+                (_, Needs::Any) => 1,
+                (_, Needs::None) => 0,
+            };
             if list.values.len() - unmatched.len() < needed {
                 let name = list.of.name();
                 return Err(no_targets(format!("no node has the {name} {}", quote(unmatched))));
             }
         }
-        match findings[..] {
-            [] => some(nodes, "no node is enrolled"),
-            _ => some(nodes, "no node matches all of the lists at once"),
-        }
+        let nodes = match findings[..] {
+            [] => some(nodes, "no node is enrolled")?,
+            _ => some(nodes, "no node matches all of the lists at once")?,
+        };
+        let (seen, _) = self.part_by_sighting(target, nodes).await?;
+        some(seen, "no node that matches has been seen within the time given")
     }
 
     /// The enrolled nodes that match a target now, and each of its values that matches none.
@@ -130,7 +177,20 @@ impl NodeRegistry {
             let suggest = move || of.suggest(list, found.unmatched, &existing);
             unmatched.extend(tokio::task::spawn_blocking(suggest).await.map_err(Error::database)?);
         }
-        Ok(Selection { nodes, unmatched })
+        let (nodes, unseen) = self.part_by_sighting(target, nodes).await?;
+        Ok(Selection { nodes, unmatched, unseen })
+    }
+
+    /// The nodes that were seen recently enough for the target, and the others.
+    async fn part_by_sighting(
+        &self,
+        target: &Target,
+        mut nodes: Vec<NodeId>,
+    ) -> Result<(Vec<NodeId>, Vec<NodeId>), Error> {
+        let Some(time) = target.seen_within else { return Ok((nodes, Vec::new())) };
+        let unseen = self.0.last_seen.unseen_among(&nodes, time).await?;
+        nodes.retain(|node| unseen.binary_search(node).is_err());
+        Ok((nodes, unseen))
     }
 
     /// The nodes that match every list, and what each list found.
@@ -139,22 +199,29 @@ impl NodeRegistry {
             return Err(no_targets("no host, tag or platform was given"));
         }
         target.lists.iter().try_for_each(List::validate)?;
+        if let Some(time) = target.seen_within {
+            validate::duration(ErrorKind::InvalidInput, "seen_within", time)?;
+        }
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
         let mut findings = Vec::new();
         for list in &target.lists {
             findings.push(list.find(&mut connection).await?);
         }
-        let Some((first, others)) = findings.split_first() else {
-            return Ok((connection.enrolled_nodes(0, usize::MAX).await?, findings));
+        let lists = || target.lists.iter().map(|list| list.needs != Needs::None).zip(&findings);
+        let mut nodes = match lists().find(|&(is_wanted, _)| is_wanted) {
+            Some((_, first)) => first.nodes.clone(),
+            None => connection.enrolled_nodes(0, usize::MAX).await?,
         };
-        let in_others = |node: &_| others.iter().all(|it| it.nodes.binary_search(node).is_ok());
-        Ok((first.nodes.iter().copied().filter(in_others).collect(), findings))
+        for (is_wanted, found) in lists() {
+            nodes.retain(|node| found.nodes.binary_search(node).is_ok() == is_wanted);
+        }
+        Ok((nodes, findings))
     }
 }
 
 /// What one list matches.
 struct Finding {
-    /// Those that have any of its values, in ascending order.
+    /// Those that have any of its values, or all if it needs all, in ascending order.
     nodes: Vec<NodeId>,
     unmatched: BTreeSet<String>,
 }
@@ -212,12 +279,24 @@ impl List {
             Property::Tag => connection.nodes_with_tags(spellings).await?,
             Property::Platform => connection.nodes_with_platforms(spellings).await?,
         };
-        let (mut nodes, found): (Vec<_>, HashSet<_>) =
-            matches.into_iter().map(|matched| (matched.node, matched.value)).unzip();
-        nodes.sort_unstable();
-        nodes.dedup();
-        let is_unmatched = |value: &&String| !self.of.spellings(value).any(|it| found.contains(it));
-        Ok(Finding { nodes, unmatched: self.values.iter().filter(is_unmatched).cloned().collect() })
+        let mut found = HashMap::<String, Vec<NodeId>>::new();
+        for Match { node, value } in matches {
+            found.entry(value).or_default().push(node);
+        }
+        // Each node comes once for each of the values that it has.
+        let (mut holders, mut unmatched) = (Vec::new(), BTreeSet::new());
+        for value in &self.values {
+            let nodes = self.of.spellings(value).filter_map(|it| found.get(it)).flatten();
+            let nodes: BTreeSet<NodeId> = nodes.copied().collect();
+            if nodes.is_empty() {
+                unmatched.insert(value.clone());
+            }
+            holders.extend(nodes);
+        }
+        holders.sort_unstable();
+        let needed = if self.needs == Needs::All { self.values.len() } else { 1 };
+        let nodes = holders.chunk_by(NodeId::eq).filter(|same| same.len() >= needed);
+        Ok(Finding { nodes: nodes.map(|same| same[0]).collect(), unmatched })
     }
 
     fn validate(&self) -> Result<(), Error> {

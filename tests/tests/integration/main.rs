@@ -14,6 +14,7 @@ mod redis;
 mod registry;
 mod registry_keys;
 mod registry_names;
+mod registry_targets;
 mod released_databases;
 mod scanning;
 mod servers;

@@ -23,10 +23,8 @@ const NEVER: Duration = Duration::from_secs(3600);
 
 async fn start(database: &ScratchDatabase, max_staleness: Duration) -> (NodeRegistry, SqlStore) {
     let store = database.store().await;
-    (
-        NodeRegistry::builder(store.clone()).max_staleness(max_staleness).start().await.unwrap(),
-        store,
-    )
+    let builder = NodeRegistry::builder(store.clone()).last_seen_every(NEVER);
+    (builder.max_staleness(max_staleness).start().await.unwrap(), store)
 }
 
 /// Enrols nodes through another instance.

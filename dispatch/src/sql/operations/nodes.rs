@@ -179,6 +179,21 @@ impl Connection<'_> {
         self.all(sql.bind(List::Texts(platforms)), matched).await
     }
 
+    /// Those of these nodes whose stored time is more than this long ago, in any order.
+    pub(crate) async fn last_seen_before(
+        &mut self,
+        nodes: &[NodeId],
+        age: Duration,
+    ) -> Result<Vec<NodeId>, Error> {
+        let sql = Sql {
+            postgres: "SELECT id FROM dispatch_nodes
+                WHERE id = ANY($1) AND dispatch_now() - last_seen > $2",
+            sqlite: "SELECT node.id FROM json_each($1) given CROSS JOIN dispatch_nodes node
+                WHERE node.id = given.value AND (SELECT now FROM dispatch_clock) - last_seen > $2",
+        };
+        self.all(sql.bind(nodes).bind(age), |row| row.get("id")).await
+    }
+
     /// Writes each time that is more than `least_advance` later than the stored one, or that
     /// corrects one from a clock that ran over a minute ahead.
     ///

@@ -39,7 +39,12 @@ pub(crate) async fn progress(store: &SqlStore, id: QueryId) -> (QueryState, [u64
 
 /// A registry that reads the keys once, and then sends nothing unless it is called.
 pub(crate) async fn quiet_registry(store: &SqlStore) -> NodeRegistry {
-    NodeRegistry::builder(store.clone()).max_staleness(HOUR).start().await.unwrap()
+    NodeRegistry::builder(store.clone())
+        .max_staleness(HOUR)
+        .last_seen_every(HOUR)
+        .start()
+        .await
+        .unwrap()
 }
 
 /// Enrols `name-0`, `name-1` and so on, all at once.

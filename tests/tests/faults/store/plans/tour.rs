@@ -87,6 +87,8 @@ impl Tour<'_> {
         self.check("resolve hosts", 2, registry.resolve(&any().hosts([host(0), host(1)]))).await;
         self.check("resolve a tag", 1, registry.resolve(&any().tags([&name]))).await;
         self.check("resolve a platform", 1, registry.resolve(&any().platforms([&name]))).await;
+        let finer = any().all_tags([&name]).not_tags(["none"]).seen_within(HOUR);
+        self.check("resolve a finer target", 2, registry.resolve(&finer)).await;
         self.check("untag", 1, registry.untag(node, &name)).await;
         self.follow_keys().await;
         ids(&enrolled)
