@@ -1,5 +1,6 @@
 //! Serving agents: the routes that osqueryd calls.
 
+mod carve;
 mod config;
 mod denial;
 mod enroll;
@@ -31,4 +32,6 @@ pub(crate) fn routes() -> OpenApiRouter<Arc<Agents>> {
         .routes(routes!(log::log))
         .routes(routes!(read::read))
         .routes(routes!(write::write))
+        .routes(routes!(carve::start))
+        .routes(routes!(carve::block))
 }

@@ -1,5 +1,6 @@
 //! The operators' API, under `/api/v1`.
 
+mod carves;
 mod config;
 mod guard;
 mod nodes;
@@ -20,6 +21,7 @@ use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
+    carves::Carves,
     http::body::Bodies,
     shared::{accepted::Accepted, limits, services::Services},
 };
@@ -39,12 +41,18 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(nodes::remove_node))
         .routes(routes!(nodes::tag_node))
         .routes(routes!(nodes::untag_node))
+        .routes(routes!(carves::create_carve))
+        .routes(routes!(carves::list_carves))
+        .routes(routes!(carves::get_carve))
+        .routes(routes!(carves::list_carve_nodes))
+        .routes(routes!(carves::get_archive))
         .routes(routes!(openapi::get_openapi))
 }
 
 /// The API behind its guard. Its OpenAPI document also describes `other_routes`.
 pub(crate) fn router(
     services: Services,
+    carves: Carves,
     tokens: Accepted,
     bodies: Arc<Bodies>,
     other_routes: OpenApi,
@@ -52,7 +60,7 @@ pub(crate) fn router(
     let (router, own_routes) = routes().split_for_parts();
     let document = openapi::document(own_routes.merge_from(other_routes));
     let reads = Semaphore::new(limits::api_reads(bodies.capacity()));
-    let api = Arc::new(Api { reads, services, tokens, bodies, document });
+    let api = Arc::new(Api { reads, services, carves, tokens, bodies, document });
     router
         .route_layer(middleware::from_fn_with_state(Arc::clone(&api), guard::guard))
         .with_state(api)

@@ -2,11 +2,12 @@
 //!
 //! A carve is a query, with the same id, that tells each of its *targets* to pack the files into an
 //! archive. A target answers with a *guid*, and makes an *upload* under that guid, block by block.
-//! The answer and the upload may come in either order, to any instance. Neither looks for the other
-//! as it is stored: `progress` matches them whenever a carve is read, and once a minute.
+//! The answer and the upload may come in either order, to any instance. An answer is stored as
+//! any query's result is, so `progress` matches the two whenever a carve is read, and once a minute.
 
 mod archive;
 mod clearing;
+mod decoder;
 mod limits;
 mod progress;
 mod request;
@@ -15,10 +16,11 @@ mod upload;
 
 use std::sync::Arc;
 
-use dispatch_queries::{Error, ErrorKind, NewQuery, NodeId, QueryId, extension::Tables};
-pub(crate) use limits::{CarveArgs, LARGEST_BLOCK_BODY};
-pub(crate) use request::Wanted;
 pub(crate) use archive::Archive;
+pub(crate) use decoder::Decoder;
+use dispatch_queries::{Error, ErrorKind, NewQuery, NodeId, QueryId, extension::Tables};
+pub(crate) use limits::{BLOCK_BYTES, CarveArgs};
+pub(crate) use request::Wanted;
 pub(crate) use statements::carves::{Carve, Finished};
 use statements::{carves, targets};
 use tokio::sync::Semaphore;
@@ -49,9 +51,9 @@ pub(crate) struct Target {
 }
 
 impl Carves {
-    /// `largest_body` is the most of the server's buffer that one request may hold.
-    pub(crate) fn new(services: Services, args: &CarveArgs, largest_body: usize) -> Self {
-        let (tables, limits) = (Tables::of(services.queries.store()), args.limits(largest_body));
+    /// `buffer_share` is the most of the server's buffer that one request may hold.
+    pub(crate) fn new(services: Services, args: &CarveArgs, buffer_share: usize) -> Self {
+        let (tables, limits) = (Tables::of(services.queries.store()), args.limits(buffer_share));
         Self { services, tables, limits, writers: Arc::new(Semaphore::new(WRITERS)) }
     }
 
@@ -86,7 +88,11 @@ impl Carves {
     }
 
     /// Newest first.
-    pub(crate) async fn list(&self, before: Option<i64>, limit: usize) -> Result<Vec<Carve>, Error> {
+    pub(crate) async fn list(
+        &self,
+        before: Option<i64>,
+        limit: usize,
+    ) -> Result<Vec<Carve>, Error> {
         let before = before.unwrap_or(i64::MAX);
         let stored = carves::before(&mut self.tables.read().await?, before, limit).await;
         let mut carves = Vec::new();
@@ -109,6 +115,7 @@ impl Carves {
 
     async fn stored(&self, id: QueryId) -> Result<Carve, Error> {
         let carve = carves::find(&mut self.tables.read().await?, id).await;
-        tables::required(carve)?.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no carve {id}")))
+        tables::required(carve)?
+            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no carve {id}")))
     }
 }

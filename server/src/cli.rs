@@ -3,6 +3,7 @@
 mod agent_files;
 mod answers;
 mod api;
+mod carve;
 mod client;
 mod follow;
 mod listing;
@@ -46,6 +47,8 @@ enum Command {
     Query(client::QueryArgs),
     /// Lists, tags and removes nodes
     Node(client::NodeArgs),
+    /// Fetches files from nodes
+    Carve(client::CarveArgs),
     /// Measures what the cache saves on a simulated fleet, or runs that fleet against a server
     Simulate(Box<simulate::Args>),
     /// Prints a script that completes commands and flags in your shell
@@ -60,6 +63,7 @@ impl Command {
             Self::AgentFiles(args) => agent_files::run(args),
             Self::Query(args) => unless_pipe_closed(args.run().await),
             Self::Node(args) => unless_pipe_closed(args.run().await),
+            Self::Carve(args) => unless_pipe_closed(args.run().await),
             Self::Simulate(args) => unless_pipe_closed(args.run().await),
             Self::Completions { shell } => unless_pipe_closed(print_completions(shell)),
         }

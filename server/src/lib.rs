@@ -9,11 +9,13 @@
 //! | `cli` | the commands, and the client of the API |
 //! | `serve`, `simulate` | starting and stopping a server; the simulated fleet |
 //! | `agents`, `api` | the routes that osqueryd calls; those that operators call |
+//! | `carves` | fetching files from nodes, and keeping them |
 //! | `http` | connections, TLS, bodies and replies |
 //! | `shared` | the flags, files, formats and limits that several parts need |
 
 mod agents;
 mod api;
+mod carves;
 mod cli;
 mod http;
 mod serve;

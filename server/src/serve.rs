@@ -26,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     agents::{self, Agents},
     api,
+    carves::Carves,
     http::{body::Bodies, buffer::Buffer, connections::Listener, reply, tls::Tls},
     shared::{
         agent_logs::Destination,
@@ -83,11 +84,13 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     }
     // Before the server says that it is up, so that every metric is there by then.
     let buffer = Buffer::new(args.max_buffer_mib as usize * limits::MIB);
-    let router = router(&services, credentials, Arc::clone(&buffer), connections, &args);
+    let bodies = Arc::new(Bodies::new(Arc::clone(&buffer), args.idle_timeout));
+    let carves = Carves::new(services.clone(), &args.carves, bodies.share());
+    let router = router(&services, &carves, credentials, bodies, connections, &args);
     let address = listener.address();
     tracing::info!(%address, url, role = %args.role, cache = backend.name(), "listening");
 
-    let retention = retention::run(services.queries.store().clone(), args.retention);
+    let retention = retention::run(services.queries.store().clone(), carves, args.retention);
     let retention = AbortOnDropHandle::new(tokio::spawn(retention));
     listener.metering(buffer).serve(router, tls, args.idle_timeout, stop).await;
     drop((retention, metrics));
@@ -99,25 +102,37 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
 /// The routes that the credentials open. The API's document describes those of every role.
 fn router(
     services: &Services,
+    carves: &Carves,
     credentials: Credentials,
-    buffer: Arc<Buffer>,
+    bodies: Arc<Bodies>,
     connections: usize,
     args: &Args,
 ) -> Router {
-    let bodies = Arc::new(Bodies::new(buffer, args.idle_timeout));
     let (health, health_document) = health::routes().split_for_parts();
     let (agents, agents_document) = agents::routes().split_for_parts();
 
     let mut router = health.with_state(services.clone());
     if let Some(secrets) = credentials.enroll_secrets {
         let max_held_reads = args.holds.limit(connections);
-        let state = Agents::new(services.clone(), secrets, Arc::clone(&bodies), max_held_reads);
+        let state = Agents::new(
+            services.clone(),
+            carves.clone(),
+            secrets,
+            Arc::clone(&bodies),
+            max_held_reads,
+        );
         let agents = agents.with_state(Arc::new(state));
         router = router.merge(agents::with_paths_of(&args.agents.agent_paths, agents));
     }
     if let Some(tokens) = credentials.api_tokens {
         let other_routes = agents_document.merge_from(health_document);
-        router = router.merge(api::router(services.clone(), tokens, bodies, other_routes));
+        router = router.merge(api::router(
+            services.clone(),
+            carves.clone(),
+            tokens,
+            bodies,
+            other_routes,
+        ));
     }
     reply::with_fallbacks(router)
 }

@@ -15,7 +15,8 @@ const BLOCK: usize = 8_000_000;
 const TARGET_MIB: u64 = 100;
 
 pub(crate) async fn run() {
-    _ = rustls::crypto::ring::default_provider().install_default();
+    #[allow(deprecated, reason = "ring is the provider that the binary uses")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let postgres = Postgres::start_durable();
     let database = postgres.new_database();
     println!("\nA carve of 1 GiB in blocks of {BLOCK} bytes, to stay under {TARGET_MIB} MiB:");
@@ -25,7 +26,9 @@ pub(crate) async fn run() {
         let (seconds_in, seconds_out) = in_and_out(&server).await;
         let peak = server.peak_resident_bytes() >> 20;
         let verdict = if peak < TARGET_MIB { "met" } else { "MISSED" };
-        println!("{name}: in {seconds_in:.1} s, out {seconds_out:.1} s, at most {peak} MiB: {verdict}");
+        println!(
+            "{name}: in {seconds_in:.1} s, out {seconds_out:.1} s, at most {peak} MiB: {verdict}"
+        );
     }
 }
 
@@ -57,8 +60,11 @@ async fn in_and_out(server: &Server) -> (f64, f64) {
     let began = Instant::now();
     for number in 0..blocks {
         let data = BASE64_STANDARD.encode(block(number));
-        post("/osquery/carve/block", json!({"block_id": number, "session_id": session, "data": data}))
-            .await;
+        post(
+            "/osquery/carve/block",
+            json!({"block_id": number, "session_id": session, "data": data}),
+        )
+        .await;
     }
     let (seconds_in, began) = (began.elapsed().as_secs_f64(), Instant::now());
     let archive = client.get(url(&format!("/api/v1/carves/{id}/nodes/1/archive")));

@@ -1,5 +1,6 @@
-//! Idle check-ins and live agents, against the real binary. The server and the load get a thread each.
+//! Idle check-ins, live agents and a large carve, against the real binary.
 
+mod carve;
 mod empty_route;
 mod live;
 mod load;
@@ -26,6 +27,9 @@ async fn main() {
         Some(empty_route::PLAIN) => return empty_route::serve_plain().await,
         Some(empty_route::TLS) => return empty_route::serve_tls().await,
         _ => {}
+    }
+    if is_wanted("carve") {
+        carve::run().await;
     }
     if !is_wanted("http") && !is_wanted("live-agents") {
         return;

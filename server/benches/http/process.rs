@@ -1,10 +1,11 @@
-//! The two servers, each a process with one worker thread.
+//! The two servers, each a process with one worker thread unless it says otherwise.
 
 use std::{
     env, fs,
     io::{BufRead, BufReader},
     path::PathBuf,
     process::{Child, Command, Stdio},
+    thread,
     time::Duration,
 };
 
@@ -18,12 +19,21 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Metrics are on, as they would be in production.
     pub(crate) async fn qdispatch(flags: &[&str]) -> Self {
+        Self::with_threads(1, flags).await
+    }
+
+    /// As it runs by default. Each thread may keep some of the memory that it has freed.
+    pub(crate) async fn qdispatch_on_every_core(flags: &[&str]) -> Self {
+        Self::with_threads(thread::available_parallelism().unwrap().get(), flags).await
+    }
+
+    /// Metrics are on, as they would be in production.
+    async fn with_threads(threads: usize, flags: &[&str]) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_qdispatch"));
         command.args(["serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]);
         command.args(["--data-dir=.", "--log-level=warn"]).args(flags).stdout(Stdio::null());
-        let mut server = Self::spawn(command);
+        let mut server = Self::spawn(command, threads);
         let url = server.folder.path().join("url");
         eventually("the server to listen", async || url.exists()).await;
         server.address = fs::read_to_string(url).unwrap().split_once("//").unwrap().1.to_owned();
@@ -34,16 +44,16 @@ impl Server {
     pub(crate) fn empty_route(flag: &str) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
         command.arg(flag).stdout(Stdio::piped());
-        let mut server = Self::spawn(command);
+        let mut server = Self::spawn(command, 1);
         BufReader::new(server.child.0.stdout.take().unwrap())
             .read_line(&mut server.address)
             .unwrap();
         server
     }
 
-    fn spawn(mut command: Command) -> Self {
+    fn spawn(mut command: Command, threads: usize) -> Self {
         let folder = TempDir::new().unwrap();
-        command.current_dir(&folder).env_clear().env("TOKIO_WORKER_THREADS", "1");
+        command.current_dir(&folder).env_clear().env("TOKIO_WORKER_THREADS", threads.to_string());
         Self { child: Running(command.spawn().unwrap()), address: String::new(), folder }
     }
 
@@ -61,6 +71,10 @@ impl Server {
 
     pub(crate) fn ca(&self) -> PathBuf {
         self.folder.path().join("ca.pem")
+    }
+
+    pub(crate) fn peak_resident_bytes(&self) -> u64 {
+        machine::peak_resident_bytes(self.child.0.id())
     }
 
     pub(crate) fn cpu_time(&self) -> Duration {

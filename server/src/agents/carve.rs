@@ -3,24 +3,32 @@
 //! Here osqueryd takes any JSON for an answer, even one with an `error`, and tries again only after
 //! a reply that is not JSON. So a failure that may pass is told in plain text.
 
-use std::{borrow::Cow, panic::AssertUnwindSafe, sync::Arc};
+mod splitter;
 
-use axum::{body::Body, extract::State, http::StatusCode, response::Response};
+use std::{borrow::Cow, sync::Arc};
+
+use axum::{
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+    response::Response,
+};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use utoipa::ToSchema;
 
+use self::splitter::Splitter;
 use super::{
     denial::{Denial, in_time},
     state::Agents,
 };
 use crate::{
-    carves::{Announcement, Block, LARGEST_BLOCK_BODY, Rejected},
+    carves::{Announcement, Block, Rejected},
     http::{
         json,
         reply::{self, Refusal, json_text},
     },
-    shared::{limits, telemetry::throttled_warning},
+    shared::{limits, telemetry::throttled_warning, wire::Failure},
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -57,13 +65,16 @@ struct UploadBlock<'a> {
     request_body = UploadStart,
     responses(
         (status = 200, description = "`session_id`, or `node_invalid`", body = Object),
+        (status = 409, description = "It is not wanted, or past a limit", body = Failure),
         (status = 503, description = "A passing failure, in plain text", body = String),
     ),
 )]
 pub(super) async fn start(State(agents): State<Arc<Agents>>, body: Body) -> Response {
-    let outcome = reply::unless_it_panics(AssertUnwindSafe(start_upload(&agents, body))).await;
+    let outcome = reply::unless_it_panics(start_upload(&agents, body)).await;
     agents.carve_starts.reply(outcome.map_err(|denial| match denial {
-        Denial::Error(refusal) if refusal.is_passing() => refusal.in_plain_text().into(),
+        Denial::Error(refusal) if refusal.clients_fault().is_none() => {
+            refusal.in_plain_text().into()
+        }
         denial => denial,
     }))
 }
@@ -73,12 +84,18 @@ pub(super) async fn start(State(agents): State<Arc<Agents>>, body: Body) -> Resp
     request_body = UploadBlock,
     responses(
         (status = 200, description = "An empty object", body = Object),
-        (status = "4XX", description = "A lasting failure, in plain text", body = String),
+        (status = 400, description = "It is malformed, in plain text", body = String),
+        (status = 409, description = "It fits no upload, in plain text", body = String),
+        (status = 413, description = "It is too large, in plain text", body = String),
         (status = 503, description = "A passing failure, in plain text", body = String),
     ),
 )]
-pub(super) async fn block(State(agents): State<Arc<Agents>>, body: Body) -> Response {
-    let outcome = reply::unless_it_panics(AssertUnwindSafe(store_block(&agents, body))).await;
+pub(super) async fn block(
+    State(agents): State<Arc<Agents>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let outcome = reply::unless_it_panics(store_block(&agents, &headers, body)).await;
     // A lasting failure too, which ends the upload. Else the agent would send all the rest.
     agents.carve_blocks.reply(outcome.map_err(|denial| match denial {
         Denial::Error(refusal) => refusal.in_plain_text().into(),
@@ -106,20 +123,19 @@ async fn start_upload(agents: &Agents, body: Body) -> Result<Response, Denial> {
     .await
 }
 
-async fn store_block(agents: &Agents, body: Body) -> Result<Response, Denial> {
-    // It stays until the end, since the block holds most of the memory that the body did.
-    let mut receiving = agents.bodies.receive(body);
-    let block = parse_block(&receiving.whole(LARGEST_BLOCK_BODY).await?)?;
+async fn store_block(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
+    let (mut receiving, mut splitter) = (agents.receive(headers, body).await, Splitter::default());
+    while let Some(part) = receiving.next().await? {
+        splitter.feed(&part)?;
+        receiving.hold(splitter.held())?;
+    }
+    let (envelope, pieces) = splitter.finish()?;
+    let envelope = String::from_utf8_lossy(json::object(&envelope)?);
+    let UploadBlock { session_id, block_id, data } = json::fields(&envelope)?;
+    text("data", data)?;
+    let block = Block::new(&text("session_id", session_id)?, number("block_id", block_id)?, pieces);
     in_time(async { Ok(agents.carves.store_block(block).await?) }).await?;
     Ok(json_text("{}"))
-}
-
-fn parse_block(body: &[u8]) -> Result<Block, Refusal> {
-    let body = str::from_utf8(json::object(body)?).map_err(|_| Refusal::not_an_object())?;
-    let UploadBlock { session_id, block_id, data } = json::fields(body)?;
-    let (session, number) = (text("session_id", session_id)?, number("block_id", block_id)?);
-    Block::decode(&session, number, &text("data", data)?)
-        .ok_or_else(|| Refusal::bad_request("data is not base64"))
 }
 
 fn text<'a>(name: &str, field: Option<&'a RawValue>) -> Result<Cow<'a, str>, Refusal> {

@@ -16,7 +16,7 @@ use crate::{
         json,
         reply::{Refusal, json_text},
     },
-    shared::{agent_config::Withheld, limits, telemetry::throttled_warning},
+    shared::{agent_config::Withheld, limits, telemetry::throttled_warning, wire::Failure},
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -29,7 +29,10 @@ struct ConfigPoll<'a> {
 /// Gives a node its config.
 #[utoipa::path(post, path = "/osquery/config", tag = "agents", security(()),
     request_body = ConfigPoll,
-    responses((status = 200, description = "The config, or `node_invalid`", body = Object)),
+    responses(
+        (status = 200, description = "The config, or `node_invalid`", body = Object),
+        (status = 404, description = "The server has no `--agent-config`", body = Failure),
+    ),
 )]
 pub(super) async fn config(State(agents): State<Arc<Agents>>, body: Body) -> Response {
     agents.configs.reply(poll(&agents, body).await)

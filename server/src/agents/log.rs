@@ -37,6 +37,7 @@ use crate::{
         agent_logs::{AgentLogs, LogType},
         output::causes,
         telemetry::{self, throttled_warning},
+        wire::Failure,
     },
 };
 
@@ -46,7 +47,10 @@ const TURN_BYTES: usize = 32 << 10;
 /// Writes a node's log lines, and replies when they are on the disk.
 #[utoipa::path(post, path = "/osquery/log", tag = "agents", security(()),
     request_body(content = Object, description = "`node_key`, `log_type` and `data`; may be gzip"),
-    responses((status = 200, description = "An empty object, or `node_invalid`", body = Object)),
+    responses(
+        (status = 200, description = "An empty object, or `node_invalid`", body = Object),
+        (status = 404, description = "The server has no `--agent-logs`", body = Failure),
+    ),
 )]
 pub(super) async fn log(
     State(agents): State<Arc<Agents>>,

@@ -16,6 +16,7 @@ use super::{
     overruns::Overruns,
 };
 use crate::{
+    carves::Carves,
     http::{
         body::{Bodies, Receiving},
         peer::{Client, Peer},
@@ -25,6 +26,7 @@ use crate::{
 
 pub(crate) struct Agents {
     pub(super) services: Services,
+    pub(super) carves: Carves,
     pub(super) enroll_secrets: Accepted,
     pub(super) bodies: Arc<Bodies>,
     pub(super) holds: Holds,
@@ -36,21 +38,26 @@ pub(crate) struct Agents {
     pub(super) configs: RouteMeters,
     pub(super) logs: RouteMeters,
     pub(super) lines: LineMeters,
+    pub(super) carve_starts: RouteMeters,
+    pub(super) carve_blocks: RouteMeters,
 }
 
 impl Agents {
     pub(crate) fn new(
         services: Services,
+        carves: Carves,
         enroll_secrets: Accepted,
         bodies: Arc<Bodies>,
         max_held_reads: usize,
     ) -> Self {
         let [enrolls, reads, writes] = ["enroll", "read", "write"].map(RouteMeters::new);
         let ([configs, logs], lines) = (["config", "log"].map(RouteMeters::new), LineMeters::new());
+        let [carve_starts, carve_blocks] = ["carve_start", "carve_block"].map(RouteMeters::new);
         let results = ResultMeters::new();
         let (holds, overruns) = (Holds::new(max_held_reads), Overruns::new());
         Self {
             services,
+            carves,
             enroll_secrets,
             bodies,
             holds,
@@ -62,6 +69,8 @@ impl Agents {
             configs,
             logs,
             lines,
+            carve_starts,
+            carve_blocks,
         }
     }
 

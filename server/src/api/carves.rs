@@ -75,7 +75,11 @@ pub(super) async fn list_carves(
     let range = paging.by_number()?;
     let mut carves = api.carves.list(range.after, range.to_fetch()).await?;
     let next = range.cut(&mut carves, |carve| carve.seq);
-    Ok(Json(List { items: carves.into_iter().map(Carve::from).collect(), next, unmatched: Vec::new() }))
+    Ok(Json(List {
+        items: carves.into_iter().map(Carve::from).collect(),
+        next,
+        unmatched: Vec::new(),
+    }))
 }
 
 /// Gives a carve and its progress.

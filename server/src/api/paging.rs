@@ -4,7 +4,7 @@ use dispatch_queries::{Cursor, Error, PageRequest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::shared::wire::List;
+use crate::{http::reply::Refusal, shared::wire::List};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -26,6 +26,37 @@ impl Paging {
             Some(limit) => request.limit(limit),
             None => request,
         })
+    }
+
+    /// For a list in the server's own tables, in which each item has a number.
+    pub(super) fn by_number(&self) -> Result<Numbered, Refusal> {
+        let after = self.after.as_deref().filter(|after| !after.is_empty()).map(str::parse);
+        let not_a_cursor = |_| Refusal::bad_request("after is not a cursor that a page gave");
+        match self.limit.unwrap_or(100) {
+            limit @ 1..=1_000 => {
+                Ok(Numbered { after: after.transpose().map_err(not_a_cursor)?, limit })
+            }
+            _ => Err(Refusal::bad_request("the limit must be from 1 to 1000")),
+        }
+    }
+}
+
+pub(super) struct Numbered {
+    pub(super) after: Option<i64>,
+    limit: usize,
+}
+
+impl Numbered {
+    /// One more than a page, which shows whether another follows.
+    pub(super) fn to_fetch(&self) -> usize {
+        self.limit + 1
+    }
+
+    /// Cuts what was fetched down to a page, and returns its `next`.
+    pub(super) fn cut<T>(&self, items: &mut Vec<T>, number: impl Fn(&T) -> i64) -> Option<String> {
+        let has_more = items.len() > self.limit;
+        items.truncate(self.limit);
+        items.last().filter(|_| has_more).map(|last| number(last).to_string())
     }
 }
 

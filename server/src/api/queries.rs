@@ -37,14 +37,7 @@ pub(super) async fn create_query(
     let mut receiving = api.bodies.receive(body);
     let body = receiving.whole(limits::API_BYTES).await?;
     let request: CreateQuery = targets::request(&body)?;
-    let mut query = NewQuery::new(request.query);
-    if let Some(seconds) = request.expires_in {
-        query = query.expires_in(Duration::from_secs(seconds));
-    }
-    if let Some(creator) = &request.created_by {
-        query = query.created_by(creator);
-    }
-    query.validate()?;
+    let query = new_query(request.query, request.expires_in, request.created_by.as_deref())?;
 
     let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
     doubts.warnings.extend(statements::warning(query.sql()));
@@ -56,6 +49,22 @@ pub(super) async fn create_query(
         Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
     })?;
     Ok((StatusCode::CREATED, Json(CreatedQuery { query: Query::from(&status), doubts })))
+}
+
+/// A query from a request's fields, checked before its targets are looked up.
+pub(super) fn new_query(
+    sql: String,
+    expires_in: Option<u64>,
+    created_by: Option<&str>,
+) -> Result<NewQuery, Error> {
+    let mut query = NewQuery::new(sql);
+    if let Some(seconds) = expires_in {
+        query = query.expires_in(Duration::from_secs(seconds));
+    }
+    if let Some(creator) = created_by {
+        query = query.created_by(creator);
+    }
+    query.validate().map(|()| query)
 }
 
 /// Lists queries, newest first.
@@ -141,7 +150,7 @@ pub(super) async fn list_pending(
 
 /// The nodes with their names, in order, and whether each is contested. A program on the same
 /// tables may target ids that never enrolled, and those have no name.
-async fn named(api: &Api, ids: &[NodeId]) -> Result<Vec<(PendingNode, bool)>, Error> {
+pub(super) async fn named(api: &Api, ids: &[NodeId]) -> Result<Vec<(PendingNode, bool)>, Error> {
     let nodes = api.services.nodes.find(ids).await?;
     let nodes: HashMap<_, _> = nodes.iter().map(|node| (node.id(), node)).collect();
     let name = |id: &NodeId| {

@@ -44,7 +44,8 @@ impl Archive {
             return Ok(None);
         }
         let (upload, limit) = (self.upload.id, pieces::holding(PART_BYTES, self.upload.block_size));
-        let pieces = pieces::from(&mut self.tables.read().await?, upload, self.position, limit).await?;
+        let pieces =
+            pieces::from(&mut self.tables.read().await?, upload, self.position, limit).await?;
         let mut part = Vec::with_capacity(pieces.iter().map(|(_, bytes)| bytes.len()).sum());
         for (start, bytes) in pieces {
             if start == self.position + part.len() as u64 {
@@ -52,7 +53,10 @@ impl Archive {
             }
         }
         if part.is_empty() {
-            return Err(Error::new(ErrorKind::NotFound, "the rest of the archive has been deleted"));
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                "the rest of the archive has been deleted",
+            ));
         }
         self.position += part.len() as u64;
         Ok(Some(part))

@@ -9,6 +9,7 @@ use super::{
     Carves,
     statements::{carves, pieces, targets, uploads},
 };
+use crate::shared::telemetry;
 
 const TARGETS_AT_A_TIME: usize = 2_000;
 const UPLOADS_AT_A_TIME: usize = 1_000;
@@ -28,6 +29,7 @@ impl Carves {
     async fn round(&self, age: Duration) -> Result<u64, Error> {
         let chores = carves::chores(&mut self.tables.read().await?, age).await;
         let Some(chores) = unless_missing(chores)? else { return Ok(0) };
+        telemetry::carve_bytes().set(chores.reserved as f64);
         let mut deleted = 0;
         if chores.old {
             while let Some(is_gone) = self.delete_part_of_a_carve(age).await? {

@@ -12,10 +12,7 @@ pub(super) const PATH_BYTES: usize = 4_096;
 pub(super) const RUNNING_CARVES: u64 = 1_000;
 /// Enough for the largest archive by default, in osqueryd's default blocks of 8 KiB, four times.
 pub(super) const BLOCKS: u64 = 1 << 21;
-const BLOCK_BYTES: usize = 16 * MIB;
-/// What a block's request holds beside its bytes.
-const ENVELOPE_BYTES: usize = 1_024;
-pub(crate) const LARGEST_BLOCK_BODY: usize = BLOCK_BYTES.div_ceil(3) * 4 + ENVELOPE_BYTES;
+pub(crate) const BLOCK_BYTES: usize = 16 * MIB;
 /// Uploads that no answer has named yet, for each carve that the node was asked. There can be
 /// several, since a node that runs the query again makes another.
 pub(super) const UNNAMED_UPLOADS: u64 = 4;
@@ -49,9 +46,10 @@ pub(super) struct Limits {
 }
 
 impl CarveArgs {
-    pub(super) fn limits(&self, largest_body: usize) -> Limits {
+    pub(super) fn limits(&self, buffer_share: usize) -> Limits {
         let bytes = |mib| u64::from(mib) * MIB as u64;
-        let fitting = largest_body.saturating_sub(ENVELOPE_BYTES) / 4 * 3;
+        // A request also holds the text that it has yet to decode.
+        let fitting = buffer_share.saturating_sub(MIB);
         Limits {
             archive_bytes: bytes(self.max_carve_mib),
             stored_bytes: bytes(self.carve_storage_mib),

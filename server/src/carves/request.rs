@@ -24,7 +24,8 @@ impl Wanted {
         let path = path.trim_start_matches('\u{feff}').trim();
         let is_unix = path.starts_with('/');
         let separators: &[char] = if is_unix { &['/'] } else { &['/', '\\'] };
-        let has_drive = matches!(path.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..]);
+        let has_drive =
+            matches!(path.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', b'\\' | b'/', ..]);
         let fault = if path.len() > limits::PATH_BYTES {
             &format!("is over the limit of {} bytes", limits::PATH_BYTES)
         } else if !(is_unix || has_drive || path.starts_with(r"\\")) {
@@ -38,7 +39,9 @@ impl Wanted {
             "contains `..`"
         } else if path.ends_with(separators) {
             "names a folder: for the files in it, add * and ask for a glob"
-        } else if is_glob && (path.contains(['?', '[', ']', '{', '}']) || is_unix && path.contains('\\')) {
+        } else if is_glob
+            && (path.contains(['?', '[', ']', '{', '}']) || is_unix && path.contains('\\'))
+        {
             r"is a glob, in which osquery cannot match ? [ ] { } or an escape: write * in their place"
         } else {
             return Ok(Self { path: path.to_owned(), is_glob });

@@ -1,6 +1,5 @@
 //! Taking an archive from a node: its start, and then its blocks.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use dispatch_queries::{Error, NodeId};
 use sha2::{Digest, Sha256};
 
@@ -33,11 +32,9 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// Returns `None` if the data is not base64.
-    pub(crate) fn decode(session: &str, number: u64, data: &str) -> Option<Self> {
-        let texts = data.as_bytes().chunks(pieces::LARGEST / 3 * 4);
-        let pieces = texts.map(|text| BASE64_STANDARD.decode(text).ok()).collect::<Option<_>>()?;
-        Some(Self { session: Sha256::digest(session).into(), number, pieces })
+    /// Takes the pieces from a [`Decoder`](super::Decoder).
+    pub(crate) fn new(session: &str, number: u64, pieces: Vec<Vec<u8>>) -> Self {
+        Self { session: Sha256::digest(session).into(), number, pieces }
     }
 }
 
@@ -60,7 +57,8 @@ fn unwanted<T>(cause: impl Into<String>) -> Result<T, Rejected> {
 
 /// What a node's carves make of a guid.
 enum Claim {
-    Named,
+    /// This carve's answer names it.
+    Named(Seq),
     /// One of these carves' answers, which are yet to come, may name it.
     Possible { up_to_carve: Seq, carves: u64 },
 }
@@ -82,7 +80,8 @@ impl Carves {
 
         let mut db = self.tables.begin().await?;
         let reserved = uploads::reserve(&mut db, 0).await?;
-        let failure = if let Some((known, its_hash)) = uploads::by_guid(&mut db, node, guid).await? {
+        let failure = if let Some((known, its_hash)) = uploads::by_guid(&mut db, node, guid).await?
+        {
             let is_same = (known.size, known.block_size, its_hash) == (size, block_size, hash);
             known.failure.or((!is_same).then(|| "another upload has this carve_id".to_owned()))
         } else if let Claim::Possible { carves, .. } = claim
@@ -93,7 +92,11 @@ impl Carves {
             // One that is refused is stored too, so that its target can give the cause.
             let fault = self.fault(&announced, reserved);
             let up_to_carve = match claim {
-                Claim::Named => None,
+                Claim::Named(carve) => {
+                    // Its answer may be unread, and an upload that no target has is cleared away.
+                    targets::schedule(&mut db, carve, node, guid, self.limits.timeout).await?;
+                    None
+                }
                 Claim::Possible { up_to_carve, .. } => Some(up_to_carve),
             };
             let (session, failure) = (hash, fault.as_deref());
@@ -119,7 +122,9 @@ impl Carves {
                 None => db.outcome(carve.id, node).await?.as_ref().map(Answer::of),
             };
             match answer {
-                Some(Answer::Scheduled(named)) if named == guid => return Ok(Some(Claim::Named)),
+                Some(Answer::Scheduled(named)) if named == guid => {
+                    return Ok(Some(Claim::Named(carve.seq)));
+                }
                 Some(_) => {}
                 None => unanswered.push(carve.seq),
             }
@@ -138,7 +143,9 @@ impl Carves {
         } else if block_size == 0 || block_count != size.div_ceil(block_size) {
             format!("{block_count} blocks of {block_size} bytes do not make {size}")
         } else if block_size.min(size) > block_bytes {
-            format!("the agent's --carver_block_size is {block_size}, over the limit of {block_bytes}")
+            format!(
+                "the agent's --carver_block_size is {block_size}, over the limit of {block_bytes}"
+            )
         } else if block_count > limits::BLOCKS {
             let limit = limits::BLOCKS;
             format!("{block_count} blocks are over the limit of {limit}: raise --carver_block_size")

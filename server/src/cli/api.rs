@@ -2,9 +2,11 @@
 
 use std::{error::Error, fmt, time::Duration};
 
-use reqwest::{Client, Method, RequestBuilder, StatusCode};
+use axum::body::Bytes;
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::timeout;
 
 use super::targets::warn;
 use crate::shared::{
@@ -41,7 +43,15 @@ impl Api {
     }
 
     pub(super) async fn create(&self, query: &CreateQuery) -> Result<CreatedQuery, ApiError> {
-        self.json(self.request(Method::POST, &["queries"]).json(query)).await
+        self.post(&["queries"], query).await
+    }
+
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        self.json(self.request(Method::POST, path).json(body)).await
     }
 
     pub(super) async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, ApiError> {
@@ -89,10 +99,25 @@ impl Api {
         }
     }
 
+    /// Starts on a reply that may take any time in all. Read it with [`Self::next_part`].
+    pub(super) async fn download(&self, path: &[&str]) -> Result<Response, ApiError> {
+        let response = self.accepted(self.untimed(Method::GET, path));
+        timeout(READ_TIME, response).await.map_err(|_| self.silent())?
+    }
+
+    pub(super) async fn next_part(&self, of: &mut Response) -> Result<Option<Bytes>, ApiError> {
+        let part = timeout(READ_TIME, of.chunk()).await.map_err(|_| self.silent())?;
+        part.map_err(|error| self.unanswered(error))
+    }
+
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let time = if method == Method::GET { READ_TIME } else { CHANGE_TIME };
+        self.untimed(method, path).timeout(time)
+    }
+
+    fn untimed(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let url = self.remote.route(["api", "v1"].iter().chain(path).copied());
-        self.http.request(method, url).bearer_auth(self.token.expose_secret()).timeout(time)
+        self.http.request(method, url).bearer_auth(self.token.expose_secret())
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ApiError> {
@@ -102,16 +127,18 @@ impl Api {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, ApiError> {
-        let unanswered = |error: reqwest::Error| ApiError {
-            may_have_acted: !error.is_builder() && !error.is_connect(),
-            ..ApiError::new(!error.is_builder(), &self.remote.unanswered(error))
-        };
-        let response = request.send().await.map_err(unanswered)?;
+        let body = self.accepted(request).await?.bytes().await;
+        Ok(body.map_err(|error| self.unanswered(error))?.into())
+    }
+
+    /// The reply, with its body unread, if it is a success.
+    async fn accepted(&self, request: RequestBuilder) -> Result<Response, ApiError> {
+        let response = request.send().await.map_err(|error| self.unanswered(error))?;
         let status = response.status();
-        let body = response.bytes().await.map_err(unanswered)?;
         if status.is_success() {
-            return Ok(body.into());
+            return Ok(response);
         }
+        let body = response.bytes().await.map_err(|error| self.unanswered(error))?;
         let is_passing = status.is_server_error()
             || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         Err(match serde_json::from_slice::<Failure>(&body) {
@@ -121,6 +148,17 @@ impl Api {
             }
             Err(_) => ApiError::new(is_passing, &format!("{} replied {status}", self.remote.url())),
         })
+    }
+
+    fn unanswered(&self, error: reqwest::Error) -> ApiError {
+        ApiError {
+            may_have_acted: !error.is_builder() && !error.is_connect(),
+            ..ApiError::new(!error.is_builder(), &self.remote.unanswered(error))
+        }
+    }
+
+    fn silent(&self) -> ApiError {
+        ApiError::new(true, &format!("{} sent nothing for {READ_TIME:?}", self.remote.url()))
     }
 }
 

@@ -109,7 +109,8 @@ impl Command {
             Self::Run(run) => run.run(api).await,
             Self::List { limit, format } => {
                 let mut listing = Listing::of::<Carve>(format.format);
-                api.each(&["carves"], None, limit, |carve: Carve| Ok(listing.push(&carve)?)).await?;
+                api.each(&["carves"], None, limit, |carve: Carve| Ok(listing.push(&carve)?))
+                    .await?;
                 listing.finish()?;
                 Ok(ExitCode::SUCCESS)
             }
@@ -132,18 +133,19 @@ impl Run {
             created_by: env::var("USER").ok().filter(|user| !user.trim().is_empty()),
         };
         // Never retried: the nodes could then upload twice.
-        let created = api.post::<CreatedCarve>("carves", &request).await.inspect_err(|error| {
-            if error.may_have_acted {
-                output::note(
-                    "The carve may have been created all the same: see `qdispatch carve list`.",
-                );
-            }
-        })?;
+        let created =
+            api.post::<CreatedCarve>(&["carves"], &request).await.inspect_err(|error| {
+                if error.may_have_acted {
+                    output::note(
+                        "The carve may have been created all the same: see `qdispatch carve list`.",
+                    );
+                }
+            })?;
         let CreatedCarve { carve, doubts } = &created;
         let id = carve.id.parse::<Uuid>()?.to_string();
         targets::report(doubts);
         output::note(format_args!(
-            "Carve {id} is waiting for {}. Each begins its upload on a whole minute.",
+            "Carve {id} is waiting for {}. osqueryd begins an upload on the whole minute.",
             counted(carve.expected, "node")
         ));
         let mut status = ExitCode::SUCCESS;
@@ -236,7 +238,11 @@ async fn show(api: &Api, id: &str, wait: Wait, format: Format) -> Result<ExitCod
     wait.for_carve(api, id).await?;
     let carve: Carve = api.get(&["carves", id]).await?;
     let nodes = nodes(api, id).await?;
-    output::note(format_args!("Carve of {}, from {}:", printable(&carve.path), printable(&carve.created_at)));
+    output::note(format_args!(
+        "Carve of {}, from {}:",
+        printable(&carve.path),
+        printable(&carve.created_at)
+    ));
     let mut listing = Listing::of::<CarveNode>(format);
     nodes.iter().try_for_each(|node| listing.push(node))?;
     listing.finish()?;
@@ -266,7 +272,11 @@ fn summarise(id: &str, nodes: &[CarveNode]) -> ExitCode {
     let counts = states.filter(|&state| count(state) > 0);
     let counts: Vec<_> =
         counts.map(|state| format!("{} {state}", HumanCount(count(state)))).collect();
-    output::note(format_args!("Of {}: {}.", counted(nodes.len() as u64, "node"), counts.join(", ")));
+    output::note(format_args!(
+        "Of {}: {}.",
+        counted(nodes.len() as u64, "node"),
+        counts.join(", ")
+    ));
     if count(Waiting) + count(Uploading) > 0 {
         output::note(format_args!("To keep waiting: qdispatch carve show {id} --wait"));
         UNANSWERED.into()
@@ -295,7 +305,8 @@ impl Item for Carve {
     fn cells(&self) -> Vec<String> {
         let Self { expected, waiting, uploading, done, no_such_file, failed, .. } = self;
         let mut cells = vec![self.id.clone(), self.status.to_string()];
-        cells.extend([expected, waiting, uploading, done, no_such_file, failed].map(u64::to_string));
+        cells
+            .extend([expected, waiting, uploading, done, no_such_file, failed].map(u64::to_string));
         let created_by = self.created_by.clone().unwrap_or_default();
         cells.extend([self.created_at.clone(), created_by, self.path.clone()]);
         cells

@@ -1,11 +1,11 @@
-//! The `query` and `node` commands, which are clients of the API.
+//! The `query`, `node` and `carve` commands, which are clients of the API.
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use secrecy::SecretString;
 
-use super::{api::Api, node, query};
+use super::{api::Api, carve, node, query};
 use crate::shared::{data_dir::DataDir, remote::Remote};
 
 #[derive(Debug, clap::Args)]
@@ -33,6 +33,20 @@ pub(super) struct NodeArgs {
 impl NodeArgs {
     pub(super) async fn run(self) -> Result<ExitCode> {
         self.command.run(&self.server.api()?).await.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct CarveArgs {
+    #[command(subcommand)]
+    command: carve::Command,
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+impl CarveArgs {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        self.command.run(&self.server.api()?).await
     }
 }
 

@@ -28,10 +28,10 @@ use crate::shared::{
 
 pub(super) const EXIT_STATUSES: &str = "Exit status, when it prints results: 0 if every node \
     answered with rows, 3 if some did not answer, 4 if all answered but some with an error.";
-const UNANSWERED: u8 = 3;
-const FAILED_ON_NODES: u8 = 4;
+pub(super) const UNANSWERED: u8 = 3;
+pub(super) const FAILED_ON_NODES: u8 = 4;
 
-const POLL_EVERY: Duration = Duration::from_millis(500);
+pub(super) const POLL_EVERY: Duration = Duration::from_millis(500);
 /// How long the server may keep failing before a wait ends.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(5 * 60);
 /// How long a frozen server can hold the command after its wait has ended.
@@ -129,13 +129,13 @@ pub(super) async fn print_results(
 
 /// A run of failed requests.
 #[derive(Default)]
-struct Outage {
+pub(super) struct Outage {
     since: Option<Instant>,
 }
 
 impl Outage {
     /// Gives the error back, unless it is worth trying again.
-    fn bear(&mut self, error: anyhow::Error, progress: &ProgressBar) -> Result<()> {
+    pub(super) fn bear(&mut self, error: anyhow::Error, progress: &ProgressBar) -> Result<()> {
         if !error.downcast_ref().is_some_and(|api: &ApiError| api.is_passing) {
             return Err(error);
         }

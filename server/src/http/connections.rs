@@ -223,7 +223,7 @@ impl Connection {
         if let Some(buffer) = &self.shared.buffer {
             reply = sending::metered(reply, buffer, self.peer.client());
         }
-        let kind = reply.headers().get(CONTENT_TYPE);
+        let kind = reply.headers().get(CONTENT_TYPE).filter(|_| reply.status().is_success());
         self.peer.begin_reply(kind.is_some_and(|kind| kind != "application/json"));
         reply
     }

@@ -26,15 +26,21 @@ pub(crate) struct Refusal {
     status: StatusCode,
     cause: Cow<'static, str>,
     unmatched: Vec<wire::Unmatched>,
+    is_plain_text: bool,
 }
 
 impl Refusal {
     pub(crate) fn new(status: StatusCode, cause: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, cause: cause.into(), unmatched: Vec::new() }
+        Self { status, cause: cause.into(), unmatched: Vec::new(), is_plain_text: false }
     }
 
     pub(crate) fn with_unmatched(self, unmatched: Vec<wire::Unmatched>) -> Self {
         Self { unmatched, ..self }
+    }
+
+    /// For the routes on which osqueryd takes any JSON for a success.
+    pub(crate) fn in_plain_text(self) -> Self {
+        Self { is_plain_text: true, ..self }
     }
 
     pub(crate) fn bad_request(cause: impl Into<Cow<'static, str>>) -> Self {
@@ -63,6 +69,10 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
+        if self.is_plain_text {
+            // With these first letters it cannot be JSON, whatever the cause.
+            return (self.status, format!("error: {}\n", self.cause)).into_response();
+        }
         let failure = wire::Failure { error: self.cause.into(), unmatched: self.unmatched };
         (self.status, Json(failure)).into_response()
     }
@@ -98,13 +108,22 @@ async fn no_such_route(uri: Uri, headers: HeaderMap) -> Refusal {
 pub(super) fn despite_panic(
     handler: impl Future<Output = Result<Response, Infallible>>,
 ) -> impl Future<Output = Result<Response, Infallible>> {
-    AssertUnwindSafe(handler).catch_unwind().map(|outcome| {
-        outcome.unwrap_or_else(|_| {
-            telemetry::panics().increment(1);
-            tracing::error!("a request panicked");
-            Ok(Refusal::unavailable("the server failed; try again").into_response())
-        })
-    })
+    AssertUnwindSafe(handler)
+        .catch_unwind()
+        .map(|outcome| outcome.unwrap_or_else(|_| Ok(panicked().into_response())))
+}
+
+/// Turns a panic into a refusal, for a route that gives its refusals a form of its own.
+pub(crate) async fn unless_it_panics<T, E: From<Refusal>>(
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(panicked().into()))
+}
+
+fn panicked() -> Refusal {
+    telemetry::panics().increment(1);
+    tracing::error!("a request panicked");
+    Refusal::unavailable("the server failed; try again")
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use tracing::Level;
 use super::{agent_args::AgentArgs, logs::LogFormat, retention::Retention};
 use crate::{
     agents::HoldArgs,
+    carves::CarveArgs,
     http::tls::TlsArgs,
     shared::{
         backend::CacheArgs,
@@ -81,6 +82,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(super) agents: AgentArgs,
 
+    #[command(flatten)]
+    pub(super) carves: CarveArgs,
+
     /// How long a lost invalidation can hide a query, or an ended node key still work
     #[arg(long, env = "QDISPATCH_MAX_STALENESS", value_name = "TIME", value_parser = duration)]
     #[arg(default_value = "5s")]
@@ -91,8 +95,8 @@ pub(crate) struct Args {
     #[arg(default_value = "60s")]
     pub(super) heal_within: Duration,
 
-    /// How long to keep a query and its results after it ends, and a node after its removal; or
-    /// `forever`
+    /// How long to keep a query with its results or a carve with its archives after it ends, and a
+    /// node after its removal; or `forever`
     #[arg(long, env = "QDISPATCH_RETENTION", value_name = "TIME", default_value = "30d")]
     pub(super) retention: Retention,
 

@@ -1,4 +1,4 @@
-//! Clearing away queries that have ended, and nodes that were removed.
+//! Clearing away queries and carves that have ended, and nodes that were removed.
 
 use std::{str::FromStr, time::Duration};
 
@@ -6,7 +6,10 @@ use anyhow::{Result, anyhow};
 use dispatch_queries::SqlStore;
 use tokio::time::{sleep, timeout};
 
-use crate::shared::duration::{YEAR, within};
+use crate::{
+    carves::Carves,
+    shared::duration::{YEAR, within},
+};
 
 /// With nothing to do, a round is a few statements. It also finds out if failing writes work again.
 const EVERY: Duration = Duration::from_secs(60);
@@ -31,9 +34,16 @@ impl FromStr for Retention {
     }
 }
 
-pub(super) async fn run(store: SqlStore, Retention(age): Retention) {
+pub(super) async fn run(store: SqlStore, carves: Carves, Retention(age): Retention) {
     loop {
         sleep(age.map_or(EVERY, |age| age.min(EVERY))).await;
+        // First, since a carve has to read its query's results before those are deleted.
+        match timeout(ROUND_TIME, carves.clear_away(age)).await {
+            Ok(Ok(0)) => {}
+            Ok(Ok(carves)) => tracing::info!(carves, "deleted carves past their retention"),
+            Ok(Err(error)) => tracing::warn!(%error, "cannot clear away ended carves"),
+            Err(_) => tracing::warn!("gave up a round of clearing away ended carves"),
+        }
         let round = async {
             match age {
                 Some(age) => store.purge(age).await,

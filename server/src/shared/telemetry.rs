@@ -52,6 +52,12 @@ pub(crate) fn log_lines(outcome: &'static str) -> Counter {
     counter!(NAME, "outcome" => outcome)
 }
 
+pub(crate) fn carve_bytes() -> Gauge {
+    const NAME: &str = "dispatch_carve_bytes";
+    describe_gauge!(NAME, "The part of --carve-storage-mib that is in use, read once a minute");
+    gauge!(NAME)
+}
+
 pub(crate) fn api_requests(status: u16) -> Counter {
     const NAME: &str = "dispatch_api_requests_total";
     describe_counter!(NAME, "API requests, by HTTP status");

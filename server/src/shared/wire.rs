@@ -1,6 +1,7 @@
 //! The API's JSON, for the server and the command line. The doc comments go into the OpenAPI
 //! document.
 
+pub(crate) mod carves;
 mod targets;
 
 use std::{fmt, time::SystemTime};

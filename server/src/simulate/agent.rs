@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
+    carver,
     latency::Latencies,
     machine::Machine,
     rhythm::{HOLD, Rhythm, SHORTEST_INTERVAL},
@@ -54,14 +55,14 @@ pub(super) enum Fault {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Reply {
+pub(super) struct Reply {
     node_key: Option<String>,
     node_invalid: bool,
     queries: BTreeMap<String, String>,
     /// osqueryd ignores one that is not an integer.
     accelerate: Value,
     #[serde(flatten)]
-    rest: Map<String, Value>,
+    pub(super) rest: Map<String, Value>,
 }
 
 impl Server {
@@ -90,10 +91,16 @@ impl Server {
         self.tally.lock().expect("no panic under the lock")
     }
 
-    async fn post(&self, route: &str, key: Option<&str>, body: &Value) -> Result<Reply, Fault> {
+    pub(super) async fn post(
+        &self,
+        route: &str,
+        key: Option<&str>,
+        body: &Value,
+    ) -> Result<Reply, Fault> {
         let passing = |cause: String| Fault::Passing(printable(&cause));
         let unanswered = |error| passing(self.remote.unanswered(error));
-        let mut request = self.http.post(self.remote.route(["osquery", route])).json(body);
+        let url = self.remote.route(["osquery"].into_iter().chain(route.split('/')));
+        let mut request = self.http.post(url).json(body);
         if let Some(key) = key {
             request = request.header(AUTHORIZATION, format!("NodeKey {key}"));
         }
@@ -132,7 +139,7 @@ impl Agent {
         Self { machine, rhythm: Rhythm::default(), schedule, key: None, unsent: BTreeMap::new() }
     }
 
-    /// Reads, runs what came, and writes.
+    /// Reads, runs what came, writes, and uploads what was carved.
     pub(super) async fn take_turn(&mut self, server: &Server) -> Result<(), Fault> {
         self.key(server).await?;
         let began = Instant::now();
@@ -147,7 +154,13 @@ impl Agent {
 
         if !self.unsent.is_empty() {
             self.call(server, "write", self.results()).await?;
-            server.tally().results += mem::take(&mut self.unsent).len() as u64;
+            let sent = mem::take(&mut self.unsent);
+            server.tally().results += sent.len() as u64;
+            let guids: Vec<_> =
+                sent.values().flatten().filter_map(|rows| carver::guid(rows)).collect();
+            for guid in guids {
+                carver::upload(server, self.machine, self.key(server).await?, guid).await?;
+            }
         }
         self.keep_schedule(server).await
     }

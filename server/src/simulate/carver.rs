@@ -12,17 +12,18 @@ use super::{
 /// Small, so that even this archive takes several.
 const BLOCK_BYTES: usize = 1_000;
 
-/// The rows for a carve's query, or `None` for other SQL. It notes the guid to upload under.
-pub(super) fn answer(sql: &str, scheduled: &mut Vec<String>) -> Option<Vec<Value>> {
+/// The rows for a carve's query, or `None` for other SQL.
+pub(super) fn answer(sql: &str) -> Option<Vec<Value>> {
     if !sql.contains("FROM carves WHERE carve = 1") {
         return None;
     }
-    if sql.contains("missing") {
-        return Some(Vec::new());
-    }
-    let guid = Uuid::new_v4().to_string();
-    scheduled.push(guid.clone());
-    Some(vec![json!({"carve_guid": guid, "status": "SCHEDULED"})])
+    let row = json!({"carve_guid": Uuid::new_v4().to_string(), "status": "SCHEDULED"});
+    Some(if sql.contains("missing") { Vec::new() } else { vec![row] })
+}
+
+/// The guid to upload under, if these rows promise an upload.
+pub(super) fn guid(rows: &[Value]) -> Option<&str> {
+    rows.first()?["carve_guid"].as_str()
 }
 
 /// Like osqueryd, it never resumes an upload that failed. Unlike it, it does not wait to begin.
@@ -41,7 +42,7 @@ pub(super) async fn upload(
         "request_id": guid,
         "node_key": key,
     });
-    let session = server.post("carve/start", Some(key), &start).await?.session_id;
+    let session = server.post("carve/start", Some(key), &start).await?.rest.remove("session_id");
     let session = session.ok_or_else(|| Fault::Passing("a carve got no session".to_owned()))?;
     for (number, block) in archive.chunks(BLOCK_BYTES).enumerate() {
         let data = BASE64_STANDARD.encode(block);
@@ -52,12 +53,26 @@ pub(super) async fn upload(
     Ok(())
 }
 
+/// A tar of one short file: its header, its text, and two records of zeros.
 fn archive(machine: Machine) -> Vec<u8> {
+    const RECORD: usize = 512;
+    const CHECKSUM: usize = 148;
     let text = format!("This file stands for whatever was asked of {}.\n", machine.name());
-    let mut header = tar::Header::new_ustar();
-    header.set_size(text.len() as u64);
-    header.set_mode(0o644);
-    let mut archive = tar::Builder::new(Vec::new());
-    let added = archive.append_data(&mut header, "simulated.txt", text.as_bytes());
-    added.and_then(|()| archive.into_inner()).expect("writing to memory")
+    let mut archive = vec![0; 4 * RECORD];
+    let put = |archive: &mut [u8], at: usize, field: &str| {
+        archive[at..at + field.len()].copy_from_slice(field.as_bytes());
+    };
+    put(&mut archive, 0, "simulated.txt");
+    // The mode, user, group, size and time, in octal.
+    for (at, width, value) in
+        [(100, 7, 0o644), (108, 7, 0), (116, 7, 0), (124, 11, text.len()), (136, 11, 0)]
+    {
+        put(&mut archive, at, &format!("{value:0width$o}"));
+    }
+    // The checksum counts its own field as spaces. After it comes the type: a plain file.
+    put(&mut archive, CHECKSUM, "        0");
+    let checksum: u32 = archive.iter().copied().map(u32::from).sum();
+    put(&mut archive, CHECKSUM, &format!("{checksum:06o}\0"));
+    put(&mut archive, RECORD, &text);
+    archive
 }

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::carver;
+
 const TABLES: &str = "os_version, osquery_info, processes, system_info, uptime and users";
 
 /// The machine with this number is the same in every run, so a rerun adds no nodes to a server.
@@ -36,6 +38,9 @@ impl Machine {
     /// The rows for `SELECT columns FROM table`, or an error in osquery's words. Any other SQL
     /// gets a row that says so, since rows that ignored a `WHERE` would look like a fault.
     pub(super) fn answer(self, sql: &str) -> Result<Vec<Value>, String> {
+        if let Some(rows) = carver::answer(sql) {
+            return Ok(rows);
+        }
         let sql = sql.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
         let Some((columns, table)) = plain_select(&sql) else {
             return Ok(vec![json!({"simulated": "this node runs only SELECT columns FROM table"})]);

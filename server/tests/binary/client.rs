@@ -1,6 +1,7 @@
-//! `qdispatch query`, `node` and `completions`.
+//! `qdispatch query`, `node`, `carve` and `completions`.
 
 mod all_clear;
+mod carves;
 mod connecting;
 mod nodes;
 mod output;

@@ -1,11 +1,13 @@
 //! Runs `qdispatch serve` on a free loopback port, and talks to it as agents and operators do.
 
 mod agent;
+mod carver;
 mod server;
 
 use std::{env, process::Command, sync::LazyLock};
 
 pub(crate) use agent::Agent;
+pub(crate) use carver::Upload;
 use dispatch_tests::servers::Postgres;
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder};
 use serde_json::Value;

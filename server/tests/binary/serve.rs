@@ -4,6 +4,7 @@ mod agent_config;
 mod agent_logs;
 mod agent_paths;
 mod api;
+mod carves;
 mod certificates;
 mod delivery;
 mod fairness;

@@ -1,4 +1,4 @@
-//! `dispatch_carves`. Whoever changes a carve's targets first locks its row here.
+//! `dispatch_carves`. Whoever moves a carve's targets to a final state first locks its row here.
 
 use std::time::{Duration, SystemTime};
 
@@ -157,6 +157,8 @@ pub(crate) struct Chores {
     pub(crate) running: bool,
     pub(crate) old: bool,
     pub(crate) loose_uploads: bool,
+    /// The bytes that all uploads take.
+    pub(crate) reserved: u64,
 }
 
 /// All that an idle server asks of these tables.
@@ -165,13 +167,19 @@ pub(crate) async fn chores(db: &mut Connection<'_>, age: Duration) -> Result<Cho
         "SELECT (SELECT seq FROM dispatch_carves WHERE ended_at IS NULL LIMIT 1) AS running,
             (SELECT seq FROM dispatch_carves WHERE ended_at = 0 LIMIT 1) AS half_deleted,
             (SELECT seq FROM dispatch_carves WHERE ended_at <= " NOW " - $1 LIMIT 1) AS old,
-            (SELECT id FROM dispatch_uploads WHERE kept = 0 LIMIT 1) AS loose"
+            (SELECT id FROM dispatch_uploads WHERE kept = 0 LIMIT 1) AS loose,
+            (SELECT reserved_bytes FROM dispatch_server_state WHERE id = 1) AS reserved"
     );
-    let columns = "running bigint, half_deleted bigint, old bigint, loose bigint";
+    let columns = "running bigint, half_deleted bigint, old bigint, loose bigint, reserved bigint";
     db.one(sql.bind(age).idle_read(columns), |row| {
         let has = |column| Ok::<_, Error>(row.optional::<i64>(column)?.is_some());
         let old = has("half_deleted")? || has("old")?;
-        Ok(Chores { running: has("running")?, old, loose_uploads: has("loose")? })
+        Ok(Chores {
+            running: has("running")?,
+            old,
+            loose_uploads: has("loose")?,
+            reserved: row.get("reserved")?,
+        })
     })
     .await
 }

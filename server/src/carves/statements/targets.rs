@@ -65,7 +65,9 @@ pub(crate) async fn advance(
         };
     }
     let sql = Sql {
-        postgres: upsert!("unnest($3, $4, $5, $6, $7) AS given(node, state, guid, deadline, cause)"),
+        postgres: upsert!(
+            "unnest($3, $4, $5, $6, $7) AS given(node, state, guid, deadline, cause)"
+        ),
         sqlite: upsert!(
             "(SELECT value ->> 0 AS node, value ->> 1, value ->> 2, value ->> 3, value ->> 4
                 FROM json_each($3)) given"
@@ -91,6 +93,22 @@ pub(crate) async fn advance(
         no_such_file: count("no_such_file"),
         failed: count("failed"),
     })
+}
+
+/// Notes the guid in a target's answer, unless that has been read. This changes none of the
+/// carve's counts, and so needs no lock on it.
+pub(crate) async fn schedule(
+    db: &mut Connection<'_>,
+    carve: Seq,
+    node: NodeId,
+    guid: &str,
+    timeout: Duration,
+) -> Result<(), Error> {
+    let sql = with_clock!(
+        "UPDATE dispatch_carve_targets SET state = 'scheduled', guid = $3, deadline = " NOW " + $4
+        WHERE carve_seq = $1 AND node_id = $2 AND state = 'asked'"
+    );
+    db.execute(sql.bind(carve).bind(node).bind(guid).bind(timeout)).await.map(drop)
 }
 
 #[derive(Default)]
@@ -202,17 +220,17 @@ pub(crate) struct Waiting {
     pub(crate) guid: Option<String>,
 }
 
-pub(crate) async fn open_for(
-    db: &mut Connection<'_>,
-    node: NodeId,
-) -> Result<Vec<Waiting>, Error> {
+pub(crate) async fn open_for(db: &mut Connection<'_>, node: NodeId) -> Result<Vec<Waiting>, Error> {
     let sql = Sql::same(
         "SELECT carve_seq, (SELECT id FROM dispatch_carves WHERE seq = carve_seq) AS id,
             nullif(guid, '') AS named
         FROM dispatch_carve_targets WHERE node_id = $1 AND state IN ('asked', 'scheduled')
         ORDER BY guid",
     );
-    db.all(sql.bind(node), |row| Ok(Waiting { seq: row.get("carve_seq")?, id: row.get("id")?, guid: row.optional("named")? })).await
+    db.all(sql.bind(node), |row| {
+        Ok(Waiting { seq: row.get("carve_seq")?, id: row.get("id")?, guid: row.optional("named")? })
+    })
+    .await
 }
 
 /// The upload of a target that is done.

@@ -65,7 +65,9 @@ pub(crate) async fn insert(
     let reserved = if new.failure.is_none() { new.size } else { 0 };
     let insert = sql.bind(new.node).bind(new.guid).bind(Argument::Blob(new.session.into()));
     let insert = insert.bind(new.size).bind(new.block_size).bind(new.failure);
-    db.execute(insert.bind(reserved).bind(new.up_to_carve.unwrap_or(0)).bind(timeout)).await.map(drop)
+    db.execute(insert.bind(reserved).bind(new.up_to_carve.unwrap_or(0)).bind(timeout))
+        .await
+        .map(drop)
 }
 
 pub(crate) async fn by_guid(

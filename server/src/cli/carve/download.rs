@@ -27,11 +27,14 @@ pub(super) async fn save(api: &Api, carve: &str, node: &CarveNode, folder: &Path
         let Ok(there) = path.symlink_metadata() else { continue };
         let path = path.display();
         ensure!(there.len() == size, "{path} exists and is not this archive: move it away");
-        output::note(format_args!("{path} exists and has the archive's size, so it is left as it is."));
+        output::note(format_args!(
+            "{path} exists and has the archive's size, so it is left as it is."
+        ));
         return Ok(());
     }
 
-    let mut download = api.download(&["carves", carve, "nodes", &node.node_id.to_string(), "archive"]).await?;
+    let mut download =
+        api.download(&["carves", carve, "nodes", &node.node_id.to_string(), "archive"]).await?;
     let media_type = download.headers().get(CONTENT_TYPE);
     let is_sent = |packing: &Packing| media_type.is_some_and(|sent| sent == packing.media_type());
     let path = path(Packing::ALL.into_iter().find(is_sent).unwrap_or(Packing::Tar));

@@ -26,6 +26,7 @@ pub(crate) struct CreateCarve {
     /// Who is asking, in at most 256 bytes of UTF-8. It is a label, and is not checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_length = 1, max_length = 256)]
+    #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) created_by: Option<String>,
 }
 

@@ -1,6 +1,6 @@
 //! `qdispatch carve`.
 
-use std::{fs, io::Read, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use dispatch_tests::{ScratchDatabase, eventually};
 use serde_json::json;
@@ -33,10 +33,9 @@ async fn a_simulated_fleet_is_carved_by_tag_and_its_archives_are_saved() {
 
     let id = carves[1]["id"].as_str().unwrap();
     let one = run(here, &["carve", "get", id, "--node", "Simulated-3"]).await.exited(0).stdout;
-    let mut archive = tar::Archive::new(fs::File::open(here.join(one.trim())).unwrap());
-    let mut text = String::new();
-    archive.entries().unwrap().next().unwrap().unwrap().read_to_string(&mut text).unwrap();
-    assert!(text.contains("simulated-3"), "{text}");
+    let unpacked = Command::new("tar").arg("-xOf").arg(here.join(one.trim())).output().unwrap();
+    let text = String::from_utf8(unpacked.stdout).unwrap();
+    assert!(unpacked.status.success() && text.contains("simulated-3"), "{text}");
     let rest = run(here, &["carve", "get", id]).await.exited(0).said("left as it is").stdout;
     assert!(rest.lines().count() == 1 && rest.ends_with("-simulated-1.tar\n"), "{rest}");
     run(here, &["carve", "get", id, "--node", "simulated-2"]).await.exited(1).said("no node");

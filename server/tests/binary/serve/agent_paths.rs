@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{node_invalid, progress};
-use crate::harness::{Agent, Server, send};
+use crate::harness::{Agent, Server, Upload, send};
 
 const OSCTRL: [&str; 7] = ["enroll", "config", "log", "read", "write", "init", "block"];
 const FLEET: [&str; 7] = [
@@ -61,6 +61,29 @@ async fn another_servers_agent_is_told_to_enrol_and_then_works() {
     }
     assert_eq!(fs::read_to_string(folder.path().join("status.jsonl")).unwrap().lines().count(), 3);
     assert_eq!(send(server.request(Method::GET, "/api/v1/nodes")).await.0, 401);
+}
+
+#[tokio::test]
+async fn another_servers_agent_uploads_a_carve_in_blocks_of_its_usual_size() {
+    let server = Server::start(&["--plain-http", "--agent-paths", "osctrl,fleet"]).await;
+    let agent = server.enroll("a").await;
+    for (prefix, [.., start, block], block_size) in
+        [("/prod", OSCTRL, 8_192), ("/api/v1/osquery", FLEET, 8_000_000)]
+    {
+        let id = server.carve_all().await;
+        let upload = Upload::new(&id, block_size + 1, block_size);
+        agent.schedule(&server, &id, &id).await;
+        let request = server.request(Method::POST, &format!("{prefix}/{start}"));
+        let (_, reply) = send(request.body(agent.signed(upload.announcement()))).await;
+        for number in 0..2 {
+            let body = upload.block(reply["session_id"].as_str().unwrap(), number);
+            let request = server.request(Method::POST, &format!("{prefix}/{block}"));
+            let request = request.header("authorization", format!("NodeKey {}", agent.key));
+            assert_eq!(send(request.json(&body)).await, (200, json!({})));
+        }
+        let archive = server.api(Method::GET, &format!("/carves/{id}/nodes/1/archive"));
+        assert!(archive.send().await.unwrap().bytes().await.unwrap() == upload.bytes);
+    }
 }
 
 #[tokio::test]

@@ -93,8 +93,9 @@ async fn every_documented_route_exists_and_only_a_token_opens_the_api() {
         for method in operations.as_object().unwrap().keys() {
             let method: Method = method.to_uppercase().parse().unwrap();
             let request = |server: &Server| server.request(method.clone(), &path);
-            let (status, reply) = send(request(&server).bearer_auth(server.api_token())).await;
-            assert!(![401, 405].contains(&status) && !reply.to_string().contains("no such route"));
+            let reply = request(&server).bearer_auth(server.api_token()).send().await.unwrap();
+            let (status, reply) = (reply.status().as_u16(), reply.text().await.unwrap());
+            assert!(![401, 405].contains(&status) && !reply.contains("no such route"));
             if path.starts_with("/api/") {
                 api_routes += 1;
                 assert_eq!(send(request(&server)).await.0, 401, "{path}");
@@ -109,7 +110,7 @@ async fn every_documented_route_exists_and_only_a_token_opens_the_api() {
             }
         }
     }
-    assert_eq!(api_routes, 13);
+    assert_eq!(api_routes, 18);
 
     let text = document.to_string();
     for reference in text.split(r##""$ref":"#"##).skip(1) {

@@ -43,9 +43,19 @@ mod states {
         send(server.api(Method::POST, &format!("/queries/{id}/cancel"))).await;
 
         let nodes = server.list(&format!("/carves/{id}/nodes?limit=3")).await;
-        assert_eq!((&nodes[0]["state"], &nodes[0]["error"]), (&json!("no_such_file"), &json!(null)));
-        let causes =
-            ["carver is off", "no such table", "names no", "empty", "empty", "removed", "cancelled"];
+        assert_eq!(
+            (&nodes[0]["state"], &nodes[0]["error"]),
+            (&json!("no_such_file"), &json!(null))
+        );
+        let causes = [
+            "carver is off",
+            "no such table",
+            "names no",
+            "empty",
+            "empty",
+            "removed",
+            "cancelled",
+        ];
         assert_eq!(nodes.len(), 8);
         for (node, cause) in nodes[1..].iter().zip(causes) {
             assert_eq!(node["state"], "failed");
@@ -141,6 +151,25 @@ async fn retention_deletes_a_carve_and_frees_its_room(database: ScratchDatabase)
     assert!(!server.log().contains("cannot clear away"));
 }
 
+/// The answer is stored but unread when the upload starts, and clearing away comes first.
+#[tokio::test]
+async fn an_upload_is_kept_though_nobody_watches_its_carve() {
+    let database = ScratchDatabase::sqlite();
+    let server = serve(&database, &[]).await;
+    let (agent, _asleep) = (server.enroll("a").await, server.enroll("b").await);
+    let (id, upload) = (server.carve_all().await, Upload::new("g", 2_000, 1_000));
+    agent.schedule(&server, &id, "g").await;
+    upload.send(&server, &agent).await;
+    let clearing = serve(&database, &["--retention", "1s"]).await;
+    let kept =
+        async || database.number("SELECT count(*) FROM dispatch_uploads WHERE kept = 1").await;
+    eventually("a round of clearing away", async || kept().await == 1).await;
+    assert!(first_archive(&server, &id).await == upload.bytes);
+    assert_eq!(clearing.metric("dispatch_carve_bytes").await, 2_000.0);
+    let blocks = r#"dispatch_agent_requests_total{route="carve_block",outcome="ok"}"#;
+    assert_eq!(server.metric(blocks).await, 2.0);
+}
+
 #[tokio::test]
 async fn only_an_upload_that_the_nodes_own_answer_names_is_kept() {
     let database = ScratchDatabase::sqlite();
@@ -155,7 +184,9 @@ async fn only_an_upload_that_the_nodes_own_answer_names_is_kept() {
 
     // The query ran twice, and another node uploads under this one's guid.
     again.send(&server, &agent).await;
-    Upload { guid: "wanted".into(), ..Upload::new("forged", 2_000, 2_000) }.send(&server, &other).await;
+    Upload { guid: "wanted".into(), ..Upload::new("forged", 2_000, 2_000) }
+        .send(&server, &other)
+        .await;
     agent.schedule(&server, &id, "wanted").await;
     agent.schedule(&server, &id, "again").await;
     assert!(Upload::new("third", 10, 10).start(&server, &agent).await.is_err());

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::{column, outcome, starting::mode};
 use crate::{
     command::{Running, command, run},
-    harness::{POSTGRES, Server, limited_role, send},
+    harness::{POSTGRES, Server, Upload, limited_role, send},
 };
 
 const SERVE: [&str; 3] = ["serve", "--listen", "127.0.0.1:0"];
@@ -44,15 +44,22 @@ async fn the_servers_own_tables_are_checked_and_migrated_too(database: ScratchDa
     database.store().await.close().await;
     let (folder, flags) = (TempDir::new().unwrap(), ["--database", database.url(), "--no-migrate"]);
     let serve = async || run(folder.path(), &[SERVE, flags].concat()).await;
-    serve().await.exited(1).said("the server's own tables").said("`qdispatch migrate`");
+    let server = Server::start(&flags).await;
+    let agent = server.enroll("a").await;
+    assert_eq!([server.ask_all().await], *agent.offered(&server).await);
+    let (status, refusal) = send(server.api(Method::GET, "/carves")).await;
+    assert!(status == 503 && refusal.to_string().contains("`qdispatch migrate`"), "{refusal}");
+    assert!(server.log().contains("`qdispatch migrate`"));
 
     let migrate = ["migrate", "--database", database.url()];
     for run in join_all((0..3).map(|_| run(folder.path(), &migrate))).await {
         run.exited(0);
     }
+    server.carve_all().await;
+
     // A later program's migration shuts this one out only if it says so.
     database.execute("UPDATE dispatch_server_state SET newest_migration = 1000").await;
-    Server::start(&flags).await.enroll("a").await;
+    server.restart().await.carve_all().await;
     database.execute("UPDATE dispatch_server_state SET oldest_program = 1000").await;
     serve().await.exited(1).said("knows migration 1000");
 }
@@ -93,6 +100,8 @@ async fn the_manuals_grants_are_enough_for_everything_but_migrating() {
     assert_eq!(agent.offered(&server).await, [&*answered]);
     agent.answer(&server, &answered, json!([{"n": "1"}])).await;
     assert_eq!(outcome(&server, &answered).await, json!([{"n": "1"}]));
+    agent.schedule(&server, &server.carve_all().await, "g").await;
+    Upload::new("g", 10, 10).send(&server, &agent).await;
     let cancel = format!("/queries/{}/cancel", server.ask_all().await);
     assert_eq!(send(server.api(Method::POST, &cancel)).await.0, 200);
     server.ask_all().await;
@@ -100,5 +109,6 @@ async fn the_manuals_grants_are_enough_for_everything_but_migrating() {
 
     let purging = Server::start(&[&flags[..], &["--retention", "1s"]].concat()).await;
     eventually("retention", async || purging.list("/queries").await.is_empty()).await;
+    eventually("carves' retention", async || purging.list("/carves").await.is_empty()).await;
     assert!(!(server.log() + &purging.log()).contains("permission denied"));
 }

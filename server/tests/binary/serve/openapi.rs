@@ -25,7 +25,14 @@ impl Probe {
     /// The reply's status. The document must have it, and each field of the reply.
     async fn send(&self, method: &str, template: &str, path: &str, body: String) -> u16 {
         let request = self.server.request(method.to_uppercase().parse().unwrap(), path);
-        let (status, reply) = send(request.bearer_auth(self.server.api_token()).body(body)).await;
+        let request = request.bearer_auth(self.server.api_token()).body(body);
+        if template == "/osquery/carve/block" {
+            let status = request.send().await.unwrap().status();
+            let response = &self.document["paths"][template][method]["responses"][status.as_str()];
+            assert!(response["content"]["text/plain"].is_object(), "{response}");
+            return status.as_u16();
+        }
+        let (status, reply) = send(request).await;
         let response = &self.document["paths"][template][method]["responses"][status.to_string()];
         assert!(response.is_object(), "{method} {template} does not list {status}");
         self.assert_describes(&response["content"]["application/json"]["schema"], &reply);
@@ -79,6 +86,14 @@ async fn a_new_query_is_held_to_its_schema() {
         (&json!(["query"]), &json!(false))
     );
     assert_eq!(probe.create(json!({"tags": ["a"]})).await, 400);
+    let carve = &probe.document["components"]["schemas"]["CreateCarve"];
+    assert_eq!(
+        (&carve["oneOf"], &carve["additionalProperties"]),
+        (&schema["oneOf"], &json!(false))
+    );
+    for name in schema["properties"].as_object().unwrap().keys() {
+        assert_eq!(carve["properties"][name].is_object(), name != "query", "{name}");
+    }
 
     for (name, field) in schema["properties"].as_object().unwrap() {
         assert_eq!(bounds(field).len(), if name == "all" { 0 } else { 2 }, "{name}");
@@ -114,7 +129,8 @@ async fn a_new_query_is_held_to_its_schema() {
 #[tokio::test]
 async fn every_route_holds_to_its_parameters_and_lists_its_statuses() {
     let probe = Probe::start().await;
-    let id = probe.server.ask_all().await;
+    // A carve's id is also that of its query.
+    let id = probe.server.carve_all().await;
     probe.server.enroll("a").await.answer(&probe.server, &id, json!([{"n": "1"}])).await;
     probe.server.enroll("b").await;
 

@@ -91,8 +91,11 @@ async fn the_timeout_and_the_expiry_end_a_carve_by_the_clock() {
     agent.schedule(&server, &scheduled, "g").await;
     let request = json!({"path": "/a", "all": true, "expires_in": 1});
     let (_, unanswered) = send(server.api(Method::POST, "/carves").json(&request)).await;
-    for (id, cause) in [(&*scheduled, "no upload"), (unanswered["id"].as_str().unwrap(), "expired")] {
-        eventually(cause, async || nodes(&server, id).await[0]["error"].to_string().contains(cause))
-            .await;
+    for (id, cause) in [(&*scheduled, "no upload"), (unanswered["id"].as_str().unwrap(), "expired")]
+    {
+        eventually(cause, async || {
+            nodes(&server, id).await[0]["error"].to_string().contains(cause)
+        })
+        .await;
     }
 }

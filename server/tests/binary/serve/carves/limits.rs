@@ -1,10 +1,10 @@
-//! What a carve may not do, and what it costs.
+//! What a carve may not do.
 
 use dispatch_tests::ScratchDatabase;
 use reqwest::Method;
 use serde_json::json;
 
-use super::{archive, first_archive, nodes, rows, serve};
+use super::{first_archive, nodes, rows, serve};
 use crate::harness::{Upload, send};
 
 #[tokio::test]
@@ -54,7 +54,7 @@ async fn a_block_that_does_not_fit_its_upload_is_never_acknowledged() {
         ("data", json!("AAAAAA=="), "has 4 bytes"),
         ("data", json!(""), "has 0 bytes"),
         ("data", json!("!!!!"), "base64"),
-        ("data", json!("A".repeat(5 << 20)), "--max-buffer-mib"),
+        ("data", json!("A".repeat(6 << 20)), "--max-buffer-mib"),
         ("session_id", json!(null), "session_id"),
     ] {
         let mut block = upload.block(&session, 0);
@@ -94,30 +94,4 @@ async fn a_carve_that_cannot_be_made_is_refused_with_its_cause() {
     assert!(last["warnings"][0].as_str().unwrap().contains("only in a glob"));
     let (_, refusal) = create(json!({"path": "/a", "all": true})).await;
     assert!(refusal["error"].as_str().unwrap().contains("1000 carves are running"));
-}
-
-#[tokio::test]
-async fn an_archive_passes_through_without_being_held_in_memory() {
-    const BLOCKS: usize = 48;
-    let database = ScratchDatabase::sqlite();
-    let server = serve(&database, &[]).await;
-    let (agent, block) = (server.enroll("a").await, Upload::new("g", 1 << 20, 1 << 20));
-    let id = server.carve_all().await;
-    agent.schedule(&server, &id, "g").await;
-    let mut start = block.announcement();
-    (start["block_count"], start["carve_size"]) = (BLOCKS.into(), (BLOCKS << 20).into());
-    let (_, reply) = server.osquery("carve/start", agent.signed(start)).await;
-    let body = block.block(reply["session_id"].as_str().unwrap(), 0).to_string();
-    let rest = body.strip_prefix(r#"{"block_id":0"#).unwrap();
-
-    let before = server.resident_kib();
-    for number in 0..BLOCKS {
-        assert_eq!(server.osquery("carve/block", format!(r#"{{"block_id":{number}{rest}"#)).await.0, 200);
-    }
-    let mut reply = archive(&server, &id, &nodes(&server, &id).await[0]["node_id"]).await;
-    let mut received = reply.chunk().await.unwrap().unwrap().to_vec();
-    let growth = server.resident_kib().saturating_sub(before);
-    assert!(growth < (BLOCKS as u64) << 10 >> 1, "{growth} KiB");
-    received.extend(reply.bytes().await.unwrap());
-    assert!(received == block.bytes.repeat(BLOCKS));
 }
