@@ -1,0 +1,36 @@
+// The address's fragment says what is on screen: #/queries/ID?tab=failed.
+
+import { signal } from "@preact/signals";
+
+function current() {
+  const [, path = "", search = ""] = location.hash.match(/^#\/?([^?]*?)\/?(?:\?(.*))?$/) ?? [];
+  return { path: `/${path}`, params: new URLSearchParams(search) };
+}
+
+export const route = signal(current());
+
+function refresh() {
+  route.value = current();
+}
+addEventListener("hashchange", refresh);
+
+export function navigate(address: string) {
+  location.hash = address;
+}
+
+/** Changes the address with no step in the history. */
+export function replace(address: string) {
+  history.replaceState(null, "", `#${address}`);
+  refresh();
+}
+
+export function param(name: string): string {
+  return route.value.params.get(name) ?? "";
+}
+
+export function setParam(name: string, value: string | string[]) {
+  const { path, params } = current();
+  params.delete(name);
+  for (const each of [value].flat()) if (each) params.append(name, each);
+  replace(params.size ? `${path}?${params}` : path);
+}

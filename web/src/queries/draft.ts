@@ -1,0 +1,18 @@
+// The query that is being written. It is kept in the browser, so no fault of the server loses it.
+
+import { navigate } from "../lib/router";
+import { stored } from "../lib/stored";
+import { NOBODY } from "../targets/choice";
+
+export const draftSql = stored("sql", "", "browser");
+export const draftChoice = stored("query-targets", NOBODY, "tab");
+
+export function editSql(sql: string) {
+  draftSql.value = sql;
+  navigate("/");
+}
+
+export function queryHosts(hosts: string[]) {
+  draftChoice.value = { ...NOBODY, hosts };
+  navigate("/");
+}

@@ -1,0 +1,75 @@
+import { may } from "../access/session";
+import { api, get } from "../api/client";
+import { doubtsOf } from "../api/create";
+import type { Query } from "../api/types";
+import { counted } from "../lib/format";
+import { useLoad } from "../lib/load";
+import { param, setParam } from "../lib/router";
+import { useAnswers } from "../results/answers";
+import { Results } from "../results/results";
+import { Sql } from "../sql/sql";
+import { DoubtList } from "../targets/doubts";
+import { Progress } from "../ui/progress";
+import { Screen } from "../ui/screen";
+import { Await } from "../ui/states";
+import { Time } from "../ui/time";
+import { QueryActions } from "./actions";
+import { Failed, Waiting } from "./setbacks";
+import { authorOf, QueryBadge, sharesOf } from "./standing";
+
+export function QueryScreen({ id }: { id: string }) {
+  const loaded = useLoad(
+    id,
+    (signal) => get<Query>(api(["queries", id]), signal),
+    ({ status }) => (status === "running" ? 1000 : null),
+  );
+  const query = loaded.value;
+  return (
+    <Screen
+      title="Query"
+      badge={query && <QueryBadge query={query} />}
+      about={query && <About query={query} />}
+      actions={query && may("run") && <QueryActions query={query} onChange={loaded.reload} />}
+    >
+      <Await loaded={loaded}>{(query) => <Answers query={query} />}</Await>
+    </Screen>
+  );
+}
+
+function About({ query }: { query: Query }) {
+  return (
+    <>
+      Sent to {counted(query.expected, "node")} <Time at={query.created_at} /> by {authorOf(query)}
+      {query.status === "running" && (
+        <>
+          {" · "}expires <Time at={query.expires_at} />
+        </>
+      )}
+    </>
+  );
+}
+
+function Answers({ query }: { query: Query }) {
+  const answers = useAnswers(query);
+  const tab = ["failed", "waiting"].find((name) => name === param("show")) ?? "";
+  return (
+    <>
+      <div class="card summary">
+        <pre>
+          <Sql sql={query.query} />
+        </pre>
+        <Progress
+          shares={sharesOf(query)}
+          chosen={tab}
+          onChoose={(name) => setParam("show", name)}
+        />
+      </div>
+      <DoubtList doubts={doubtsOf(query.id)} />
+      {tab === "" && (
+        <Await loaded={answers}>{({ table }) => <Results query={query} table={table} />}</Await>
+      )}
+      {tab === "failed" && <Failed query={query} />}
+      {tab === "waiting" && <Waiting query={query} />}
+    </>
+  );
+}

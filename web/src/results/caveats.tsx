@@ -1,0 +1,59 @@
+// Saying what the rows on screen do not cover, so that no table reads as an all-clear by mistake.
+
+import { doubtsOf } from "../api/create";
+import type { Query } from "../api/types";
+import { counted, number, sentence } from "../lib/format";
+import { unanswered } from "../queries/standing";
+import { Notice } from "../ui/notice";
+import { Empty } from "../ui/states";
+import { MOST_COLUMNS, type Table } from "./table";
+
+interface Props {
+  query: Query;
+  table: Table;
+}
+
+export function Caveats({ query, table }: Props) {
+  const caveats = [
+    table.isFull &&
+      `This is more than the page can hold. It shows, sorts and filters only the first ${counted(table.rows.length, "row")}, from ${number(table.answers)} of ${counted(query.succeeded + query.failed, "answer")}. A download has them all.`,
+    table.columns.isOverfull &&
+      `Only the first ${MOST_COLUMNS} columns are shown. Open a row to see the rest of it.`,
+    table.contested > 0 &&
+      `Clones seem to share the identifier of ${counted(table.contested, "node")}, so one machine answered for several.`,
+  ].filter(Boolean);
+  if (!caveats.length) return null;
+  return (
+    <Notice tone="warn">
+      {caveats.map((caveat) => (
+        <p key={caveat}>{caveat}</p>
+      ))}
+    </Notice>
+  );
+}
+
+export function NoLines({ query, table, isFiltered }: Props & { isFiltered: boolean }) {
+  const [silent, isRunning] = [unanswered(query), query.status === "running"];
+  const unread = query.succeeded + query.failed - table.answers;
+  if (isRunning && silent === query.expected) {
+    return (
+      <Empty title="Waiting for the first answer">
+        A node gets the query when it next checks in.
+      </Empty>
+    );
+  }
+  const gaps = [
+    query.failed > 0 && `${counted(query.failed, "node")} failed`,
+    silent > 0 && `${counted(silent, "node")} ${isRunning ? "may yet answer" : "never answered"}`,
+    unread > 0 && `the page has not read ${counted(unread, "answer")}`,
+    (table.contested > 0 || doubtsOf(query.id)) && "there is a warning above",
+  ].filter(Boolean);
+  const title = isFiltered ? "No row matches the filter" : "No rows";
+  return gaps.length ? (
+    <Empty title={`${title}, but this is not an all-clear`}>
+      <span class="gaps">{sentence(gaps.join("; "))}</span>
+    </Empty>
+  ) : (
+    <Empty title={title}>Every node that was asked has answered, without an error.</Empty>
+  );
+}

@@ -1,0 +1,90 @@
+// A query's results as files, in the command line's formats. They are read from the server again,
+// so they are whole whatever the page holds, filters or sorts.
+
+import type { Query } from "../api/types";
+import { save } from "../lib/save";
+import { hostOf, jsonLine, spreadsheetCell } from "../lib/text";
+import { Columns } from "./columns";
+import { type Answer, eachRow, type Row, readAnswers } from "./reading";
+
+const OWN_COLUMNS = ["node_id", "node_host", "node_rows", "node_error"];
+/** The most that SQLite, and so osquery, can return. Each column lengthens every line. */
+const MOST_CSV_COLUMNS = 2000;
+
+/** The pages of a query's first `most` answers. */
+async function* pagesOf(id: string, most = Infinity): AsyncGenerator<Answer[]> {
+  let after: string | undefined;
+  for (let left = most; left > 0; ) {
+    const { answers, hasMore } = await readAnswers(id, after);
+    yield answers.slice(0, left);
+    if (!hasMore) return;
+    after = answers.at(-1)?.result.cursor;
+    left -= answers.length;
+  }
+}
+
+/** A file has no line for a node that has not answered, so its name says if there is one. */
+function nameOf(query: Query, answers: number, extension: string): string {
+  const part = answers < query.expected ? `-${answers}-of-${query.expected}-nodes` : "";
+  return `query-${query.id}${part}.${extension}`;
+}
+
+export async function downloadJsonLines(query: Query) {
+  const parts: Blob[] = [];
+  let count = 0;
+  for await (const answers of pagesOf(query.id)) {
+    parts.push(new Blob([answers.map(({ json }) => `${jsonLine(json)}\n`).join("")]));
+    count += answers.length;
+  }
+  save(nameOf(query, count, "jsonl"), new Blob(parts));
+}
+
+/** Reads the results twice, because the header needs every node's columns. */
+export async function downloadCsv(query: Query) {
+  const columns = new Columns(MOST_CSV_COLUMNS);
+  let count = 0;
+  for await (const answers of pagesOf(query.id)) {
+    for (const answer of answers) eachRow(answer, ({ names }) => columns.shapeOf(names));
+    count += answers.length;
+    if (columns.isOverfull) {
+      throw new Error(`the results have over ${MOST_CSV_COLUMNS} columns: download JSON Lines`);
+    }
+  }
+  const parts = [new Blob([csvLine(headerOf(columns.names))])];
+  for await (const answers of pagesOf(query.id, count)) {
+    parts.push(new Blob([answers.flatMap((answer) => linesOf(answer, columns)).join("")]));
+  }
+  save(nameOf(query, count, "csv"), new Blob(parts));
+}
+
+/** Names that all differ as printed, so that no node's column can pass for one of ours. */
+function headerOf(names: string[]): string[] {
+  const taken = new Set<string>();
+  return [...OWN_COLUMNS, ...names].map((name) => {
+    let unique = name;
+    for (let number = 2; taken.has(spreadsheetCell(unique)); number++) unique = `${name}_${number}`;
+    taken.add(spreadsheetCell(unique));
+    return unique;
+  });
+}
+
+/** A line for each row, or one for a node that has none. */
+function linesOf(answer: Answer, columns: Columns): string[] {
+  const { result } = answer;
+  const rows: Row[] = [];
+  eachRow(answer, (row) => rows.push(row));
+  const count = result.error === null ? String(rows.length) : "";
+  const own = [String(result.node_id), hostOf(result), count, result.error ?? ""];
+  return (rows.length ? rows : [{ names: [], cells: [] }]).map(({ names, cells }) => {
+    const { places } = columns.shapeOf(names);
+    return csvLine([
+      ...own,
+      ...columns.names.map((_, column) => cells[places.get(column) ?? -1] ?? ""),
+    ]);
+  });
+}
+
+function csvLine(cells: string[]): string {
+  const quoted = (cell: string) => (/[",]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
+  return `${cells.map((cell) => quoted(spreadsheetCell(cell))).join(",")}\n`;
+}

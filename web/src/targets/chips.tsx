@@ -1,0 +1,69 @@
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+import { number } from "../lib/format";
+import { containing, printable, toggled } from "../lib/text";
+import type { Group } from "./fleet";
+
+const MOST_CHIPS = 20;
+
+/** A row of the picker, with its name at the side. */
+export function Row({ label, children }: { label: string; children: ComponentChildren }) {
+  return (
+    <fieldset class="pick">
+      <legend>{label}</legend>
+      <div class="chips">{children}</div>
+    </fieldset>
+  );
+}
+
+export function Chip(props: { name: string; count?: number; isOn: boolean; onClick(): void }) {
+  return (
+    <button type="button" class="chip" aria-pressed={props.isOn} onClick={props.onClick}>
+      <span class="name">{printable(props.name)}</span>
+      {props.count !== undefined && <span class="count"> {number(props.count)}</span>}
+    </button>
+  );
+}
+
+interface Props {
+  /** What a chip is, for the search box. */
+  noun: string;
+  groups: Group[];
+  chosen: string[];
+  onChange(chosen: string[]): void;
+  nameOf?(name: string): string;
+}
+
+/** A chip for each of the largest groups, and a search for the rest. A chosen one always shows. */
+export function Chips({ noun, groups, chosen, onChange, nameOf = (name) => name }: Props) {
+  const [search, setSearch] = useState("");
+  const matches = containing(search);
+  const found = groups.filter(({ name }) => matches(name)).sort((a, b) => b.nodes - a.nodes);
+  const names = new Set([...found.slice(0, MOST_CHIPS).map(({ name }) => name), ...chosen]);
+  return (
+    <>
+      {[...names].sort().map((name) => (
+        <Chip
+          key={name}
+          name={nameOf(name)}
+          count={groups.find((group) => group.name === name)?.nodes ?? 0}
+          isOn={chosen.includes(name)}
+          onClick={() => onChange(toggled(chosen, name))}
+        />
+      ))}
+      {groups.length > MOST_CHIPS && (
+        <input
+          type="search"
+          class="inline"
+          aria-label={`Find a ${noun}`}
+          placeholder={`Find among ${number(groups.length)} ${noun}s`}
+          value={search}
+          onInput={(event) => setSearch(event.currentTarget.value)}
+        />
+      )}
+      {!names.size && (
+        <span class="muted">{search ? `No ${noun} matches` : `No node has a ${noun}`}</span>
+      )}
+    </>
+  );
+}

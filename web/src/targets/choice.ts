@@ -1,0 +1,40 @@
+// What the user has picked, and the target that it stands for.
+
+import type { Targets } from "../api/types";
+
+export interface Choice {
+  all: boolean;
+  platforms: string[];
+  tags: string[];
+  /** Whether a node needs every one of `tags`, and not just one. */
+  needsEveryTag: boolean;
+  notTags: string[];
+  hosts: string[];
+  /** In seconds, or 0 for no limit. */
+  seenWithin: number;
+}
+
+export const NOBODY: Choice = {
+  all: false,
+  platforms: [],
+  tags: [],
+  needsEveryTag: false,
+  notTags: [],
+  hosts: [],
+  seenWithin: 0,
+};
+
+/** Null until something is picked: leaving some nodes out never comes to mean all the others. */
+export function targetsOf(choice: Choice): Targets | null {
+  const { all, platforms, tags, hosts } = choice;
+  if (!all && !platforms.length && !tags.length && !hosts.length) return null;
+  const given = (values: string[]) => (values.length ? values : undefined);
+  return {
+    all: all || undefined,
+    platform_list: given(platforms),
+    [choice.needsEveryTag ? "all_tags" : "tag_list"]: given(tags),
+    host_list: given(hosts),
+    not_tags: given(choice.notTags),
+    seen_within: choice.seenWithin || undefined,
+  };
+}

@@ -1,0 +1,36 @@
+import type { Doubts, Unmatched } from "../api/types";
+import { number, sentence } from "../lib/format";
+import { clipped, printable } from "../lib/text";
+import { Notice } from "../ui/notice";
+
+const MOST_NAMED = 10;
+const NOUNS = {
+  host_list: "host",
+  tag_list: "tag",
+  all_tags: "tag",
+  not_tags: "tag",
+  platform_list: "platform",
+};
+
+function described({ field, value, nearest }: Unmatched): string {
+  const effect = field === "not_tags" ? ", so it leaves none out" : "";
+  const hint = nearest ? `. The nearest is “${nearest}”` : "";
+  return `No node has the ${NOUNS[field]} “${clipped(value, 256)}”${effect}${hint}`;
+}
+
+/** Why a request may not do what was meant, if there is a reason. */
+export function DoubtList({ doubts }: { doubts?: Partial<Doubts> }) {
+  const { unmatched = [], warnings = [] } = doubts ?? {};
+  const lines = [...warnings, ...unmatched.slice(0, MOST_NAMED).map(described)];
+  if (unmatched.length > MOST_NAMED) {
+    lines.push(`${number(unmatched.length - MOST_NAMED)} more values match no node`);
+  }
+  if (!lines.length) return null;
+  return (
+    <Notice tone="warn">
+      {lines.map((line) => (
+        <p key={line}>{sentence(printable(line))}</p>
+      ))}
+    </Notice>
+  );
+}

@@ -1,0 +1,101 @@
+import { useId, useState } from "preact/hooks";
+import { api, get } from "../api/client";
+import type { List, Node } from "../api/types";
+import { counted } from "../lib/format";
+import { useLoad } from "../lib/load";
+import { hostOf, listed, printable, toggled } from "../lib/text";
+import { useSettled } from "../ui/form";
+import { causeOf } from "../ui/notice";
+import { Chip } from "./chips";
+import { platformName } from "./fleet";
+
+const MOST_CHIPS = 12;
+
+/** A search for hosts, which also takes a whole name or a pasted list. */
+export function Hosts({ hosts, onChange }: { hosts: string[]; onChange(hosts: string[]): void }) {
+  const id = useId();
+  const [text, setText] = useState("");
+  const [active, setActive] = useState(-1);
+  const search = useSettled(text).trim();
+  const found = useLoad(search, async (signal) =>
+    search ? (await get<List<Node>>(api(["nodes"], { search, limit: 8 }), signal)).items : [],
+  );
+  const nodes = (text.trim() && found.value) || [];
+  const isCurrent = search === text.trim() && !found.isStale;
+
+  const add = (names: string[]) => {
+    onChange([...new Set([...hosts, ...names])]);
+    setText("");
+    setActive(-1);
+  };
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (!text.trim() || event.ctrlKey || event.metaKey) return;
+    const node = nodes[active] ?? (isCurrent && nodes.length === 1 ? nodes[0] : undefined);
+    if (event.key === "ArrowDown") setActive(Math.min(active + 1, nodes.length - 1));
+    else if (event.key === "ArrowUp") setActive(Math.max(active - 1, -1));
+    else if (event.key === "Enter") add(node ? [hostOf(node)] : listed(text));
+    else if (event.key === "Escape") add([]);
+    else return;
+    event.preventDefault();
+  };
+  const onPaste = (event: ClipboardEvent) => {
+    const names = listed(event.clipboardData?.getData("text") ?? "");
+    if (names.length < 2) return;
+    event.preventDefault();
+    add(names);
+  };
+
+  return (
+    <>
+      {hosts.slice(0, MOST_CHIPS).map((host) => (
+        <Chip key={host} name={host} isOn onClick={() => onChange(toggled(hosts, host))} />
+      ))}
+      {hosts.length > MOST_CHIPS && (
+        <button type="button" class="link" onClick={() => onChange([])}>
+          Clear all {counted(hosts.length, "host")}
+        </button>
+      )}
+      <div class="combo">
+        <input
+          class="inline"
+          role="combobox"
+          aria-label="Find a host"
+          aria-expanded={nodes.length > 0}
+          aria-controls={id}
+          aria-activedescendant={nodes[active] && `${id}-${active}`}
+          placeholder="Find a host, or paste a list"
+          autocomplete="off"
+          spellcheck={false}
+          value={text}
+          onInput={(event) => {
+            setText(event.currentTarget.value);
+            setActive(-1);
+          }}
+          onKeyDown={onKeyDown}
+          onPaste={onPaste}
+        />
+        <div id={id} class="options" role="listbox" aria-label="Hosts found">
+          {nodes.map((node, place) => (
+            <div
+              key={node.id}
+              id={`${id}-${place}`}
+              role="option"
+              tabIndex={-1}
+              aria-selected={place === active}
+              onMouseDown={(event) => {
+                event.preventDefault();
+                add([hostOf(node)]);
+              }}
+            >
+              <span class="name">{printable(hostOf(node))}</span>
+              <span class="muted">{printable(platformName(node.platform))}</span>
+            </div>
+          ))}
+          {search && isCurrent && !nodes.length && (
+            <div class="muted">{found.error ? causeOf(found.error) : "No host matches."}</div>
+          )}
+        </div>
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,7 @@
+import type { ComponentChildren } from "preact";
+
+export type Tone = "good" | "warn" | "bad" | "busy" | "plain";
+
+export function Badge({ tone = "plain", children }: { tone?: Tone; children: ComponentChildren }) {
+  return <span class={`badge ${tone}`}>{children}</span>;
+}
