@@ -10,6 +10,7 @@ mod queries;
 mod refusals;
 mod state;
 mod statements;
+mod stats;
 mod targets;
 
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     carves::Carves,
-    http::body::Bodies,
+    http::{body::Bodies, browser},
     shared::{accepted::Accepted, limits, services::Services},
 };
 
@@ -46,6 +47,7 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(carves::get_carve))
         .routes(routes!(carves::list_carve_nodes))
         .routes(routes!(carves::get_archive))
+        .routes(routes!(stats::get_stats))
         .routes(routes!(openapi::get_openapi))
 }
 
@@ -63,5 +65,6 @@ pub(crate) fn router(
     let api = Arc::new(Api { reads, services, carves, tokens, bodies, document });
     router
         .route_layer(middleware::from_fn_with_state(Arc::clone(&api), guard::guard))
+        .route_layer(middleware::map_response(browser::as_data))
         .with_state(api)
 }

@@ -1,6 +1,7 @@
 //! What every route is served with: connections, TLS, request bodies and replies.
 
 pub(crate) mod body;
+pub(crate) mod browser;
 pub(crate) mod buffer;
 pub(crate) mod connections;
 pub(crate) mod json;

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `cli` | the commands, and the client of the API |
 //! | `serve`, `simulate` | starting and stopping a server; the simulated fleet |
-//! | `agents`, `api` | the routes that osqueryd calls; those that operators call |
+//! | `agents`, `api`, `page` | the routes that osqueryd calls; those that operators call; the web page |
 //! | `carves` | fetching files from nodes, and keeping them |
 //! | `http` | connections, TLS, bodies and replies |
 //! | `shared` | the flags, files, formats and limits that several parts need |
@@ -18,6 +18,7 @@ mod api;
 mod carves;
 mod cli;
 mod http;
+mod page;
 mod serve;
 mod shared;
 mod simulate;

@@ -28,6 +28,7 @@ use crate::{
     api,
     carves::Carves,
     http::{body::Bodies, buffer::Buffer, connections::Listener, reply, tls::Tls},
+    page,
     shared::{
         agent_logs::Destination,
         files::{self, Readers},
@@ -41,7 +42,7 @@ use crate::{
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     logs::start(args.log_format, args.log_level);
     // Before anything takes a handle to a metric, or that handle would record nothing.
-    let metrics = args.metrics_listen.map(prometheus::start).transpose()?;
+    let metrics = prometheus::start(args.metrics_listen)?;
 
     let backend = args.cache.backend()?;
     // With every setting given, as in a read-only container, the server needs no folder.
@@ -125,6 +126,7 @@ fn router(
         router = router.merge(agents::with_paths_of(&args.agents.agent_paths, agents));
     }
     if let Some(tokens) = credentials.api_tokens {
+        router = router.merge(page::router());
         let other_routes = agents_document.merge_from(health_document);
         router = router.merge(api::router(
             services.clone(),

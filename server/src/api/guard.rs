@@ -41,7 +41,9 @@ pub(super) async fn guard(State(api): State<Arc<Api>>, request: Request, next: N
             (limits::API_CHANGE_TIME, "the database did not answer, and may have made the change")
         };
         let reply = timeout(limit, async {
-            let _turn = if is_read { api.reads.acquire().await.ok() } else { None };
+            // The figures must not queue behind reads that wait for a failing database.
+            let needs_turn = is_read && request.uri().path() != super::stats::PATH;
+            let _turn = if needs_turn { api.reads.acquire().await.ok() } else { None };
             next.run(request).await
         })
         .await;

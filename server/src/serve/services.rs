@@ -42,7 +42,14 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
     let logs = args.agents.agent_logs.as_ref().filter(|_| args.role.has_agents());
     let logs = logs.map(AgentLogs::open).transpose()?;
     let nodes = NodeRegistry::builder(store).max_staleness(args.max_staleness).start().await?;
-    Ok(Services { queries, nodes, config: config.map(Arc::new), logs: logs.map(Arc::new) })
+    Ok(Services {
+        queries,
+        cache_name: backend.name(),
+        max_staleness: args.max_staleness,
+        nodes,
+        config: config.map(Arc::new),
+        logs: logs.map(Arc::new),
+    })
 }
 
 /// Saves when nodes were last seen, and closes the database. Only those times can be lost.

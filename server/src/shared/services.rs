@@ -1,6 +1,6 @@
 //! The parts that routes share.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use dispatch_queries::{DispatchCache, NodeRegistry, Queries, SqlStore};
 
@@ -9,6 +9,8 @@ use super::{agent_config::AgentConfig, agent_logs::AgentLogs};
 #[derive(Clone, Debug)]
 pub(crate) struct Services {
     pub(crate) queries: Queries<Arc<dyn DispatchCache>, SqlStore>,
+    pub(crate) cache_name: &'static str,
+    pub(crate) max_staleness: Duration,
     pub(crate) nodes: NodeRegistry,
     pub(crate) config: Option<Arc<AgentConfig>>,
     pub(crate) logs: Option<Arc<AgentLogs>>,

@@ -17,6 +17,7 @@ mod nodes;
 mod openapi;
 mod outages;
 mod own_certificates;
+mod page;
 mod raw;
 mod rented_redis;
 mod results;
