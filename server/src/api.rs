@@ -1,5 +1,6 @@
 //! The operators' API, under `/api/v1`.
 
+mod audit;
 mod carves;
 mod config;
 mod guard;
@@ -7,27 +8,33 @@ mod nodes;
 mod openapi;
 mod paging;
 mod queries;
+mod recording;
 mod refusals;
+mod rules;
 mod state;
 mod statements;
 mod stats;
 mod targets;
+mod tokens;
 
 use std::sync::Arc;
 
 use axum::{Router, middleware};
+use rules::Rules;
 use state::Api;
 use tokio::sync::Semaphore;
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
+    access::Access,
     carves::Carves,
     http::{body::Bodies, browser},
-    shared::{accepted::Accepted, limits, services::Services},
+    shared::{limits, services::Services},
 };
 
 /// Each handler's `utoipa::path` gives its method and path, to the router and the document alike.
+/// It also needs a line in `rules`.
 fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::default()
         .routes(routes!(queries::create_query))
@@ -48,6 +55,11 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(carves::list_carve_nodes))
         .routes(routes!(carves::get_archive))
         .routes(routes!(stats::get_stats))
+        .routes(routes!(tokens::create_token))
+        .routes(routes!(tokens::list_tokens))
+        .routes(routes!(tokens::revoke_token))
+        .routes(routes!(tokens::whoami))
+        .routes(routes!(audit::list_audit))
         .routes(routes!(openapi::get_openapi))
 }
 
@@ -55,14 +67,15 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
 pub(crate) fn router(
     services: Services,
     carves: Carves,
-    tokens: Accepted,
+    access: Access,
     bodies: Arc<Bodies>,
     other_routes: OpenApi,
 ) -> Router {
     let (router, own_routes) = routes().split_for_parts();
-    let document = openapi::document(own_routes.merge_from(other_routes));
+    let mut document = openapi::document(own_routes.merge_from(other_routes));
+    let rules = Rules::stated_in(&mut document);
     let reads = Semaphore::new(limits::api_reads(bodies.capacity()));
-    let api = Arc::new(Api { reads, services, carves, tokens, bodies, document });
+    let api = Arc::new(Api { reads, services, carves, access, rules, bodies, document });
     router
         .route_layer(middleware::from_fn_with_state(Arc::clone(&api), guard::guard))
         .route_layer(middleware::map_response(browser::as_data))

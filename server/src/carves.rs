@@ -26,7 +26,10 @@ use statements::{carves, targets};
 use tokio::sync::Semaphore;
 pub(crate) use upload::{Announcement, Block, Rejected};
 
-use crate::shared::{services::Services, tables, wire::carves::CarveState};
+use crate::{
+    access::Caller,
+    shared::{services::Services, tables, wire::carves::CarveState},
+};
 
 /// Uploads that write at once. A fleet begins its uploads on the same second, and must not take
 /// every connection, or every turn at SQLite's one writer, from the results of queries.
@@ -63,6 +66,7 @@ impl Carves {
         wanted: &Wanted,
         query: &NewQuery,
         nodes: &[NodeId],
+        caller: &Caller,
     ) -> Result<Carve, Error> {
         let running = carves::count_running(&mut self.tables.read().await?).await;
         if tables::required(running)? >= limits::RUNNING_CARVES {
@@ -77,6 +81,7 @@ impl Carves {
         for nodes in nodes.chunks(TARGETS_PER_INSERT) {
             targets::insert(&mut transaction, carve.seq, nodes).await?;
         }
+        caller.sign(&mut transaction, id, query, nodes.len()).await?;
         transaction.commit_with_query(id, query, nodes).await?;
         // Repair makes up for an invalidation that fails.
         self.services.queries.invalidate(nodes).await;

@@ -1,5 +1,6 @@
 //! The command line: every command, and those that are clients of a server.
 
+mod access;
 mod agent_files;
 mod answers;
 mod api;
@@ -49,6 +50,10 @@ enum Command {
     Node(client::NodeArgs),
     /// Fetches files from nodes
     Carve(client::CarveArgs),
+    /// Makes, lists and revokes API tokens
+    Token(client::TokenArgs),
+    /// Lists who changed or fetched what, newest first
+    Audit(client::AuditArgs),
     /// Measures what the cache saves on a simulated fleet, or runs that fleet against a server
     Simulate(Box<simulate::Args>),
     /// Prints a script that completes commands and flags in your shell
@@ -64,6 +69,8 @@ impl Command {
             Self::Query(args) => unless_pipe_closed(args.run().await),
             Self::Node(args) => unless_pipe_closed(args.run().await),
             Self::Carve(args) => unless_pipe_closed(args.run().await),
+            Self::Token(args) => unless_pipe_closed(args.run().await),
+            Self::Audit(args) => unless_pipe_closed(args.run().await),
             Self::Simulate(args) => unless_pipe_closed(args.run().await),
             Self::Completions { shell } => unless_pipe_closed(print_completions(shell)),
         }

@@ -10,9 +10,11 @@
 //! | `serve`, `simulate` | starting and stopping a server; the simulated fleet |
 //! | `agents`, `api`, `page` | the routes that osqueryd calls; those that operators call; the web page |
 //! | `carves` | fetching files from nodes, and keeping them |
+//! | `access` | tokens, their roles, and the audit trail |
 //! | `http` | connections, TLS, bodies and replies |
 //! | `shared` | the flags, files, formats and limits that several parts need |
 
+mod access;
 mod agents;
 mod api;
 mod carves;

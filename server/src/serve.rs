@@ -24,6 +24,7 @@ use credentials::Credentials;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    access::Access,
     agents::{self, Agents},
     api,
     carves::Carves,
@@ -60,6 +61,17 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let tls = Tls::load(&args.tls, &args.data_dir, args.listen.ip(), &record)?;
     let _upkeep = upkeep::start(credentials.clone(), tls.clone(), record.clone())?;
     let services = services::start(&args, &backend).await?;
+    let access = match credentials.api_tokens.clone() {
+        Some(own) => Some(Access::open(services.queries.store(), own, args.max_staleness).await?),
+        None => None,
+    };
+    // Only where the API is, so an instance for agents cannot cut the trail short by its default.
+    let trail_retention = access.as_ref().map(|Access { trail, .. }| {
+        AbortOnDropHandle::new(tokio::spawn(retention::of_trail(
+            trail.clone(),
+            args.audit_retention,
+        )))
+    });
     let connections = limits::connections(args.max_connections)?;
     let listener = Listener::bind("main", args.listen, connections)?;
 
@@ -87,14 +99,14 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let buffer = Buffer::new(args.max_buffer_mib as usize * limits::MIB);
     let bodies = Arc::new(Bodies::new(Arc::clone(&buffer), args.idle_timeout));
     let carves = Carves::new(services.clone(), &args.carves, bodies.share());
-    let router = router(&services, &carves, credentials, bodies, connections, &args);
+    let router = router(&services, &carves, credentials, access, bodies, connections, &args);
     let address = listener.address();
     tracing::info!(%address, url, role = %args.role, cache = backend.name(), "listening");
 
     let retention = retention::run(services.queries.store().clone(), carves, args.retention);
     let retention = AbortOnDropHandle::new(tokio::spawn(retention));
     listener.metering(buffer).serve(router, tls, args.idle_timeout, stop).await;
-    drop((retention, metrics));
+    drop((retention, trail_retention, metrics));
     services::stop(services).await;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
@@ -105,6 +117,7 @@ fn router(
     services: &Services,
     carves: &Carves,
     credentials: Credentials,
+    access: Option<Access>,
     bodies: Arc<Bodies>,
     connections: usize,
     args: &Args,
@@ -125,13 +138,13 @@ fn router(
         let agents = agents.with_state(Arc::new(state));
         router = router.merge(agents::with_paths_of(&args.agents.agent_paths, agents));
     }
-    if let Some(tokens) = credentials.api_tokens {
+    if let Some(access) = access {
         router = router.merge(page::router());
         let other_routes = agents_document.merge_from(health_document);
         router = router.merge(api::router(
             services.clone(),
             carves.clone(),
-            tokens,
+            access,
             bodies,
             other_routes,
         ));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Body,
     extract::State,
     http::{
@@ -24,6 +24,7 @@ use super::{
     targets,
 };
 use crate::{
+    access::Caller,
     carves::{self, Archive, Wanted},
     http::reply::Refusal,
     shared::{
@@ -46,6 +47,7 @@ use crate::{
 )]
 pub(super) async fn create_carve(
     State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
     body: Body,
 ) -> Result<(StatusCode, Json<CreatedCarve>), Refusal> {
     let mut receiving = api.bodies.receive(body);
@@ -58,7 +60,7 @@ pub(super) async fn create_carve(
     if !request.glob && request.path.contains(['*', '%']) {
         doubts.warnings.push("* and % are wildcards only in a glob, and this is none".to_owned());
     }
-    let carve = Carve::from(api.carves.create(&wanted, &query, &nodes).await?);
+    let carve = Carve::from(api.carves.create(&wanted, &query, &nodes, &caller).await?);
     let (path, nodes) = (&carve.path, carve.expected);
     tracing::info!(carve = %carve.id, ?path, nodes, created_by, "created a carve");
     Ok((StatusCode::CREATED, Json(CreatedCarve { carve, doubts })))

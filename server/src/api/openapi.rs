@@ -21,7 +21,9 @@ use super::state::Api;
     info(
         title = "qdispatch",
         description = "Sends SQL to a fleet of osquery agents and gathers their answers. \
-            A list refuses a query parameter that it does not know.",
+            A list refuses a query parameter that it does not know. \
+            A route's `x-role` is the lowest role that may use it, and `x-audited` says whether \
+            every use of it enters the audit trail.",
     ),
     security(("token" = [])),
 )]
@@ -56,7 +58,7 @@ fn add_failures(path: &str, operation: &mut Value) {
     let is_api = path.starts_with("/api/v1/");
     let failures = [
         ("400", has_input, "The request is malformed, or a value is past its limit"),
-        ("401", is_api, "The token is wrong or missing"),
+        ("401", is_api, "The token is wrong, missing, revoked or expired"),
         ("404", path.contains('{'), "What the path names does not exist"),
         ("413", has_body, "The body is too large"),
         ("503", is_api || has_body, "The database failed, or the server is overloaded"),
@@ -71,6 +73,6 @@ fn add_failures(path: &str, operation: &mut Value) {
     responses["431"] = json!({"description": "The request line and headers are too large"});
 }
 
-fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+pub(super) fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
     object.as_object_mut().into_iter().flatten()
 }

@@ -43,7 +43,7 @@ impl Paging {
 
 pub(super) struct Numbered {
     pub(super) after: Option<i64>,
-    limit: usize,
+    pub(super) limit: usize,
 }
 
 impl Numbered {

@@ -2,23 +2,27 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use axum::{Json, body::Body, extract::State, http::StatusCode};
-use dispatch_queries::{Error, NewQuery, NodeId, QueryState, QueryStatus};
+use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
+use dispatch_queries::{
+    Error, NewQuery, NodeId, QueryId, QueryState, QueryStatus, extension::Tables,
+};
 use serde_json::value::RawValue;
 
 use super::{
+    guard,
     paging::{Paging, list},
     refusals::{InPath, Parameters},
     state::Api,
     statements, targets,
 };
 use crate::{
+    access::Caller,
     http::reply::Refusal,
     shared::{
         limits,
         wire::{
             CreateQuery, CreatedQuery, Failure, List, PendingNode, Query, QueryResult, Status,
-            timestamp,
+            access::Role, timestamp,
         },
     },
 };
@@ -32,23 +36,37 @@ use crate::{
 )]
 pub(super) async fn create_query(
     State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
     body: Body,
 ) -> Result<(StatusCode, Json<CreatedQuery>), Refusal> {
     let mut receiving = api.bodies.receive(body);
     let body = receiving.whole(limits::API_BYTES).await?;
     let request: CreateQuery = targets::request(&body)?;
     let query = new_query(request.query, request.expires_in, request.created_by.as_deref())?;
+    permit(&caller, query.sql())?;
 
     let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
     doubts.warnings.extend(statements::warning(query.sql()));
-    let created = api.services.queries.create(query, &nodes).await?;
-    let (id, invalidated) = (created.id(), created.invalidated());
+    let tables = Tables::of(api.services.queries.store());
+    let (id, mut transaction) = (QueryId::unique(), tables.begin().await?);
+    caller.sign(&mut transaction, id, &query, nodes.len()).await?;
+    transaction.commit_with_query(id, &query, &nodes).await?;
+    let invalidated = api.services.queries.invalidate(&nodes).await;
     let created_by = request.created_by.as_deref();
-    tracing::info!(query = %id, nodes = created.nodes(), created_by, invalidated, "created a query");
+    tracing::info!(query = %id, nodes = nodes.len(), created_by, invalidated, "created a query");
     let status = api.services.queries.store().status(id).await.map_err(|error| {
         Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
     })?;
-    Ok((StatusCode::CREATED, Json(CreatedQuery { query: Query::from(&status), doubts })))
+    let query = described(&status, caller.entry.map(|_| caller.name));
+    Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts })))
+}
+
+/// Keeps SQL that could carve for those who may carve.
+pub(super) fn permit(caller: &Caller, sql: &str) -> Result<(), Refusal> {
+    match statements::way_to_carve(sql) {
+        Some(name) => guard::require(caller, Role::Admin, &format!("SQL that names `{name}`")),
+        None => Ok(()),
+    }
 }
 
 /// A query from a request's fields, checked before its targets are looked up.
@@ -76,7 +94,10 @@ pub(super) async fn list_queries(
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<List<Query>>, Refusal> {
     let page = api.services.queries.store().queries(paging.request()?).await?;
-    Ok(list(page.items().iter().map(Query::from).collect(), page.next()))
+    let ids: Vec<_> = page.items().iter().map(QueryStatus::id).collect();
+    let mut makers = api.access.trail.makers(&ids).await?;
+    let queries = page.items().iter().map(|query| described(query, makers.remove(&query.id())));
+    Ok(list(queries.collect(), page.next()))
 }
 
 /// Gives a query and its progress.
@@ -87,7 +108,7 @@ pub(super) async fn get_query(
     State(api): State<Arc<Api>>,
     InPath(id): InPath<String>,
 ) -> Result<Json<Query>, Refusal> {
-    Ok(Json(Query::from(&api.services.queries.store().status(id.parse()?).await?)))
+    Ok(Json(with_maker(&api, &api.services.queries.store().status(id.parse()?).await?).await?))
 }
 
 /// Stops offering a query, and keeps its results. One that has ended stays as it is.
@@ -97,11 +118,14 @@ pub(super) async fn get_query(
 )]
 pub(super) async fn cancel_query(
     State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
 ) -> Result<Json<Query>, Refusal> {
-    let status = api.services.queries.store().cancel(id.parse()?).await?;
+    let (id, store) = (id.parse()?, api.services.queries.store());
+    permit(&caller, store.status(id).await?.sql())?;
+    let status = store.cancel(id).await?;
     tracing::info!(query = %status.id(), status = %status.state(), "asked to cancel a query");
-    Ok(Json(Query::from(&status)))
+    Ok(Json(with_maker(&api, &status).await?))
 }
 
 /// Lists a query's results, in the order they were stored. A page ends early after 8 MiB.
@@ -165,23 +189,27 @@ pub(super) async fn named(api: &Api, ids: &[NodeId]) -> Result<Vec<(PendingNode,
     Ok(ids.iter().map(name).collect())
 }
 
-impl From<&QueryStatus> for Query {
-    fn from(query: &QueryStatus) -> Self {
-        Self {
-            id: query.id().to_string(),
-            query: query.sql().to_owned(),
-            status: match query.state() {
-                QueryState::Completed => Status::Completed,
-                QueryState::Expired => Status::Expired,
-                QueryState::Cancelled => Status::Cancelled,
-                _ => Status::Running,
-            },
-            created_by: query.created_by().map(str::to_owned),
-            created_at: timestamp(query.created_at()),
-            expires_at: timestamp(query.expires_at()),
-            expected: query.expected(),
-            succeeded: query.succeeded(),
-            failed: query.failed(),
-        }
+/// A query, with the name of the token that made it.
+pub(super) async fn with_maker(api: &Api, query: &QueryStatus) -> Result<Query, Error> {
+    Ok(described(query, api.access.trail.makers(&[query.id()]).await?.remove(&query.id())))
+}
+
+pub(super) fn described(query: &QueryStatus, token_name: Option<String>) -> Query {
+    Query {
+        id: query.id().to_string(),
+        query: query.sql().to_owned(),
+        status: match query.state() {
+            QueryState::Completed => Status::Completed,
+            QueryState::Expired => Status::Expired,
+            QueryState::Cancelled => Status::Cancelled,
+            _ => Status::Running,
+        },
+        created_by: query.created_by().map(str::to_owned),
+        token_name,
+        created_at: timestamp(query.created_at()),
+        expires_at: timestamp(query.expires_at()),
+        expected: query.expected(),
+        succeeded: query.succeeded(),
+        failed: query.failed(),
     }
 }

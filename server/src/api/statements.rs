@@ -1,4 +1,9 @@
-//! Counting a query's statements, by the rules of SQLite, which osquery runs them on.
+//! Reading a query's SQL by the rules of SQLite, which osquery runs it on.
+
+use std::iter;
+
+/// SQLite takes it for white space between tokens.
+const BOM: char = '\u{feff}';
 
 /// osquery runs every statement, but gives all their rows the columns of the first.
 pub(super) fn warning(sql: &str) -> Option<String> {
@@ -12,42 +17,136 @@ pub(super) fn warning(sql: &str) -> Option<String> {
     }
 }
 
-fn count(mut sql: &str) -> usize {
-    let (mut statements, mut is_open) = (0, false);
-    while let Some(first) = sql.chars().next() {
-        let rest = &sql[first.len_utf8()..];
-        let is_space = first.is_ascii_whitespace() || first == '\u{feff}';
-        sql = match first {
-            '-' if rest.starts_with('-') => after(rest, "\n"),
-            '/' if rest.starts_with('*') => after(&rest[1..], "*/"),
-            _ if is_space => rest,
-            ';' => {
-                is_open = false;
-                rest
+/// The name by which the SQL could start a carve, if it has one.
+///
+/// SQLite cannot compute a name, and a name has no escapes. So such SQL spells one out: bare, or
+/// alone within quotes of any kind, since a string does for a name where no value can stand.
+pub(super) fn way_to_carve(sql: &str) -> Option<&'static str> {
+    // With the last, an old osquery lets SQL write a view's text as a computed string.
+    const NAMES: [&str; 3] = ["carves", "carve", "writable_schema"];
+    let is = |text: &str| NAMES.into_iter().find(|name| text.eq_ignore_ascii_case(name));
+    for token in tokens(sql) {
+        let found = match token {
+            // `?1carve` is two tokens.
+            Token::Word(word) => is(word.trim_start_matches(|it: char| it.is_ascii_digit())),
+            Token::Quoted(text) => is(text),
+            // A parameter such as `$a(')` may hold a quote that opens nothing. Parameters are of no
+            // use in a query for nodes, so here any mention counts.
+            Token::Mark('$' | '@' | ':' | '#') => {
+                let sql = sql.to_ascii_lowercase();
+                return NAMES.into_iter().find(|name| sql.contains(name));
             }
-            _ => {
-                statements += usize::from(!is_open);
-                is_open = true;
-                // A doubled quote reads as two strings side by side, which counts the same.
-                match first {
-                    '\'' | '"' | '`' => after(rest, &sql[..1]),
-                    '[' => after(rest, "]"),
-                    _ => rest,
-                }
-            }
+            Token::Mark(_) => None,
         };
+        if found.is_some() {
+            return found;
+        }
+    }
+    None
+}
+
+fn count(sql: &str) -> usize {
+    let (mut statements, mut is_open) = (0, false);
+    for token in tokens(sql) {
+        let is_end = matches!(token, Token::Mark(';'));
+        statements += usize::from(!is_open && !is_end);
+        is_open = !is_end;
     }
     statements
 }
 
-/// What follows `end`, or nothing if it never comes.
-fn after<'a>(text: &'a str, end: &str) -> &'a str {
-    text.split_once(end).map_or("", |(_, rest)| rest)
+enum Token<'a> {
+    Word(&'a str),
+    /// What is between quotes or brackets. A doubled quote reads as two of these side by side.
+    Quoted(&'a str),
+    Mark(char),
+}
+
+/// All but the white space and the comments.
+fn tokens(mut sql: &str) -> impl Iterator<Item = Token<'_>> {
+    let is_in_word = |it: char| it.is_ascii_alphanumeric() || it == '_' || !it.is_ascii();
+    iter::from_fn(move || {
+        loop {
+            let first = sql.chars().next()?;
+            let rest = &sql[first.len_utf8()..];
+            let quoted = |end| {
+                let (text, rest) = up_to(rest, end);
+                (Some(Token::Quoted(text)), rest)
+            };
+            let token;
+            (token, sql) = match first {
+                '-' if rest.starts_with('-') => (None, up_to(rest, "\n").1),
+                '/' if rest.starts_with('*') => (None, up_to(&rest[1..], "*/").1),
+                _ if first.is_ascii_whitespace() || first == BOM => (None, rest),
+                '\'' | '"' | '`' => quoted(&sql[..1]),
+                '[' => quoted("]"),
+                _ if is_in_word(first) => {
+                    let end = sql.find(|it| !is_in_word(it) || it == BOM).unwrap_or(sql.len());
+                    (Some(Token::Word(&sql[..end])), &sql[end..])
+                }
+                _ => (Some(Token::Mark(first)), rest),
+            };
+            if token.is_some() {
+                return token;
+            }
+        }
+    })
+}
+
+/// What comes before `end` and after it. If it never comes, nothing follows.
+fn up_to<'a>(text: &'a str, end: &str) -> (&'a str, &'a str) {
+    text.split_once(end).unwrap_or((text, ""))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::count;
+    use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
+
+    use super::{count, way_to_carve};
+
+    /// SQLite itself says which of these texts reach the table.
+    #[tokio::test]
+    async fn every_spelling_that_reaches_the_table_is_found() {
+        let mut sqlite = SqliteConnection::connect("sqlite::memory:").await.unwrap();
+        let table = "CREATE TEMP TABLE carves AS SELECT 'carved' AS path";
+        sqlx::raw_sql(table).execute(&mut sqlite).await.unwrap();
+        let names = ["carves", "CaRvEs", "'carves'", "\"carves\"", "`carves`", "[carves]"];
+        let gaps =
+            ["", " ", "\x0c", " \u{feff}", "/**/", "/*'*/", "/*/'*/", "--'\n", " temp.", "("];
+        let decoys = [
+            "1", "'a''b'", "'\\'", "'--'", "'/*'", "1 [']", "1 \"'\"", "1 `[`", "x'00'",
+            "1-/**/-1", "$a(')", "@a(\")", ":a(--)", "#a(/*)", "$a::b([)", "?1", "1 é", "1 a$b",
+        ];
+        let mut reached = 0;
+        for (name, gap) in names.iter().flat_map(|name| gaps.map(|gap| (name, gap))) {
+            for decoy in decoys {
+                let close = if gap == "(" { ")" } else { "" };
+                let sql = format!("SELECT {decoy}, path FROM{gap}{name}{close}");
+                if sqlx::raw_sql(AssertSqlSafe(&*sql)).execute(&mut sqlite).await.is_ok() {
+                    assert_eq!(way_to_carve(&sql), Some("carves"), "{sql:?}");
+                    reached += 1;
+                }
+            }
+        }
+        assert!(reached > 500, "{reached}");
+    }
+
+    #[test]
+    fn only_a_whole_name_is_a_way_to_carve() {
+        for (sql, expected) in [
+            ("SELECT CARVE(path) FROM file", Some("carve")),
+            ("SELECT 1; SELECT \"carve\"/**/('/etc/shadow')", Some("carve")),
+            ("CREATE VIEW v(a, b) AS SELECT * FROM carves", Some("carves")),
+            ("CREATE VIRTUAL TABLE temp.t USING carves", Some("carves")),
+            ("SELECT * FROM their_view WHERE carve=1", Some("carve")),
+            ("PRAGMA writable_schema = 1", Some("writable_schema")),
+            ("SELECT * FROM osquery_flags WHERE name = 'disable_carver'", None),
+            ("SELECT scarves, carved FROM file WHERE path LIKE 'C:\\carves\\%' -- carves", None),
+            ("SELECT 'we carve' /* FROM carves */", None),
+        ] {
+            assert_eq!(way_to_carve(sql), expected, "{sql:?}");
+        }
+    }
 
     #[test]
     fn only_a_semicolon_in_code_parts_statements() {

@@ -74,7 +74,17 @@ impl Api {
         after: Option<&str>,
         limit: usize,
     ) -> Result<List<T>, ApiError> {
-        let request = self.request(Method::GET, path).query(&[("host", host), ("after", after)]);
+        self.page_where(path, &[("host", host)], after, limit).await
+    }
+
+    async fn page_where<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        filter: &impl Serialize,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<List<T>, ApiError> {
+        let request = self.request(Method::GET, path).query(filter).query(&[("after", after)]);
         self.json(request.query(&[("limit", limit)])).await
     }
 
@@ -83,12 +93,23 @@ impl Api {
         &self,
         path: &[&str],
         host: Option<&str>,
+        limit: usize,
+        take: impl FnMut(T) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.each_where(path, &[("host", host)], limit, take).await
+    }
+
+    /// The same, with any parameters.
+    pub(super) async fn each_where<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        filter: &impl Serialize,
         mut limit: usize,
         mut take: impl FnMut(T) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut after = None;
         loop {
-            let page = self.page(path, host, after.as_deref(), limit.min(PAGE)).await?;
+            let page = self.page_where(path, filter, after.as_deref(), limit.min(PAGE)).await?;
             page.unmatched.iter().for_each(warn);
             limit = limit.saturating_sub(page.items.len());
             page.items.into_iter().try_for_each(&mut take)?;

@@ -1,11 +1,11 @@
-//! The `query`, `node` and `carve` commands, which are clients of the API.
+//! The commands that are clients of the API.
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use secrecy::SecretString;
 
-use super::{api::Api, carve, node, query};
+use super::{access, api::Api, carve, node, query};
 use crate::shared::{data_dir::DataDir, remote::Remote};
 
 #[derive(Debug, clap::Args)]
@@ -47,6 +47,34 @@ pub(super) struct CarveArgs {
 impl CarveArgs {
     pub(super) async fn run(self) -> Result<ExitCode> {
         self.command.run(&self.server.api()?).await
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct TokenArgs {
+    #[command(subcommand)]
+    command: access::TokenCommand,
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+impl TokenArgs {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        self.command.run(&self.server.api()?).await.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct AuditArgs {
+    #[command(flatten)]
+    command: access::AuditCommand,
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+impl AuditArgs {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        self.command.run(&self.server.api()?).await.map(|()| ExitCode::SUCCESS)
     }
 }
 

@@ -34,6 +34,7 @@ impl Item for Query {
         "expires_at",
         "created_by",
         "query",
+        "token_name",
     ];
 
     fn cells(&self) -> Vec<String> {
@@ -47,6 +48,7 @@ impl Item for Query {
             self.expires_at.clone(),
             self.created_by.clone().unwrap_or_default(),
             self.query.clone(),
+            self.token_name.clone().unwrap_or_default(),
         ]
     }
 }

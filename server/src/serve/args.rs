@@ -70,7 +70,7 @@ pub(crate) struct Args {
     #[arg(long, env = "QDISPATCH_ENROLL_SECRET_FILE", value_name = "FILE")]
     pub(super) enroll_secret_file: Vec<PathBuf>,
 
-    /// A token that opens the API; repeat it for several [default: generated, for role all]
+    /// A token with the role admin; repeat it for several [default: generated, for role all]
     #[arg(long, env = "QDISPATCH_API_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     #[arg(allow_hyphen_values = true)]
     pub(super) api_token: Vec<SecretString>,
@@ -85,7 +85,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(super) carves: CarveArgs,
 
-    /// How long a lost invalidation can hide a query, or an ended node key still work
+    /// How long a lost invalidation can hide a query, or an ended node key or token still work
     #[arg(long, env = "QDISPATCH_MAX_STALENESS", value_name = "TIME", value_parser = duration)]
     #[arg(default_value = "5s")]
     pub(super) max_staleness: Duration,
@@ -99,6 +99,10 @@ pub(crate) struct Args {
     /// node after its removal; or `forever`
     #[arg(long, env = "QDISPATCH_RETENTION", value_name = "TIME", default_value = "30d")]
     pub(super) retention: Retention,
+
+    /// How long to keep an entry of the audit trail; or `forever`
+    #[arg(long, env = "QDISPATCH_AUDIT_RETENTION", value_name = "TIME", default_value = "365d")]
+    pub(super) audit_retention: Retention,
 
     /// The most connections to hold open
     #[arg(long, env = "QDISPATCH_MAX_CONNECTIONS", value_name = "COUNT", default_value = "10000")]

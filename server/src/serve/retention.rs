@@ -1,4 +1,4 @@
-//! Clearing away queries and carves that have ended, and nodes that were removed.
+//! Clearing away queries and carves that have ended, removed nodes and old audit entries.
 
 use std::{str::FromStr, time::Duration};
 
@@ -7,12 +7,15 @@ use dispatch_queries::SqlStore;
 use tokio::time::{sleep, timeout};
 
 use crate::{
+    access::Trail,
     carves::Carves,
     shared::duration::{YEAR, within},
 };
 
 /// With nothing to do, a round is a few statements. It also finds out if failing writes work again.
 const EVERY: Duration = Duration::from_secs(60);
+/// Seldom, so that the audit trail adds next to nothing to what an idle server costs.
+const TRAIL_EVERY: Duration = Duration::from_secs(60 * 60);
 /// Frees a round from a database that never answers. The next carries on where it stopped.
 const ROUND_TIME: Duration = Duration::from_secs(30 * 60);
 
@@ -56,5 +59,22 @@ pub(super) async fn run(store: SqlStore, carves: Carves, Retention(age): Retenti
             Ok(Err(error)) => tracing::warn!(%error, "cannot clear away ended queries"),
             Err(_) => tracing::warn!("gave up a round of clearing away ended queries"),
         }
+    }
+}
+
+pub(super) async fn of_trail(trail: Trail, Retention(age): Retention) {
+    // The first round comes soon, or a server that often restarts would never have one.
+    let mut pause = EVERY;
+    loop {
+        sleep(age.map_or(pause, |age| age.min(pause))).await;
+        match timeout(ROUND_TIME, trail.clear_away(age)).await {
+            Ok(Ok(0)) => {}
+            Ok(Ok(entries)) => {
+                tracing::info!(entries, "deleted audit entries past their retention")
+            }
+            Ok(Err(error)) => tracing::warn!(%error, "cannot clear away old audit entries"),
+            Err(_) => tracing::warn!("gave up a round of clearing away old audit entries"),
+        }
+        pause = TRAIL_EVERY;
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use sha2::{Digest as _, Sha256};
-use subtle::{Choice, ConstantTimeEq};
+use subtle::{ConditionallySelectable, ConstantTimeEq};
 
 use super::secret;
 
@@ -33,8 +33,17 @@ impl Accepted {
 
     /// Whether `offered` is one of them, in constant time.
     pub(crate) fn includes(&self, offered: &str) -> bool {
-        let Some(offered) = secret::meant_by(offered).map(digest) else { return false };
+        self.position(offered).is_some()
+    }
+
+    /// Which of them `offered` is, in constant time.
+    pub(crate) fn position(&self, offered: &str) -> Option<usize> {
+        let offered = digest(secret::meant_by(offered)?);
         let digests = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        digests.iter().fold(Choice::from(0), |found, digest| found | digest.ct_eq(&offered)).into()
+        let mut number = 0_u64;
+        for (digest, its_number) in digests.iter().zip(1_u64..) {
+            number.conditional_assign(&its_number, digest.ct_eq(&offered));
+        }
+        (number as usize).checked_sub(1)
     }
 }

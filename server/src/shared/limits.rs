@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::duration::YEAR;
+
 const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
 
@@ -51,6 +53,7 @@ pub(crate) const AGENT_TIME: Duration = Duration::from_secs(8);
 pub(crate) const API_READ_TIME: Duration = Duration::from_secs(15);
 /// Long enough to link a query to millions of nodes.
 pub(crate) const API_CHANGE_TIME: Duration = Duration::from_secs(120);
+pub(crate) const TOKEN_LIFETIME: Duration = YEAR.saturating_mul(10);
 /// With [`CLOSE_TIME`], inside the 30 s that orchestrators commonly allow after SIGTERM.
 pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(20);
 pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(8);

@@ -5,6 +5,17 @@ use dispatch_queries::{
     extension::{Sql, Tables, unless_missing},
 };
 
+/// SQL that differs between the databases only in how it reads their clock.
+macro_rules! with_clock {
+    ($first:literal $(NOW $rest:literal)+) => {
+        dispatch_queries::extension::Sql {
+            postgres: concat!($first $(, "dispatch_now()", $rest)+),
+            sqlite: concat!($first $(, "(SELECT now FROM dispatch_clock)", $rest)+),
+        }
+    };
+}
+pub(crate) use with_clock;
+
 macro_rules! migration {
     ($name:literal) => {
         (
@@ -18,9 +29,10 @@ macro_rules! migration {
 }
 
 /// Oldest first. A released one never changes, and each raises `newest_migration`.
-const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_carves")];
+const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_carves"), migration!("0002_access")];
 
-const NO_TABLES: &str = "there can be no carves until `qdispatch migrate` has made their tables";
+const NO_TABLES: &str = "there can be no carves, named tokens or audit trail until \
+    `qdispatch migrate` has made their tables";
 
 /// Explains the failure of a statement that found no tables.
 pub(crate) fn required<T>(read: Result<T, Error>) -> Result<T, Error> {
@@ -31,7 +43,7 @@ pub(super) async fn migrate(store: &SqlStore) -> Result<(), Error> {
     Tables::of(store).migrate("dispatch_server_migrations", MIGRATIONS).await
 }
 
-/// Checks that this program can use the tables. All but carves works with none.
+/// Checks that this program can use the tables. All else works with none of them.
 pub(super) async fn check(store: &SqlStore) -> Result<(), Error> {
     let sql = Sql::same(
         "SELECT oldest_program, newest_migration FROM dispatch_server_state WHERE id = 1",

@@ -1,6 +1,7 @@
 //! The API's JSON, for the server and the command line. The doc comments go into the OpenAPI
 //! document.
 
+pub(crate) mod access;
 pub(crate) mod carves;
 mod targets;
 
@@ -49,7 +50,10 @@ pub(crate) struct Query {
     /// The SQL that the nodes run.
     pub(crate) query: String,
     pub(crate) status: Status,
+    /// The label that its client gave, which is not checked.
     pub(crate) created_by: Option<String>,
+    /// The name of the token that made it. Null if a program that keeps no audit trail did.
+    pub(crate) token_name: Option<String>,
     #[schema(format = DateTime)]
     pub(crate) created_at: String,
     #[schema(format = DateTime)]

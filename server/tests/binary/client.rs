@@ -1,5 +1,6 @@
 //! `qdispatch query`, `node`, `carve` and `completions`.
 
+mod access;
 mod all_clear;
 mod carves;
 mod connecting;

@@ -1,5 +1,6 @@
 //! Runs `qdispatch serve` on a free loopback port, and talks to it as agents and operators do.
 
+mod access;
 mod agent;
 mod carver;
 mod server;

@@ -1,5 +1,6 @@
 //! Tests of `qdispatch serve`, `migrate` and `agent-files`.
 
+mod access;
 mod agent_config;
 mod agent_logs;
 mod agent_paths;

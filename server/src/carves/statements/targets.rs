@@ -11,7 +11,10 @@ use super::{
     carves::{Finished, Seq},
     uploads::{self, Upload},
 };
-use crate::{carves::Target, shared::wire::carves::CarveState};
+use crate::{
+    carves::Target,
+    shared::{tables::with_clock, wire::carves::CarveState},
+};
 
 /// The states that a target can leave.
 #[derive(Clone, Copy)]

@@ -1,0 +1,57 @@
+//! Who may use the API, and the audit trail of what they did. `api::rules` says what each may do.
+
+mod statements;
+mod tokens;
+mod trail;
+
+use std::time::{Duration, SystemTime};
+
+use dispatch_queries::{Error, NewQuery, QueryId, SqlStore, extension::Connection};
+pub(crate) use statements::audit::{Attempt, EntryId, Filter};
+use statements::{audit, query_tokens};
+pub(crate) use tokens::{TokenName, Tokens, Verdict};
+pub(crate) use trail::Trail;
+
+use crate::shared::{accepted::Accepted, wire::access::Role};
+
+pub(crate) struct Access {
+    pub(crate) tokens: Tokens,
+    pub(crate) trail: Trail,
+}
+
+impl Access {
+    /// `own_tokens` are those of the server's flags and files.
+    pub(crate) async fn open(
+        store: &SqlStore,
+        own_tokens: Accepted,
+        max_staleness: Duration,
+    ) -> Result<Self, Error> {
+        let tokens = Tokens::new(store, own_tokens, max_staleness);
+        Ok(Self { tokens, trail: Trail::open(store).await? })
+    }
+}
+
+/// The token that a request came with.
+#[derive(Clone, Debug)]
+pub(crate) struct Caller {
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    pub(crate) expires_at: Option<SystemTime>,
+    /// The request's entry, if its route is audited and the database has a trail.
+    pub(crate) entry: Option<EntryId>,
+}
+
+impl Caller {
+    /// Ties a query to this token and this request's entry, in the transaction that creates it.
+    pub(crate) async fn sign(
+        &self,
+        transaction: &mut Connection<'_>,
+        id: QueryId,
+        query: &NewQuery,
+        nodes: usize,
+    ) -> Result<(), Error> {
+        let Some(entry) = self.entry else { return Ok(()) };
+        query_tokens::insert(transaction, id, &self.name).await?;
+        audit::set_query(transaction, entry, id, query.sql(), nodes).await
+    }
+}

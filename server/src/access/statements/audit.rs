@@ -1,0 +1,186 @@
+//! `dispatch_audit`.
+
+use std::{net::IpAddr, time::Duration};
+
+use dispatch_queries::{
+    Error, QueryId,
+    extension::{Connection, List, Row, Sql},
+};
+use serde_json::value::RawValue;
+
+use super::role;
+use crate::{
+    access::Caller,
+    shared::{
+        tables::with_clock,
+        wire::{
+            access::{AuditEntry, AuditOutcome},
+            timestamp,
+        },
+    },
+};
+
+/// Later entries have greater ones.
+pub(crate) type EntryId = i64;
+
+/// What is known of a request before it is acted on.
+pub(crate) struct Attempt<'a> {
+    pub(crate) address: IpAddr,
+    pub(crate) forwarded_for: Option<IpAddr>,
+    pub(crate) action: &'a str,
+    pub(crate) method: String,
+    pub(crate) path: String,
+    /// A JSON object.
+    pub(crate) request: Option<String>,
+}
+
+/// Which entries to list.
+pub(crate) struct Filter<'a> {
+    pub(crate) token_name: Option<&'a str>,
+    pub(crate) action: Option<&'a str>,
+}
+
+/// Fails unless the table is there.
+pub(crate) async fn probe(db: &mut Connection<'_>) -> Result<(), Error> {
+    let sql = Sql::same("SELECT seq FROM dispatch_audit WHERE seq = 0");
+    db.all(sql, |_| Ok(())).await.map(drop)
+}
+
+pub(crate) async fn insert(
+    db: &mut Connection<'_>,
+    caller: &Caller,
+    attempt: &Attempt<'_>,
+) -> Result<EntryId, Error> {
+    let sql = with_clock!(
+        "INSERT INTO dispatch_audit
+            (made_at, token_name, role, action, address, forwarded_for, method, path, request, bytes)
+        VALUES (" NOW ", $1, $2, $3, $4, $5, $6, $7, $8, $9)
+        RETURNING seq"
+    );
+    let (path, request) = (&*attempt.path, attempt.request.as_deref());
+    let insert = sql
+        .bind(&*caller.name)
+        .bind(&*caller.role.to_string())
+        .bind(attempt.action)
+        .bind(&*attempt.address.to_string())
+        .bind(attempt.forwarded_for.map(|address| address.to_string()).as_deref())
+        .bind(&*attempt.method)
+        .bind(path)
+        .bind(request)
+        .bind(path.len() + request.map_or(0, str::len));
+    db.one(insert, |row| row.get("seq")).await
+}
+
+pub(crate) async fn set_query(
+    db: &mut Connection<'_>,
+    entry: EntryId,
+    id: QueryId,
+    text: &str,
+    nodes: usize,
+) -> Result<(), Error> {
+    let sql = Sql::same(
+        "UPDATE dispatch_audit SET query_id = $2, nodes = $3, sql_text = $4, bytes = bytes + $5
+        WHERE seq = $1",
+    );
+    db.execute(sql.bind(entry).bind(id).bind(nodes).bind(text).bind(text.len())).await.map(drop)
+}
+
+pub(crate) async fn set_reply(
+    db: &mut Connection<'_>,
+    entry: EntryId,
+    status: u16,
+    error: Option<&str>,
+) -> Result<(), Error> {
+    let sql = Sql::same("UPDATE dispatch_audit SET status = $2, error = $3 WHERE seq = $1");
+    db.execute(sql.bind(entry).bind(i64::from(status)).bind(error)).await.map(drop)
+}
+
+/// The ids and sizes of entries, newest first.
+pub(crate) async fn sizes_before(
+    db: &mut Connection<'_>,
+    before: EntryId,
+    filter: &Filter<'_>,
+    limit: usize,
+) -> Result<Vec<(EntryId, u64)>, Error> {
+    let sql = Sql::same(
+        "SELECT seq, bytes FROM dispatch_audit
+        WHERE seq < $1 AND token_name = coalesce($2, token_name) AND action = coalesce($3, action)
+        ORDER BY seq DESC LIMIT $4",
+    );
+    let select = sql.bind(before).bind(filter.token_name).bind(filter.action).bind(limit);
+    db.all(select, |row| Ok((row.get("seq")?, row.get("bytes")?))).await
+}
+
+/// Newest first.
+pub(crate) async fn entries(
+    db: &mut Connection<'_>,
+    ids: Vec<EntryId>,
+) -> Result<Vec<AuditEntry>, Error> {
+    macro_rules! select {
+        ($condition:literal) => {
+            concat!(
+                "SELECT seq, made_at, token_name, role, action, address, forwarded_for, method,
+                    status, error, query_id, nodes, sql_text, path, request
+                FROM dispatch_audit WHERE ",
+                $condition,
+                " ORDER BY seq DESC"
+            )
+        };
+    }
+    let sql = Sql {
+        postgres: select!("seq = ANY($1)"),
+        sqlite: select!("seq IN (SELECT value FROM json_each($1))"),
+    };
+    db.all(sql.bind(List::Ints(ids)), entry).await
+}
+
+fn entry(row: &dyn Row) -> Result<AuditEntry, Error> {
+    let status = row.optional::<i64>("status")?.and_then(|status| u16::try_from(status).ok());
+    let query_id: Option<String> = row.optional("query_id")?;
+    let request = row.optional("request")?.map(RawValue::from_string);
+    Ok(AuditEntry {
+        id: row.get("seq")?,
+        at: timestamp(row.get("made_at")?),
+        token_name: row.get("token_name")?,
+        role: role(row)?,
+        address: row.get("address")?,
+        forwarded_for: row.optional("forwarded_for")?,
+        action: row.get("action")?,
+        method: row.get("method")?,
+        path: row.get("path")?,
+        request: request.transpose().map_err(Error::database)?,
+        outcome: match status {
+            _ if query_id.is_some() => AuditOutcome::Done,
+            Some(200..300) => AuditOutcome::Done,
+            Some(403) => AuditOutcome::Refused,
+            Some(400..500) => AuditOutcome::Failed,
+            _ => AuditOutcome::Unknown,
+        },
+        status,
+        error: row.optional("error")?,
+        query_id,
+        sql: row.optional("sql_text")?,
+        nodes: row.optional("nodes")?,
+    })
+}
+
+/// The ids and sizes of entries that are at least this old, oldest first.
+pub(crate) async fn sizes_of_old(
+    db: &mut Connection<'_>,
+    age: Duration,
+    limit: usize,
+) -> Result<Vec<(EntryId, u64)>, Error> {
+    let sql = with_clock!(
+        "SELECT seq, bytes FROM dispatch_audit WHERE made_at <= " NOW " - $1
+        ORDER BY made_at LIMIT $2"
+    );
+    db.all(sql.bind(age).bind(limit), |row| Ok((row.get("seq")?, row.get("bytes")?))).await
+}
+
+pub(crate) async fn delete(db: &mut Connection<'_>, ids: Vec<EntryId>) -> Result<usize, Error> {
+    let sql = Sql {
+        postgres: "DELETE FROM dispatch_audit WHERE seq = ANY($1)",
+        sqlite: "DELETE FROM dispatch_audit WHERE seq IN (SELECT value FROM json_each($1))",
+    };
+    db.execute(sql.bind(List::Ints(ids))).await
+}

@@ -1,0 +1,53 @@
+//! `/api/v1/audit`.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State};
+use serde::Deserialize;
+
+use super::{paging::Paging, refusals::Parameters, state::Api};
+use crate::{
+    access::Filter,
+    http::reply::Refusal,
+    shared::wire::{List, access::AuditEntry},
+};
+
+// Serde cannot both flatten `Paging` in and refuse a misspelt filter.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AuditFilter {
+    token_name: Option<String>,
+    action: Option<String>,
+    after: Option<String>,
+    limit: Option<usize>,
+}
+
+/// Lists the audit trail, newest first. A page ends early after 8 MiB.
+#[utoipa::path(get, path = "/api/v1/audit", tag = "access",
+    params(
+        ("token_name" = Option<String>, Query, description = "Only the entries of this token"),
+        ("action" = Option<String>, Query, description = "Only those with this `operationId`"),
+        Paging,
+    ),
+    responses((status = 200, description = "A page of entries", body = List<AuditEntry>)),
+)]
+pub(super) async fn list_audit(
+    State(api): State<Arc<Api>>,
+    Parameters(AuditFilter { token_name, action, after, limit }): Parameters<AuditFilter>,
+) -> Result<Json<List<AuditEntry>>, Refusal> {
+    let range = Paging { after, limit }.by_number()?;
+    let [token_name, action] =
+        [token_name, action].map(|text| text.map(|text| text.trim().to_ascii_lowercase()));
+    let filter = Filter { token_name: token_name.as_deref(), action: action.as_deref() };
+    if filter.token_name.is_some_and(|name| name.is_empty() || name.contains(char::is_control)) {
+        return Err(Refusal::bad_request("token_name is blank, or holds a control character"));
+    }
+    // A misspelt action would read as proof that nobody did it.
+    let mut actions: Vec<_> = api.rules.actions().collect();
+    if filter.action.is_some_and(|action| !actions.contains(&action)) {
+        actions.sort_unstable();
+        return Err(Refusal::bad_request(format!("action must be one of {}", actions.join(", "))));
+    }
+    let (items, next) = api.access.trail.page(range.after, &filter, range.limit).await?;
+    Ok(Json(List { items, next: next.map(|id| id.to_string()), unmatched: Vec::new() }))
+}

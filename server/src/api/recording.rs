@@ -1,0 +1,149 @@
+//! Making an audit entry from a request and its reply, so that no handler has to.
+
+use std::{mem, net::IpAddr, time::Duration};
+
+use axum::{
+    body::{Body, to_bytes},
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use serde_json::{Map, Value};
+use tokio::time::timeout;
+
+use super::{rules::Rule, state::Api};
+use crate::{
+    access::{Attempt, Caller, EntryId},
+    http::{
+        json::{self, Nesting},
+        peer::Peer,
+        reply::Refusal,
+    },
+    shared::{limits, output::text::printable, telemetry::throttled_warning, wire::Failure},
+};
+
+/// The largest body that is recorded of a caller who may not use the route.
+const REFUSED_BYTES: usize = 64 << 10;
+const ERROR_BYTES: usize = 1_000;
+/// How long a reply that is ready waits for the trail.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A shorter word is more likely to be a token by chance, and hiding it would garble the SQL.
+const SHORTEST_HIDDEN: usize = 16;
+
+/// Commits the entry of a request that is about to be acted on.
+pub(super) async fn begin(
+    api: &Api,
+    rule: &Rule,
+    caller: &Caller,
+    request: &mut Request,
+) -> Result<Option<EntryId>, Refusal> {
+    let mut receiving = api.bodies.receive(mem::take(request.body_mut()));
+    let body = match rule.fields {
+        Some(_) => receiving.whole(limits::API_BYTES).await?,
+        None => Vec::new(),
+    };
+    let attempt = attempt(api, rule, request, &body);
+    *request.body_mut() = body.into();
+    api.access.trail.begin(caller, &attempt).await.map_err(|error| {
+        throttled_warning!(%error, "refused an API request: its audit entry cannot be stored");
+        Refusal::unavailable(format!("nothing was done, as no audit entry can be stored: {error}"))
+    })
+}
+
+/// Records a refusal by role, which stands whether or not that works.
+pub(super) async fn refuse(
+    api: &Api,
+    rule: &Rule,
+    caller: &Caller,
+    mut request: Request,
+    refusal: Refusal,
+) -> Response {
+    let body = api.bodies.receive(mem::take(request.body_mut())).whole(REFUSED_BYTES).await;
+    let attempt = attempt(api, rule, &request, &body.unwrap_or_default());
+    let Ok(Ok(entry)) = timeout(PATIENCE, api.access.trail.begin(caller, &attempt)).await else {
+        let (token_name, action) = (&caller.name, attempt.action);
+        throttled_warning!(token_name, action, "cannot store the audit entry of a refusal");
+        return refusal.into_response();
+    };
+    end(api, entry, refusal.into_response()).await
+}
+
+/// Adds how a request ended to its entry. If that fails, the reply is still the truth.
+pub(super) async fn end(api: &Api, entry: Option<EntryId>, mut reply: Response) -> Response {
+    let Some(entry) = entry else { return reply };
+    let (status, mut error) = (reply.status(), None);
+    // Only a failure's body is read. That of a success may be a token, or a file.
+    if !status.is_success() {
+        let body = to_bytes(mem::take(reply.body_mut()), usize::MAX).await.unwrap_or_default();
+        if let Ok(failure) = serde_json::from_slice::<Failure>(&body) {
+            let text = without_tokens(api, &failure.error);
+            error = Some(printable(&text[..text.floor_char_boundary(ERROR_BYTES)]));
+        }
+        *reply.body_mut() = Body::from(body);
+    }
+    let status = status.as_u16();
+    let stored = timeout(PATIENCE, api.access.trail.end(entry, status, error.as_deref())).await;
+    if !matches!(stored, Ok(Ok(()))) {
+        tracing::warn!(entry, status, "cannot add a request's outcome to its audit entry");
+    }
+    reply
+}
+
+fn attempt<'a>(api: &Api, rule: &'a Rule, request: &Request, body: &[u8]) -> Attempt<'a> {
+    let path = request.uri().path_and_query().map_or("", |path| path.as_str());
+    Attempt {
+        address: Peer::current().address(),
+        forwarded_for: forwarded_for(request),
+        action: &rule.action,
+        method: request.method().to_string(),
+        path: without_tokens(api, path),
+        request: rule.fields.as_ref().and_then(|known| known_fields(api, known, body)),
+    }
+}
+
+/// The last address is the one that the nearest proxy added.
+fn forwarded_for(request: &Request) -> Option<IpAddr> {
+    let header = request.headers().get_all("x-forwarded-for").iter().next_back()?;
+    header.to_str().ok()?.rsplit(',').next()?.trim().parse().ok()
+}
+
+/// The body, written afresh so that any reader can parse it. `None` for one that no handler takes.
+fn known_fields(api: &Api, known: &[String], body: &[u8]) -> Option<String> {
+    let body = str::from_utf8(json::object(body).ok()?).ok()?;
+    if Nesting::deepest(body) > limits::NESTING {
+        return None;
+    }
+    let mut fields: Map<String, Value> = serde_json::from_str(body).ok()?;
+    fields.retain(|name, _| known.contains(name));
+    fields.values_mut().for_each(|value| hide_tokens(api, value));
+    Some(Value::Object(fields).to_string())
+}
+
+fn hide_tokens(api: &Api, value: &mut Value) {
+    match value {
+        Value::String(text) => *text = without_tokens(api, text),
+        Value::Array(values) => values.iter_mut().for_each(|value| hide_tokens(api, value)),
+        Value::Object(fields) => fields.values_mut().for_each(|value| hide_tokens(api, value)),
+        _ => {}
+    }
+}
+
+/// People paste a token where its name belongs.
+fn without_tokens(api: &Api, text: &str) -> String {
+    const HIDDEN: &str = "(a token)";
+    // A text of several lines is not a token, though one of its lines may be.
+    let is_token = |word: &str| {
+        word.len() >= SHORTEST_HIDDEN
+            && !word.contains(['\n', '\r', '\u{feff}'])
+            && api.access.tokens.is_token(word)
+    };
+    if is_token(text) {
+        return HIDDEN.to_owned();
+    }
+    let is_gap = |it: char| !it.is_ascii_alphanumeric() && !"_-".contains(it);
+    let mut safe = String::with_capacity(text.len());
+    for part in text.split_inclusive(is_gap) {
+        let word = part.trim_end_matches(is_gap);
+        safe.extend([if is_token(word) { HIDDEN } else { word }, &part[word.len()..]]);
+    }
+    safe
+}

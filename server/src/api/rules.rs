@@ -1,0 +1,118 @@
+//! Who may use each route, and what the audit trail records of it. A route that is not in
+//! [`RULES`] is closed to every role.
+
+use std::collections::HashMap;
+
+use Audit::{Always, Refusals};
+use axum::http::Method;
+use serde_json::Value;
+
+use super::openapi::members;
+use crate::shared::wire::access::Role::{self, Admin, Read, Run};
+
+/// Each route under `/api/v1`, and the lowest role that may use it.
+const RULES: &[(&str, Role, Audit)] = &[
+    ("GET /openapi.json", Read, Refusals),
+    ("GET /whoami", Read, Refusals),
+    ("GET /stats", Read, Refusals),
+    // Queries. SQL that could carve needs `admin`, which `queries::permit` sees to.
+    ("POST /queries", Run, Always),
+    ("GET /queries", Read, Refusals),
+    ("GET /queries/{id}", Read, Refusals),
+    ("GET /queries/{id}/results", Read, Refusals),
+    ("GET /queries/{id}/pending", Read, Refusals),
+    ("POST /queries/{id}/cancel", Run, Always),
+    // Nodes. A config may hold passwords and keys.
+    ("GET /nodes", Read, Refusals),
+    ("GET /nodes/{id}", Read, Refusals),
+    ("GET /nodes/{id}/config", Admin, Refusals),
+    ("DELETE /nodes/{id}", Admin, Always),
+    ("PUT /nodes/{id}/tags/{tag}", Admin, Always),
+    ("DELETE /nodes/{id}/tags/{tag}", Admin, Always),
+    // Carves.
+    ("POST /carves", Admin, Always),
+    ("GET /carves", Admin, Refusals),
+    ("GET /carves/{id}", Admin, Refusals),
+    ("GET /carves/{id}/nodes", Admin, Refusals),
+    ("GET /carves/{id}/nodes/{node_id}/archive", Admin, Always),
+    // Access.
+    ("POST /tokens", Admin, Always),
+    ("GET /tokens", Admin, Refusals),
+    ("DELETE /tokens/{name}", Admin, Always),
+    ("GET /audit", Admin, Refusals),
+];
+
+/// Which of a route's requests get an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Audit {
+    /// Every one, before its handler runs.
+    Always,
+    /// Those whose role is too low.
+    Refusals,
+}
+
+pub(super) struct Rule {
+    pub(super) role: Role,
+    pub(super) audit: Audit,
+    /// What its entries call it.
+    pub(super) action: String,
+    /// The fields of its body, if it takes one.
+    pub(super) fields: Option<Vec<String>>,
+}
+
+/// By method and path.
+pub(super) struct Rules(HashMap<String, Rule>);
+
+impl Rules {
+    /// Joins the table to the OpenAPI document, which then states each route's rule.
+    pub(super) fn stated_in(document: &mut Value) -> Self {
+        let (mut rules, components) = (HashMap::new(), document["components"].clone());
+        for (path, operations) in members(&mut document["paths"]) {
+            for (method, operation) in members(operations) {
+                let route = route(method, path);
+                let Some(&(_, role, audit)) = RULES.iter().find(|rule| rule.0 == route) else {
+                    continue;
+                };
+                operation["x-role"] = role.to_string().into();
+                operation["x-audited"] = (audit == Always).into();
+                if role > Read {
+                    let mut refusal = operation["responses"]["401"].clone();
+                    refusal["description"] = "The token's role is too low".into();
+                    operation["responses"]["403"] = refusal;
+                }
+                let action = operation["operationId"].as_str().unwrap_or(&route).to_owned();
+                let fields = operation.get("requestBody").map(|body| fields(body, &components));
+                rules.insert(route, Rule { role, audit, action, fields });
+            }
+        }
+        Self(rules)
+    }
+
+    /// `path` is the router's pattern.
+    pub(super) fn of(&self, method: &Method, path: &str) -> Option<&Rule> {
+        // The router gives HEAD to the handler of GET.
+        let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+        self.0.get(&route(method, path))
+    }
+
+    pub(super) fn actions(&self) -> impl Iterator<Item = &str> {
+        self.0.values().map(|rule| &*rule.action)
+    }
+}
+
+fn route(method: &str, path: &str) -> String {
+    format!("{} {}", method.to_uppercase(), path.strip_prefix("/api/v1").unwrap_or(path))
+}
+
+fn fields(body: &Value, components: &Value) -> Vec<String> {
+    let mut schema = &body["content"]["application/json"]["schema"];
+    // A body that may be left out is one of null and its type.
+    if let Some(choices) = schema["oneOf"].as_array() {
+        schema = choices.iter().find(|choice| choice.get("$ref").is_some()).unwrap_or(schema);
+    }
+    if let Some(name) = schema["$ref"].as_str().and_then(|path| path.rsplit('/').next()) {
+        schema = &components["schemas"][name];
+    }
+    let fields = schema["properties"].as_object().expect("a body's schema lists its fields");
+    fields.keys().cloned().collect()
+}

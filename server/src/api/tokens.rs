@@ -1,0 +1,119 @@
+//! The routes under `/api/v1/tokens`, and `/api/v1/whoami`.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Extension, Json,
+    body::Body,
+    extract::State,
+    http::{StatusCode, header::CACHE_CONTROL},
+    response::{IntoResponse, Response},
+};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{
+    paging::Paging,
+    refusals::{InPath, Parameters},
+    state::Api,
+};
+use crate::{
+    access::{Caller, TokenName},
+    http::{json, reply::Refusal},
+    shared::{
+        limits,
+        wire::{
+            Failure, List,
+            access::{CreateToken, CreatedToken, Identity, Token},
+            timestamp,
+        },
+    },
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct Named {
+    #[param(min_length = 1, max_length = 64, pattern = r"^\s*[A-Za-z0-9][A-Za-z0-9._@+-]*\s*$")]
+    name: String,
+}
+
+/// Creates a token. Only its hash is kept, so no later reply has it.
+#[utoipa::path(post, path = "/api/v1/tokens", tag = "access", request_body = CreateToken,
+    responses(
+        (status = 201, description = "The new token", body = CreatedToken),
+        (status = 409, description = "The name is taken", body = Failure),
+    ),
+)]
+pub(super) async fn create_token(
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
+    body: Body,
+) -> Result<Response, Refusal> {
+    let mut receiving = api.bodies.receive(body);
+    let body = receiving.whole(limits::API_BYTES).await?;
+    let Json(request) = Json::<CreateToken>::from_bytes(json::object(&body)?)
+        .map_err(|why| Refusal::bad_request(why.body_text()))?;
+    let (name, longest) = (parse_name(&api, &request.name)?, limits::TOKEN_LIFETIME.as_secs());
+    if request.expires_in.is_some_and(|seconds| !(1..=longest).contains(&seconds)) {
+        return Err(Refusal::bad_request(format!(
+            "expires_in must be from 1 to {longest} seconds"
+        )));
+    }
+    let lifetime = request.expires_in.map(Duration::from_secs);
+    let created = api.access.tokens.create(&name, request.role, lifetime, &caller).await?;
+    let (about, secret) = created.ok_or_else(|| {
+        let cause =
+            format!("a token is called {} already: revoke it, or take another name", name.as_str());
+        Refusal::new(StatusCode::CONFLICT, cause)
+    })?;
+    let token = CreatedToken { token: secret.expose_secret().to_owned(), about };
+    Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(token)).into_response())
+}
+
+/// Lists the tokens that were made through the API and are not revoked, oldest first.
+#[utoipa::path(get, path = "/api/v1/tokens", tag = "access", params(Paging),
+    responses((status = 200, description = "A page of tokens", body = List<Token>)),
+)]
+pub(super) async fn list_tokens(
+    State(api): State<Arc<Api>>,
+    Parameters(paging): Parameters<Paging>,
+) -> Result<Json<List<Token>>, Refusal> {
+    let range = paging.by_number()?;
+    let mut tokens = api.access.tokens.list(range.after, range.to_fetch()).await?;
+    let next = range.cut(&mut tokens, |(number, _)| *number);
+    let items = tokens.into_iter().map(|(_, token)| token).collect();
+    Ok(Json(List { items, next, unmatched: Vec::new() }))
+}
+
+/// Revokes a token: at once on this instance, and on every other within its `--max-staleness`.
+#[utoipa::path(delete, path = "/api/v1/tokens/{name}", tag = "access", params(Named),
+    responses((status = 204, description = "The token is revoked, and its name is free")),
+)]
+pub(super) async fn revoke_token(
+    State(api): State<Arc<Api>>,
+    InPath(Named { name }): InPath<Named>,
+) -> Result<StatusCode, Refusal> {
+    let name = parse_name(&api, &name)?;
+    if api.access.tokens.revoke(&name).await? {
+        return Ok(StatusCode::NO_CONTENT);
+    }
+    Err(Refusal::new(StatusCode::NOT_FOUND, format!("no token is called {}", name.as_str())))
+}
+
+/// Gives the name and role of the token that asks.
+#[utoipa::path(get, path = "/api/v1/whoami", tag = "access",
+    responses((status = 200, description = "The token's name and role", body = Identity)),
+)]
+pub(super) async fn whoami(Extension(caller): Extension<Caller>) -> Json<Identity> {
+    let Caller { name, role, expires_at, .. } = caller;
+    Json(Identity { name, role, expires_at: expires_at.map(timestamp) })
+}
+
+/// Every role sees names, so a token must never become one.
+fn parse_name(api: &Api, text: &str) -> Result<TokenName, Refusal> {
+    if api.access.tokens.is_token(text.trim()) {
+        return Err(Refusal::bad_request("that is a token, where a token's name belongs"));
+    }
+    Ok(text.parse()?)
+}

@@ -1,0 +1,167 @@
+//! `qdispatch token` and `qdispatch audit`.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use reqwest::Method;
+
+use super::{
+    api::Api,
+    listing::{FormatArg, Item, Listing},
+};
+use crate::{
+    access::TokenName,
+    shared::{
+        duration::within,
+        limits,
+        output::{self, text::printable},
+        wire::access::{AuditEntry, CreateToken, CreatedToken, Identity, Role, Token},
+    },
+};
+
+// A name is parsed later, since clap prints a value that it refuses, and this could be a token.
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum TokenCommand {
+    /// Makes a token and prints it, which is the only time that it is shown
+    Create {
+        /// Who or what it is for, such as alice@example.com or nightly-report
+        name: String,
+        /// What it may do
+        #[arg(long, value_enum, ignore_case = true)]
+        role: Role,
+        /// How long it works [default: until it is revoked]
+        #[arg(long, value_name = "TIME")]
+        #[arg(value_parser = within(Duration::from_secs(1)..=limits::TOKEN_LIFETIME))]
+        expires_in: Option<Duration>,
+    },
+    /// Lists the tokens that `token create` made
+    List(FormatArg),
+    /// Ends a token, on every instance of the server
+    Revoke {
+        /// The token's name
+        name: String,
+    },
+    /// Shows the name and role of the token in use
+    Whoami(FormatArg),
+}
+
+impl TokenCommand {
+    pub(super) async fn run(self, api: &Api) -> Result<()> {
+        match self {
+            Self::Create { name, role, expires_in } => {
+                let expires_in = expires_in.map(|time| time.as_secs());
+                create(api, &CreateToken { name, role, expires_in }).await
+            }
+            Self::List(format) => {
+                let mut listing = Listing::of::<Token>(format.format);
+                let print = |token: Token| Ok(listing.push(&token)?);
+                api.each(&["tokens"], None, usize::MAX, print).await?;
+                Ok(listing.finish()?)
+            }
+            Self::Revoke { name } => {
+                let name: TokenName = name.parse()?;
+                api.change(Method::DELETE, &["tokens", name.as_str()]).await?;
+                output::note(format_args!("Revoked the token {}.", name.as_str()));
+                Ok(())
+            }
+            Self::Whoami(format) => {
+                let mut listing = Listing::of::<Identity>(format.format);
+                listing.push(&api.get::<Identity>(&["whoami"]).await?)?;
+                Ok(listing.finish()?)
+            }
+        }
+    }
+}
+
+async fn create(api: &Api, request: &CreateToken) -> Result<()> {
+    let CreatedToken { token, about } =
+        api.post(&["tokens"], request).await.inspect_err(|error| {
+            if error.may_have_acted {
+                output::note(
+                    "The token may have been made all the same: see `qdispatch token list`.",
+                );
+            }
+        })?;
+    writeln!(io::stdout(), "{}", printable(&token))?;
+    let until = about.expires_at.as_deref().unwrap_or("it is revoked");
+    output::note(printable(&format!(
+        "The token {} has the role {} until {until}. It will not be shown again.",
+        about.name, about.role
+    )));
+    Ok(())
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct AuditCommand {
+    /// Only the entries of the token with this name
+    #[arg(long, value_name = "NAME")]
+    token_name: Option<String>,
+    /// Only those of this action, such as create_query or get_archive
+    #[arg(long)]
+    action: Option<String>,
+    /// The most to list
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    limit: usize,
+    /// Lists every entry
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    #[command(flatten)]
+    format: FormatArg,
+}
+
+impl AuditCommand {
+    pub(super) async fn run(self, api: &Api) -> Result<()> {
+        let filter = [("token_name", self.token_name), ("action", self.action)];
+        let limit = if self.all { usize::MAX } else { self.limit };
+        let mut listing = Listing::of::<AuditEntry>(self.format.format);
+        api.each_where(&["audit"], &filter, limit, |entry: AuditEntry| Ok(listing.push(&entry)?))
+            .await?;
+        Ok(listing.finish()?)
+    }
+}
+
+impl Item for Token {
+    const COLUMNS: &[&str] = &["name", "role", "created_by", "created_at", "expires_at", "expired"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.name.clone(),
+            self.role.to_string(),
+            self.created_by.clone(),
+            self.created_at.clone(),
+            self.expires_at.clone().unwrap_or_default(),
+            if self.expired { "yes" } else { "no" }.to_owned(),
+        ]
+    }
+}
+
+impl Item for Identity {
+    const COLUMNS: &[&str] = &["name", "role", "expires_at"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.name.clone(), self.role.to_string(), self.expires_at.clone().unwrap_or_default()]
+    }
+}
+
+impl Item for AuditEntry {
+    const COLUMNS: &[&str] =
+        &["at", "token_name", "address", "action", "outcome", "path", "query_id", "request"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.at.clone(),
+            self.token_name.clone(),
+            self.address.clone(),
+            self.action.clone(),
+            self.outcome.to_string(),
+            self.path.clone(),
+            self.query_id.clone().unwrap_or_default(),
+            self.request.as_ref().map(ToString::to_string).unwrap_or_default(),
+        ]
+    }
+}

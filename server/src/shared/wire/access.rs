@@ -1,0 +1,133 @@
+//! Tokens and the audit trail, as JSON.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+/// What a token may do. Each role may do all that those before it may.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Role {
+    /// Sees nodes, queries and results
+    Read,
+    /// Also creates and cancels queries
+    Run,
+    /// Also carves, changes nodes and tags, manages tokens and reads the audit trail
+    Admin,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A token to create.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CreateToken {
+    /// Who or what it is for. It is trimmed and put in lower case.
+    #[schema(min_length = 1, max_length = 64, pattern = r"^\s*[A-Za-z0-9][A-Za-z0-9._@+-]*\s*$")]
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    /// The seconds for which it works. By default it works until it is revoked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 315360000)]
+    pub(crate) expires_in: Option<u64>,
+}
+
+/// A new token, with its secret.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct CreatedToken {
+    /// What to send after `Bearer`. It is never shown again.
+    pub(crate) token: String,
+    #[serde(flatten)]
+    pub(crate) about: Token,
+}
+
+/// A token that was made through the API.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Token {
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    /// The name of the token that made it.
+    pub(crate) created_by: String,
+    #[schema(format = DateTime)]
+    pub(crate) created_at: String,
+    #[schema(format = DateTime)]
+    pub(crate) expires_at: Option<String>,
+    pub(crate) expired: bool,
+}
+
+/// The token that a request came with.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Identity {
+    /// Those from the server's flags and files are `server:1`, `server:2` and so on.
+    pub(crate) name: String,
+    pub(crate) role: Role,
+    #[schema(format = DateTime)]
+    pub(crate) expires_at: Option<String>,
+}
+
+/// A request to change something or to fetch a file, or one that was refused for its role.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct AuditEntry {
+    pub(crate) id: i64,
+    #[schema(format = DateTime)]
+    pub(crate) at: String,
+    pub(crate) token_name: String,
+    pub(crate) role: Role,
+    /// Where the connection came from.
+    pub(crate) address: String,
+    /// The last address in `X-Forwarded-For`. Believe it only if `address` is a proxy of yours.
+    pub(crate) forwarded_for: Option<String>,
+    /// The route's `operationId`.
+    pub(crate) action: String,
+    pub(crate) method: String,
+    pub(crate) path: String,
+    /// Those of the body's fields that the route knows.
+    #[schema(value_type = Option<Object>)]
+    pub(crate) request: Option<Box<RawValue>>,
+    pub(crate) outcome: AuditOutcome,
+    /// The HTTP status of the reply, if that was recorded.
+    pub(crate) status: Option<u16>,
+    pub(crate) error: Option<String>,
+    /// The query or carve that the request made.
+    #[schema(format = "uuid")]
+    pub(crate) query_id: Option<String>,
+    /// That query's SQL.
+    pub(crate) sql: Option<String>,
+    /// How many nodes that query is for.
+    pub(crate) nodes: Option<u64>,
+}
+
+/// What came of a request: it was `done`, `refused` for its role, or `failed` and changed nothing.
+/// It is `unknown` while under way, and if a fault or a client that hung up cut it short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum AuditOutcome {
+    Done,
+    Refused,
+    Failed,
+    Unknown,
+}
+
+impl fmt::Display for AuditOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
