@@ -1,6 +1,6 @@
 //! Making an audit entry from a request and its reply, so that no handler has to.
 
-use std::{mem, net::IpAddr, time::Duration};
+use std::{mem, net::IpAddr, ops::RangeInclusive, time::Duration};
 
 use axum::{
     body::{Body, to_bytes},
@@ -27,7 +27,7 @@ const ERROR_BYTES: usize = 1_000;
 /// How long a reply that is ready waits for the trail.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A shorter word is more likely to be a token by chance, and hiding it would garble the SQL.
-const SHORTEST_HIDDEN: usize = 16;
+const HIDDEN_LENGTHS: RangeInclusive<usize> = 16..=1_024;
 
 /// Commits the entry of a request that is about to be acted on.
 pub(super) async fn begin(
@@ -132,10 +132,13 @@ fn without_tokens(api: &Api, text: &str) -> String {
     const HIDDEN: &str = "(a token)";
     // A text of several lines is not a token, though one of its lines may be.
     let is_token = |word: &str| {
-        word.len() >= SHORTEST_HIDDEN
+        HIDDEN_LENGTHS.contains(&word.len())
             && !word.contains(['\n', '\r', '\u{feff}'])
             && api.access.tokens.is_token(word)
     };
+    if text.len() < *HIDDEN_LENGTHS.start() {
+        return text.to_owned();
+    }
     if is_token(text) {
         return HIDDEN.to_owned();
     }

@@ -19,6 +19,8 @@ pub(super) struct FormatArg {
 /// What a list holds. JSON has all of its fields, and the other formats have these.
 pub(super) trait Item: Serialize {
     const COLUMNS: &[&str];
+    /// A column that CSV has last, so that the older ones keep their places for scripts.
+    const LAST_IN_CSV: Option<&str> = None;
 
     fn cells(&self) -> Vec<String>;
 }
@@ -33,9 +35,10 @@ impl Item for Query {
         "created_at",
         "expires_at",
         "created_by",
-        "query",
         "token_name",
+        "query",
     ];
+    const LAST_IN_CSV: Option<&str> = Some("token_name");
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -47,8 +50,8 @@ impl Item for Query {
             self.created_at.clone(),
             self.expires_at.clone(),
             self.created_by.clone().unwrap_or_default(),
-            self.query.clone(),
             self.token_name.clone().unwrap_or_default(),
+            self.query.clone(),
         ]
     }
 }
@@ -76,21 +79,21 @@ pub(super) struct Listing {
     table: Table,
     out: BufWriter<Stdout>,
     /// Held back, so that a list that cannot be fetched prints nothing.
-    csv_header: Option<&'static [&'static str]>,
+    csv_header: Option<Vec<&'static str>>,
 }
 
 impl Listing {
     pub(super) fn of<T: Item>(format: Format) -> Self {
-        let csv_header = (format == Format::Csv).then_some(T::COLUMNS);
+        let csv_header = (format == Format::Csv).then(|| in_csv_order::<T, _>(T::COLUMNS.to_vec()));
         Self { format, table: Table::with_header(T::COLUMNS), out: output::stdout(), csv_header }
     }
 
-    pub(super) fn push(&mut self, item: &impl Item) -> io::Result<()> {
+    pub(super) fn push<T: Item>(&mut self, item: &T) -> io::Result<()> {
         self.write_csv_header()?;
         match self.format {
             Format::Table => self.table.push(item.cells()),
             Format::Jsonl => output::write_json(&mut self.out, item)?,
-            Format::Csv => output::write_csv(&mut self.out, item.cells())?,
+            Format::Csv => output::write_csv(&mut self.out, in_csv_order::<T, _>(item.cells()))?,
         }
         Ok(())
     }
@@ -106,6 +109,13 @@ impl Listing {
     fn write_csv_header(&mut self) -> io::Result<()> {
         self.csv_header.take().map_or(Ok(()), |header| output::write_csv(&mut self.out, header))
     }
+}
+
+fn in_csv_order<T: Item, Cell>(mut cells: Vec<Cell>) -> Vec<Cell> {
+    if let Some(place) = T::COLUMNS.iter().position(|name| Some(*name) == T::LAST_IN_CSV) {
+        cells[place..].rotate_left(1);
+    }
+    cells
 }
 
 /// What to call a node: its host name, or its identifier if it gave none. It is cut at the
