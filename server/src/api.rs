@@ -3,14 +3,19 @@
 mod audit;
 mod carves;
 mod config;
+mod creating;
 mod guard;
+mod idempotency;
 mod nodes;
 mod openapi;
 mod paging;
 mod queries;
 mod recording;
 mod refusals;
+mod rerun;
+mod results;
 mod rules;
+mod standings;
 mod state;
 mod statements;
 mod stats;
@@ -40,9 +45,11 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(queries::create_query))
         .routes(routes!(queries::list_queries))
         .routes(routes!(queries::get_query))
-        .routes(routes!(queries::list_results))
+        .routes(routes!(results::list_results))
         .routes(routes!(queries::list_pending))
         .routes(routes!(queries::cancel_query))
+        .routes(routes!(rerun::rerun_query))
+        .routes(routes!(targets::check_targets))
         .routes(routes!(nodes::list_nodes))
         .routes(routes!(nodes::get_node))
         .routes(routes!(config::get_config))

@@ -6,6 +6,7 @@ mod answers;
 mod api;
 mod carve;
 mod client;
+mod creating;
 mod follow;
 mod listing;
 mod migrate;

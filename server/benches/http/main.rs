@@ -2,6 +2,7 @@
 
 mod carve;
 mod empty_route;
+mod hunt;
 mod live;
 mod load;
 mod process;
@@ -31,7 +32,7 @@ async fn main() {
     if is_wanted("carve") {
         carve::run().await;
     }
-    if !is_wanted("http") && !is_wanted("live-agents") {
+    if !is_wanted("http") && !is_wanted("live-agents") && !is_wanted("hunt") {
         return;
     }
     let (postgres, report) =
@@ -41,6 +42,9 @@ async fn main() {
     }
     if is_wanted("live-agents") {
         live::run(&report, &postgres).await;
+    }
+    if is_wanted("hunt") {
+        hunt::run(&report, &postgres).await;
     }
     report.finish();
 }

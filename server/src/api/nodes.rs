@@ -118,7 +118,7 @@ pub(super) async fn untag_node(
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn described(node: &dispatch_queries::Node) -> Result<Node, Error> {
+pub(super) fn described(node: &dispatch_queries::Node) -> Result<Node, Error> {
     Ok(Node {
         id: node.id().get(),
         host_identifier: node.host_identifier().to_owned(),

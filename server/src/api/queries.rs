@@ -1,15 +1,14 @@
 //! The routes under `/api/v1/queries`.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
-use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
-use dispatch_queries::{
-    Error, NewQuery, NodeId, QueryId, QueryState, QueryStatus, extension::Tables,
-};
-use serde_json::value::RawValue;
+use axum::{Extension, Json, body::Body, extract::State};
+use dispatch_queries::{Error, NewQuery, NodeId, QueryState, QueryStatus};
 
 use super::{
+    creating::{self, Plan, Reply},
     guard,
+    idempotency::KeyHeader,
     paging::{Paging, list},
     refusals::{InPath, Parameters},
     state::Api,
@@ -21,44 +20,41 @@ use crate::{
     shared::{
         limits,
         wire::{
-            CreateQuery, CreatedQuery, Failure, List, PendingNode, Query, QueryResult, Status,
-            access::Role, timestamp,
+            CreateQuery, CreatedQuery, Failure, List, PendingNode, Query, Status, access::Role,
+            timestamp,
         },
     },
 };
 
 /// Creates a query for the nodes that match now.
-#[utoipa::path(post, path = "/api/v1/queries", tag = "queries", request_body = CreateQuery,
+#[utoipa::path(post, path = "/api/v1/queries", tag = "queries", params(KeyHeader),
+    request_body = CreateQuery,
     responses(
         (status = 201, description = "The new query", body = CreatedQuery),
-        (status = 422, description = "No node matches, or a host is unknown", body = Failure),
+        (status = 422, description = "No node matches, a host is unknown, or the key is taken",
+            body = Failure,
+        ),
     ),
 )]
 pub(super) async fn create_query(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Caller>,
+    key: KeyHeader,
     body: Body,
-) -> Result<(StatusCode, Json<CreatedQuery>), Refusal> {
+) -> Result<Reply, Refusal> {
     let mut receiving = api.bodies.receive(body);
     let body = receiving.whole(limits::API_BYTES).await?;
-    let request: CreateQuery = targets::request(&body)?;
+    let mut request: CreateQuery = targets::request(&body)?;
+    let is_required = mem::take(&mut request.require_key);
+    let key = key.naming(&request, is_required)?;
     let query = new_query(request.query, request.expires_in, request.created_by.as_deref())?;
     permit(&caller, query.sql())?;
 
-    let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
-    doubts.warnings.extend(statements::warning(query.sql()));
-    let tables = Tables::of(api.services.queries.store());
-    let (id, mut transaction) = (QueryId::unique(), tables.begin().await?);
-    caller.sign(&mut transaction, id, &query, nodes.len()).await?;
-    transaction.commit_with_query(id, &query, &nodes).await?;
-    let invalidated = api.services.queries.invalidate(&nodes).await;
-    let created_by = request.created_by.as_deref();
-    tracing::info!(query = %id, nodes = nodes.len(), created_by, invalidated, "created a query");
-    let status = api.services.queries.store().status(id).await.map_err(|error| {
-        Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
-    })?;
-    let query = described(&status, caller.entry.map(|_| caller.name));
-    Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts })))
+    let plan = async {
+        let (nodes, doubts) = targets::resolve(&api, &request.targets).await?;
+        Ok(Plan { query, nodes, doubts })
+    };
+    creating::create(&api, &caller, key, plan).await
 }
 
 /// Keeps SQL that could carve for those who may carve.
@@ -126,35 +122,6 @@ pub(super) async fn cancel_query(
     let status = store.cancel(id).await?;
     tracing::info!(query = %status.id(), status = %status.state(), "asked to cancel a query");
     Ok(Json(with_maker(&api, &status).await?))
-}
-
-/// Lists a query's results, in the order they were stored. A page ends early after 8 MiB.
-#[utoipa::path(get, path = "/api/v1/queries/{id}/results", tag = "queries",
-    params(("id" = String, Path, format = "uuid"), Paging),
-    responses((status = 200, description = "A page of results", body = List<QueryResult>)),
-)]
-pub(super) async fn list_results(
-    State(api): State<Arc<Api>>,
-    InPath(id): InPath<String>,
-    Parameters(paging): Parameters<Paging>,
-) -> Result<Json<List<QueryResult>>, Refusal> {
-    let page = api.services.queries.store().results(id.parse()?, paging.request()?).await?;
-    let nodes: Vec<_> = page.items().iter().map(|result| result.node()).collect();
-    let nodes = named(&api, &nodes).await?;
-    let results = page.items().iter().zip(nodes).map(|(result, (node, contested))| {
-        let rows = result.outcome().rows().map(|rows| RawValue::from_string(rows.to_owned()));
-        Ok(QueryResult {
-            cursor: result.cursor().to_string(),
-            node_id: node.node_id,
-            host_identifier: node.host_identifier,
-            hostname: node.hostname,
-            answered_at: timestamp(result.answered_at()),
-            rows: rows.transpose().map_err(Error::database)?,
-            error: result.outcome().error().map(str::to_owned),
-            contested,
-        })
-    });
-    Ok(list(results.collect::<Result<_, Error>>()?, page.next()))
 }
 
 /// Lists the targets that have not answered a query, even if it has ended.

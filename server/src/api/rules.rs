@@ -22,6 +22,8 @@ const RULES: &[(&str, Role, Audit)] = &[
     ("GET /queries/{id}/results", Read, Refusals),
     ("GET /queries/{id}/pending", Read, Refusals),
     ("POST /queries/{id}/cancel", Run, Always),
+    ("POST /queries/{id}/rerun", Run, Always),
+    ("POST /targets", Read, Refusals),
     // Nodes. A config may hold passwords and keys.
     ("GET /nodes", Read, Refusals),
     ("GET /nodes/{id}", Read, Refusals),

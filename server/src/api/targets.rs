@@ -1,17 +1,42 @@
 //! Turning a request's target fields into nodes, with nothing passed over in silence.
 
-use axum::Json;
+use std::{sync::Arc, time::Duration};
+
+use axum::{Json, body::Body, extract::State};
 use dispatch_queries::{Error, ErrorKind, NodeId, Selection, Target};
+use humantime::format_duration;
 use serde::de::DeserializeOwned;
 
-use super::state::Api;
+use super::{nodes::described, state::Api};
 use crate::{
     http::{json, reply::Refusal},
     shared::{
+        limits,
         output::counted,
-        wire::{Doubts, Field, Targets, Unmatched},
+        wire::{CheckTargets, CheckedTargets, Doubts, Field, Targets, Unmatched},
     },
 };
+
+/// How many nodes a warning names, and a check shows.
+const A_FEW: usize = 10;
+
+/// Says which nodes a target matches now, and sends them nothing.
+#[utoipa::path(post, path = "/api/v1/targets", tag = "queries", request_body = CheckTargets,
+    responses((status = 200, description = "What it matches, even if that is nothing",
+        body = CheckedTargets,
+    )),
+)]
+pub(super) async fn check_targets(
+    State(api): State<Arc<Api>>,
+    body: Body,
+) -> Result<Json<CheckedTargets>, Refusal> {
+    let mut receiving = api.bodies.receive(body);
+    let CheckTargets { targets } = request(&receiving.whole(limits::API_BYTES).await?)?;
+    let Found { nodes, doubts, refused } = find(&api, &targets).await?;
+    let first = api.services.nodes.find(&nodes[..nodes.len().min(A_FEW)]).await?;
+    let first = first.iter().map(described).collect::<Result<_, _>>()?;
+    Ok(Json(CheckedTargets { count: nodes.len() as u64, nodes: first, doubts, refused }))
+}
 
 /// Parses a body that has [`Targets`] flattened into it.
 pub(super) fn request<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
@@ -28,17 +53,36 @@ pub(super) async fn resolve(
     api: &Api,
     targets: &Targets,
 ) -> Result<(Vec<NodeId>, Doubts), Refusal> {
+    let Found { nodes, doubts, refused } = find(api, targets).await?;
+    let Some(cause) = refused else { return Ok((nodes, doubts)) };
+    Err(Refusal::from(Error::new(ErrorKind::NoTargets, cause)).with_unmatched(doubts.unmatched))
+}
+
+struct Found {
+    nodes: Vec<NodeId>,
+    doubts: Doubts,
+    /// Why no work may be sent to this target.
+    refused: Option<String>,
+}
+
+async fn find(api: &Api, targets: &Targets) -> Result<Found, Refusal> {
     let selection = api.services.nodes.select(&target(targets)?).await?;
     let fields: Vec<_> = targets.lists().map(|(field, _)| field).collect();
-    let (nodes, unmatched) = (selection.nodes(), unmatched(&selection, &fields));
-    if nodes.is_empty() || unmatched.iter().any(|value| value.field == Field::Hosts) {
-        return Err(no_targets(targets, unmatched));
+    let (nodes, unseen) = (selection.nodes().to_vec(), selection.unseen());
+    let unmatched = unmatched(&selection, &fields);
+    let mut doubts = Doubts { unmatched, unseen: unseen.len() as u64, warnings: Vec::new() };
+    let is_refused = nodes.is_empty() || doubts.unmatched.iter().any(|it| it.field == Field::Hosts);
+
+    if let Some(hosts) = targets.host_list.as_ref().filter(|_| fields.len() > 1 && !is_refused) {
+        doubts.warnings.extend(hosts_left_out(api, hosts, &selection).await?);
     }
-    let warnings = match &targets.host_list {
-        Some(hosts) if fields.len() > 1 => hosts_left_out(api, hosts, nodes).await?,
-        _ => None,
-    };
-    Ok((nodes.to_vec(), Doubts { unmatched, warnings: warnings.into_iter().collect() }))
+    if !unseen.is_empty() {
+        let (count, names) = (counted(doubts.unseen, "node"), names(api, unseen).await?);
+        let time = format_duration(Duration::from_secs(targets.seen_within.unwrap_or_default()));
+        doubts.warnings.push(format!("left out {count} not seen for {time}: {names}"));
+    }
+    let refused = is_refused.then(|| cause_of_refusal(&fields, &doubts, nodes.is_empty()));
+    Ok(Found { nodes, doubts, refused })
 }
 
 /// `fields` names the target's lists, in order.
@@ -51,62 +95,81 @@ pub(super) fn unmatched(selection: &Selection, fields: &[Field]) -> Vec<Unmatche
     selection.unmatched().iter().map(described).collect()
 }
 
-/// Every node is targeted only when that is asked for, and nothing else is.
+/// Every node is targeted only when that is asked for: an empty list never comes to mean it.
 fn target(targets: &Targets) -> Result<Target, Refusal> {
     let mut target = targets.all.then(Target::all);
     for (field, values) in targets.lists() {
         let refuse = |cause: String| Err(Refusal::bad_request(cause));
-        if targets.all {
+        if targets.all && field != Field::NotTags {
             return refuse(format!("\"all\" cannot be given with {field}"));
         }
         if values.is_empty() {
-            return refuse(format!("{field} is empty, so no node can match it"));
+            return refuse(format!("{field} is empty: give it a value, or leave it out"));
         }
         let so_far = target.unwrap_or_else(Target::matching);
         target = Some(match field {
             Field::Hosts => so_far.hosts(values),
             Field::Tags => so_far.tags(values),
             Field::Platforms => so_far.platforms(values),
+            Field::AllTags => so_far.all_tags(values),
+            Field::NotTags => so_far.not_tags(values),
         });
     }
-    target.ok_or_else(|| {
-        Refusal::bad_request("no target: give \"all\": true, host_list, tag_list or platform_list")
+    let target = target.ok_or(Refusal::bad_request(
+        "no target: give \"all\": true, host_list, tag_list, platform_list, all_tags or not_tags",
+    ))?;
+    Ok(match targets.seen_within {
+        Some(seconds) => target.seen_within(Duration::from_secs(seconds)),
+        None => target,
     })
 }
 
-fn no_targets(targets: &Targets, unmatched: Vec<Unmatched>) -> Refusal {
-    let named = unmatched.iter().take(Unmatched::MOST_IN_ERROR);
+fn cause_of_refusal(fields: &[Field], doubts: &Doubts, is_empty: bool) -> String {
+    let named = doubts.unmatched.iter().take(Unmatched::MOST_IN_ERROR);
     let mut causes: Vec<_> = named.map(Unmatched::to_string).collect();
-    if unmatched.len() > causes.len() {
-        causes.push(format!("and {} more", unmatched.len() - causes.len()));
+    if doubts.unmatched.len() > causes.len() {
+        causes.push(format!("and {} more", doubts.unmatched.len() - causes.len()));
     }
-    let cause = match causes[..] {
-        [] if targets.all => "no node is enrolled".to_owned(),
-        [] => "no node matches all of the lists at once".to_owned(),
-        _ => causes.join("; "),
-    };
-    Refusal::from(Error::new(ErrorKind::NoTargets, cause)).with_unmatched(unmatched)
+    if is_empty && doubts.unseen > 0 {
+        let count = counted(doubts.unseen, "node");
+        causes.push(format!("it matches only {count} not seen within the time given"));
+    } else if doubts.unmatched.iter().all(|value| value.field == Field::NotTags) {
+        causes.push(String::from(match fields {
+            [] => "no node is enrolled",
+            [Field::AllTags] => "no node has all of those tags",
+            [Field::NotTags] => "no node is without those tags",
+            _ => "no node matches all of the lists at once",
+        }));
+    }
+    causes.join("; ")
 }
 
 /// Whoever names a host is likely to take the results as covering it.
 async fn hosts_left_out(
     api: &Api,
     hosts: &[String],
-    chosen: &[NodeId],
+    selection: &Selection,
 ) -> Result<Option<String>, Error> {
-    const MOST_NAMED: usize = 10;
     let mut left_out = api.services.nodes.resolve(&Target::matching().hosts(hosts)).await?;
-    left_out.retain(|node| chosen.binary_search(node).is_err());
+    for matching in [selection.nodes(), selection.unseen()] {
+        left_out.retain(|node| matching.binary_search(node).is_err());
+    }
     if left_out.is_empty() {
         return Ok(None);
     }
-    let first = api.services.nodes.find(&left_out[..left_out.len().min(MOST_NAMED)]).await?;
+    let (count, names) =
+        (counted(left_out.len() as u64, "named host"), names(api, &left_out).await?);
+    Ok(Some(format!("the tags or platforms leave out {count}: {names}")))
+}
+
+/// The first few of these nodes, for a message.
+async fn names(api: &Api, nodes: &[NodeId]) -> Result<String, Error> {
+    let first = api.services.nodes.find(&nodes[..nodes.len().min(A_FEW)]).await?;
     let name = |node: &dispatch_queries::Node| match node.hostname() {
         "" => format!("{:?}", node.host_identifier()),
         hostname => format!("{hostname:?}"),
     };
     let mut names: Vec<_> = first.iter().map(name).collect();
-    names.extend((left_out.len() > MOST_NAMED).then(|| "…".to_owned()));
-    let count = counted(left_out.len() as u64, "named host");
-    Ok(Some(format!("the tags or platforms leave out {count}: {}", names.join(", "))))
+    names.extend((nodes.len() > A_FEW).then(|| "…".to_owned()));
+    Ok(names.join(", "))
 }

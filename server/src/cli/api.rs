@@ -12,7 +12,7 @@ use super::targets::warn;
 use crate::shared::{
     output::text::printable,
     remote::Remote,
-    wire::{CreateQuery, CreatedQuery, Failure, List, Query, Unmatched},
+    wire::{CreatedQuery, Failure, IDEMPOTENCY_KEY, List, Only, Query, ResultPage, Unmatched},
 };
 
 /// The most items that the server puts on a page.
@@ -42,8 +42,17 @@ impl Api {
         Ok(Self { http: remote.client()?.build()?, remote, token })
     }
 
-    pub(super) async fn create(&self, query: &CreateQuery) -> Result<CreatedQuery, ApiError> {
-        self.post(&["queries"], query).await
+    pub(super) async fn create(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+        key: Option<&str>,
+    ) -> Result<CreatedQuery, ApiError> {
+        let mut request = self.request(Method::POST, path).json(body);
+        if let Some(key) = key {
+            request = request.header(IDEMPOTENCY_KEY, key);
+        }
+        self.json(request).await
     }
 
     pub(super) async fn post<T: DeserializeOwned>(
@@ -60,6 +69,17 @@ impl Api {
 
     pub(super) async fn cancel(&self, id: &str) -> Result<Query, ApiError> {
         self.json(self.request(Method::POST, &["queries", id, "cancel"])).await
+    }
+
+    pub(super) async fn results(
+        &self,
+        id: &str,
+        only: Option<Only>,
+        after: Option<&str>,
+    ) -> Result<ResultPage, ApiError> {
+        let request = self.request(Method::GET, &["queries", id, "results"]);
+        let request = request.query(&[("only", only)]).query(&[("after", after)]);
+        self.json(request.query(&[("limit", PAGE)])).await
     }
 
     /// A change whose reply has no body.

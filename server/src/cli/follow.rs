@@ -23,7 +23,7 @@ use crate::shared::{
     duration::{YEAR, within},
     interrupt::{INTERRUPTED, Interrupt},
     output::{self, Format, counted, text::printable},
-    wire::{PendingNode, Query, QueryResult, Status},
+    wire::{Only, PendingNode, Query, ResultPage, Status},
 };
 
 pub(super) const EXIT_STATUSES: &str = "Exit status, when it prints results: 0 if every node \
@@ -77,6 +77,7 @@ pub(super) async fn print_results(
     api: &Api,
     query: Query,
     wait: WaitArgs,
+    only: Option<Only>,
     format: Format,
 ) -> Result<ExitCode> {
     let interrupt = Interrupt::catch()?;
@@ -86,8 +87,10 @@ pub(super) async fn print_results(
         progress: output::progress(query.expected, "{bar:30} {human_pos} of {human_len} answered"),
         query,
         answers: Answers::new(format, output::stdout()),
+        only,
         cursor: None,
-        answered: HashSet::new(),
+        taken: HashSet::new(),
+        answered: 0,
         failed: 0,
         contested: 0,
     };
@@ -95,7 +98,7 @@ pub(super) async fn print_results(
         gathered = gatherer.gather(wait) => Some(gathered),
         () = interrupt.first() => None,
     };
-    let Gatherer { progress, query, answers, answered, failed, contested, .. } = gatherer;
+    let Gatherer { progress, query, answers, taken, answered, failed, contested, .. } = gatherer;
     progress.finish_and_clear();
     // The count is given even if this fails, as it does when `head` has read enough.
     let printed = answers.finish();
@@ -107,7 +110,11 @@ pub(super) async fn print_results(
             counted(contested, "node")
         ));
     }
-    let (silent, answered) = (gathered.transpose(), answered.len() as u64);
+    if let Some(only) = only {
+        let kind = if only == Only::Rows { "rows" } else { "an error" };
+        output::note(format_args!("Showing {} with {kind}.", counted(taken.len() as u64, "node")));
+    }
+    let silent = gathered.transpose();
     match &silent {
         Ok(silent) => summarise(&query, answered, failed, silent.as_deref().unwrap_or_default()),
         Err(_) => output::note(format_args!(
@@ -152,10 +159,13 @@ struct Gatherer<'a> {
     query: Query,
     progress: ProgressBar,
     answers: Answers<BufWriter<Stdout>>,
+    only: Option<Only>,
     /// That of the last result taken. It moves with no await in between, so a request that is
     /// dropped or repeated neither skips a result nor repeats one.
     cursor: Option<String>,
-    answered: HashSet<i64>,
+    taken: HashSet<i64>,
+    /// These two also count the results that `only` is known to have passed over.
+    answered: u64,
     failed: u64,
     contested: u64,
 }
@@ -175,7 +185,7 @@ impl Gatherer<'_> {
                 () = deadline => {}
             }
         }
-        if self.answered.len() as u64 >= self.query.expected {
+        if self.answered >= self.query.expected {
             return Ok(Vec::new());
         }
         // Asked first, so that a node that answers meanwhile is printed and not named.
@@ -184,7 +194,7 @@ impl Gatherer<'_> {
         let silent = timeout(LAST_CALL, silent).await.ok();
         let mut silent = silent.context("the server did not say who has yet to answer")??.items;
         self.take_new().await?;
-        silent.retain(|node| !self.answered.contains(&node.node_id));
+        silent.retain(|node| !self.taken.contains(&node.node_id));
         Ok(silent)
     }
 
@@ -206,19 +216,24 @@ impl Gatherer<'_> {
         self.query = self.api.get(&["queries", &self.query.id]).await?;
         self.progress.set_length(self.query.expected);
         loop {
-            let path = ["queries", &self.query.id, "results"];
-            let page = self.api.page(&path, None, self.cursor.as_deref(), PAGE).await?;
-            let results: Vec<QueryResult> = page.items;
-            if let Some(last) = results.last() {
-                self.cursor = Some(last.cursor.clone());
-                self.answered.extend(results.iter().map(|result| result.node_id));
-                self.failed +=
-                    results.iter().filter(|result| result.error.is_some()).count() as u64;
-                self.contested += results.iter().filter(|result| result.contested).count() as u64;
+            let ResultPage { items: results, next, read_to } =
+                self.api.results(&self.query.id, self.only, self.cursor.as_deref()).await?;
+            let last = results.last().map(|result| result.cursor.clone());
+            self.cursor = read_to.or(last).or(self.cursor.take());
+            self.taken.extend(results.iter().map(|result| result.node_id));
+            self.answered = self.answered.max(self.taken.len() as u64);
+            self.failed += results.iter().filter(|result| result.error.is_some()).count() as u64;
+            self.contested += results.iter().filter(|result| result.contested).count() as u64;
+            // Only now has every result that the status counts been looked at.
+            if self.only.is_some() && next.is_none() {
+                self.answered = self.answered.max(self.query.succeeded + self.query.failed);
+                self.failed = self.failed.max(self.query.failed);
+            }
+            if !results.is_empty() {
                 self.progress.suspend(|| self.answers.add(results))?;
             }
-            self.progress.set_position(self.answered.len() as u64);
-            if page.next.is_none() {
+            self.progress.set_position(self.answered);
+            if next.is_none() {
                 return Ok(());
             }
         }

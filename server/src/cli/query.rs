@@ -9,10 +9,12 @@ use std::{
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use dispatch_queries::QueryId;
+use dispatch_queries::{NewQuery, QueryId};
+use serde::Serialize;
 
 use super::{
     api::Api,
+    creating,
     follow::{self, WaitArgs},
     listing::{FormatArg, Item, Listing, host},
     sql::SqlArgs,
@@ -21,14 +23,20 @@ use super::{
 use crate::shared::{
     duration::{YEAR, within},
     output::{self, Format, counted, table::Table},
-    wire::{CreateQuery, CreatedQuery, PendingNode, Query},
+    wire::{
+        CreateQuery, CreatedQuery, Doubts, Only, PendingNode, Query, RerunQuery, Setback,
+        idempotency_key,
+    },
 };
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
     /// Sends SQL to nodes, and prints the query's id or, with --wait, the results
     #[command(after_help = format!("{} {}", follow::EXIT_STATUSES, targets::EXIT_STATUS))]
-    Run(Run),
+    Run(Box<Run>),
+    /// Sends a query's SQL again, as a new query, to all or some of the same nodes
+    #[command(after_help = follow::EXIT_STATUSES)]
+    Rerun(Rerun),
     /// Lists queries, newest first
     List {
         /// The most to list
@@ -52,6 +60,9 @@ pub(super) enum Command {
         id: QueryId,
         #[command(flatten)]
         wait: WaitArgs,
+        /// Print only the nodes that returned rows, or that failed. All are still counted
+        #[arg(long, value_enum, ignore_case = true)]
+        only: Option<Only>,
         #[command(flatten)]
         format: FormatArg,
     },
@@ -69,12 +80,42 @@ pub(super) struct Run {
     /// How long to offer the query to nodes that have not answered [default: 1day]
     #[arg(long, value_name = "TIME", value_parser = within(Duration::from_secs(1)..=YEAR))]
     expires_in: Option<Duration>,
+    /// Show the nodes that match, and send nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
-    wait: WaitArgs,
-    #[command(flatten)]
-    format: FormatArg,
+    sending: Sending,
     #[command(flatten)]
     targets: TargetArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Rerun {
+    /// The earlier query's id
+    id: QueryId,
+    /// Ask only the nodes that failed, or that did not answer. Give both as failed,unanswered
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "WHICH")]
+    on: Option<Vec<Setback>>,
+    /// How long to offer the query [default: as long as the earlier one]
+    #[arg(long, value_name = "TIME", value_parser = within(Duration::from_secs(1)..=YEAR))]
+    expires_in: Option<Duration>,
+    #[command(flatten)]
+    sending: Sending,
+}
+
+/// The flags of each command that creates a query.
+#[derive(Debug, clap::Args)]
+struct Sending {
+    /// For a day, the same command with this key gets the same query, and creates no other
+    #[arg(long, value_name = "KEY", value_parser = idempotency_key)]
+    idempotency_key: Option<String>,
+    #[command(flatten)]
+    wait: WaitArgs,
+    /// With a wait, print only the nodes that return rows, or that fail. All are still counted
+    #[arg(long, value_enum, ignore_case = true, requires = "WaitArgs")]
+    only: Option<Only>,
+    #[command(flatten)]
+    format: FormatArg,
 }
 
 impl Command {
@@ -82,9 +123,10 @@ impl Command {
         let fetch = async |id: QueryId| api.get::<Query>(&["queries", &id.to_string()]).await;
         match self {
             Self::Run(run) => return run.run(api).await,
-            Self::Results { id, wait, format } => {
+            Self::Rerun(rerun) => return rerun.run(api).await,
+            Self::Results { id, wait, only, format } => {
                 let (query, wait) = follow::find(api, id, wait).await?;
-                return follow::print_results(api, query, wait, format.format).await;
+                return follow::print_results(api, query, wait, only, format.format).await;
             }
             Self::List { limit, format } => {
                 let mut listing = Listing::of::<Query>(format.format);
@@ -112,38 +154,66 @@ impl Command {
 
 impl Run {
     async fn run(self, api: &Api) -> Result<ExitCode> {
+        let sql = self.sql.read()?;
+        if self.dry_run {
+            NewQuery::new(sql).validate()?;
+            return self.targets.dry_run(api, self.sending.format.format).await;
+        }
         let request = CreateQuery {
-            query: self.sql.read()?,
+            query: sql,
             targets: self.targets.to_request(),
             expires_in: self.expires_in.map(|time| time.as_secs()),
-            created_by: env::var("USER").ok().filter(|user| !user.trim().is_empty()),
+            created_by: user(),
+            ..CreateQuery::default()
         };
-        // Never retried: the nodes could then run the SQL twice.
-        let created = api.create(&request).await.inspect_err(|error| {
-            if error.may_have_acted {
-                output::note(
-                    "The query may have been created all the same: see `qdispatch query list`.",
-                );
-            }
-        })?;
-        let CreatedQuery { query, doubts } = &created;
+        let (doubts, status) = self.sending.send(api, &["queries"], &request).await?;
+        Ok(self.targets.conclude(&doubts, status))
+    }
+}
+
+impl Rerun {
+    async fn run(self, api: &Api) -> Result<ExitCode> {
+        let request = RerunQuery {
+            on: self.on,
+            expires_in: self.expires_in.map(|time| time.as_secs()),
+            created_by: user(),
+            ..RerunQuery::default()
+        };
+        let path = ["queries", &self.id.to_string(), "rerun"];
+        self.sending.send(api, &path, &request).await.map(|(_, status)| status)
+    }
+}
+
+impl Sending {
+    /// Creates the query, and prints it or waits for its results.
+    async fn send(
+        &self,
+        api: &Api,
+        path: &[&str],
+        request: &impl Serialize,
+    ) -> Result<(Doubts, ExitCode)> {
+        let created = creating::create(api, path, request, self.idempotency_key.as_deref()).await?;
+        let CreatedQuery { query, doubts, replayed } = &created;
         let id: QueryId = query.id.parse()?;
         targets::report(doubts);
-        output::note(format_args!(
-            "Query {id} is waiting for {}.",
-            counted(query.expected, "node")
-        ));
+        let verb = if *replayed { "had already been created for" } else { "is waiting for" };
+        output::note(format_args!("Query {id} {verb} {}.", counted(query.expected, "node")));
         let mut status = ExitCode::SUCCESS;
         match self.format.format {
             format if self.wait.waits() => {
-                status = follow::print_results(api, query.clone(), self.wait, format).await?;
+                status =
+                    follow::print_results(api, query.clone(), self.wait, self.only, format).await?;
             }
             Format::Table => writeln!(io::stdout(), "{id}")?,
             Format::Jsonl => output::write_json(&mut io::stdout(), &created)?,
             Format::Csv => print_record(query, Format::Csv)?,
         }
-        Ok(self.targets.conclude(doubts, status))
+        Ok((created.doubts, status))
     }
+}
+
+fn user() -> Option<String> {
+    env::var("USER").ok().filter(|user| !user.trim().is_empty())
 }
 
 fn print_record(query: &Query, format: Format) -> io::Result<()> {

@@ -1,16 +1,19 @@
 //! The flags that choose nodes, and what to say when they chose fewer than was meant.
 
-use std::{fmt::Display, process::ExitCode};
+use std::{fmt::Display, io, process::ExitCode, time::Duration};
 
+use anyhow::{Result, bail};
 use clap::builder::BoolishValueParser;
 
+use super::{api::Api, listing::Listing};
 use crate::shared::{
-    output::{self, counted, text::printable},
-    wire::{Doubts, Field, Targets, Unmatched},
+    duration::{YEAR, within},
+    output::{self, Format, counted, text::printable},
+    wire::{CheckedTargets, Doubts, Field, Node, Targets, Unmatched},
 };
 
 pub(super) const EXIT_STATUS: &str =
-    "5 in place of 0, even with no wait, if a --tag or --platform matched no node.";
+    "5 in place of 0, even with no wait, if a tag or platform matched no node.";
 const PARTLY_TARGETED: u8 = 5;
 
 #[derive(Debug, clap::Args)]
@@ -18,6 +21,9 @@ const PARTLY_TARGETED: u8 = 5;
 pub(super) struct TargetArgs {
     #[command(flatten)]
     choice: Choice,
+    /// Leave out the nodes that have not been seen for this long, such as sleeping laptops
+    #[arg(long, value_name = "TIME", value_parser = within(Duration::from_secs(1)..=YEAR))]
+    seen_within: Option<Duration>,
     /// Only warn of a tag or platform that no node has, and do not exit with 5
     #[arg(long, env = "QDISPATCH_ALLOW_UNMATCHED", value_parser = BoolishValueParser::new())]
     allow_unmatched: bool,
@@ -27,7 +33,7 @@ pub(super) struct TargetArgs {
 #[group(required = true)]
 struct Choice {
     /// Every node
-    #[arg(long, conflicts_with_all = ["host", "tag", "platform"])]
+    #[arg(long, conflicts_with_all = ["host", "tag", "platform", "all_tags"])]
     all: bool,
     /// A host name or identifier. Repeat it for any of several
     #[arg(long)]
@@ -38,26 +44,74 @@ struct Choice {
     /// linux, darwin (or macos), windows, freebsd or posix. Repeat it for any of several
     #[arg(long)]
     platform: Option<Vec<String>>,
+    /// A tag that a node must have. Repeat it for every one of several
+    #[arg(long, alias = "all-tag", value_name = "TAG")]
+    all_tags: Option<Vec<String>>,
+    /// A tag that a node must not have. Repeat it for none of several
+    #[arg(long, alias = "not-tag", value_name = "TAG")]
+    not_tags: Option<Vec<String>>,
 }
 
 impl TargetArgs {
     pub(super) fn to_request(&self) -> Targets {
-        let Choice { all, host, tag, platform } = self.choice.clone();
-        Targets { all, host_list: host, tag_list: tag, platform_list: platform }
+        let Choice { all, host, tag, platform, all_tags, not_tags } = self.choice.clone();
+        Targets {
+            all,
+            host_list: host,
+            tag_list: tag,
+            platform_list: platform,
+            all_tags,
+            not_tags,
+            seen_within: self.seen_within.map(|time| time.as_secs()),
+        }
+    }
+
+    /// Shows what the flags match, and ends as a command that acted on them would.
+    pub(super) async fn dry_run(&self, api: &Api, format: Format) -> Result<ExitCode> {
+        let checked: CheckedTargets = api.post(&["targets"], &self.to_request()).await?;
+        if format == Format::Jsonl {
+            output::write_json(&mut io::stdout(), &checked)?;
+        } else if !checked.nodes.is_empty() {
+            let mut listing = Listing::of::<Node>(format);
+            checked.nodes.iter().try_for_each(|node| listing.push(node))?;
+            listing.finish()?;
+        }
+        report(&checked.doubts);
+        let shown = match checked.nodes.len() as u64 {
+            shown if shown < checked.count => format!(", of which the first {shown} are shown"),
+            _ => String::new(),
+        };
+        let count = counted(checked.count, "node");
+        output::note(format_args!("The target matches {count}{shown}. Nothing was sent."));
+        if let Some(cause) = &checked.refused {
+            bail!("this target would be refused: {}", printable(cause));
+        }
+        Ok(self.conclude(&checked.doubts, ExitCode::SUCCESS))
     }
 
     /// The exit status of a command that would otherwise end with `status`.
     ///
     /// It speaks last, because the results may have pushed the warnings out of sight.
     pub(super) fn conclude(&self, doubts: &Doubts, status: ExitCode) -> ExitCode {
-        let mistakes = doubts.unmatched.iter().filter(|value| may_be_mistake(value)).count();
-        if mistakes == 0 || self.allow_unmatched {
+        if doubts.unseen > 0 {
+            output::note(format_args!(
+                "--seen-within left out {}.",
+                counted(doubts.unseen, "node")
+            ));
+        }
+        let mistakes: Vec<_> = doubts.unmatched.iter().filter(|it| may_be_mistake(it)).collect();
+        if mistakes.is_empty() || self.allow_unmatched {
             return status;
         }
+        let risk = match mistakes.iter().filter(|it| it.field == Field::NotTags).count() {
+            0 => "miss part of the fleet",
+            all if all == mistakes.len() => "hold nodes that were to be left out",
+            _ => "miss some nodes, and hold others that were to be left out",
+        };
         output::note(format_args!(
-            "{} matched no node, so part of the fleet may not have been asked. \
+            "{} matched no node, so the target may {risk}. \
             If that is expected, give --allow-unmatched.",
-            counted(mistakes as u64, "value")
+            counted(mistakes.len() as u64, "value")
         ));
         if status == ExitCode::SUCCESS { PARTLY_TARGETED.into() } else { status }
     }

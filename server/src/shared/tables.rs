@@ -29,7 +29,8 @@ macro_rules! migration {
 }
 
 /// Oldest first. A released one never changes, and each raises `newest_migration`.
-const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_carves"), migration!("0002_access")];
+const MIGRATIONS: &[(&str, Sql)] =
+    &[migration!("0001_carves"), migration!("0002_access"), migration!("0003_idempotency_keys")];
 
 const NO_TABLES: &str = "there can be no carves, named tokens or audit trail until \
     `qdispatch migrate` has made their tables";

@@ -9,7 +9,7 @@ use std::{fmt, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-pub(crate) use targets::{Doubts, Field, Targets, Unmatched};
+pub(crate) use targets::{CheckTargets, CheckedTargets, Doubts, Field, Targets, Unmatched};
 use utoipa::ToSchema;
 
 /// A query to create, and the nodes that it is for.
@@ -31,6 +31,45 @@ pub(crate) struct CreateQuery {
     #[schema(min_length = 1, max_length = 256)]
     #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) created_by: Option<String>,
+    /// Refuse the request, rather than act on it without its `Idempotency-Key`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) require_key: bool,
+}
+
+/// Which of an earlier query's targets to ask again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RerunQuery {
+    /// Only the targets in one of these states. All of them by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_items = 1)]
+    pub(crate) on: Option<Vec<Setback>>,
+    /// The seconds for which to offer the query. By default, as many as for the earlier one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 31536000)]
+    pub(crate) expires_in: Option<u64>,
+    /// Who is asking, in at most 256 bytes of UTF-8. It is a label, and is not checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 256)]
+    #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
+    pub(crate) created_by: Option<String>,
+    /// Refuse the request, rather than act on it without its `Idempotency-Key`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) require_key: bool,
+}
+
+/// Why a query has no rows from a target: it answered with an error, or not at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Setback {
+    Failed,
+    Unanswered,
+}
+
+impl fmt::Display for Setback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// A new query, and why it may not do what was meant.
@@ -40,6 +79,9 @@ pub(crate) struct CreatedQuery {
     pub(crate) query: Query,
     #[serde(flatten)]
     pub(crate) doubts: Doubts,
+    /// Present if an earlier request with the same `Idempotency-Key` created the query.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) replayed: bool,
 }
 
 /// A query and its progress.
@@ -101,6 +143,26 @@ pub(crate) struct QueryResult {
     pub(crate) contested: bool,
 }
 
+/// The results that have at least one row, or those that are errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Only {
+    Rows,
+    Failed,
+}
+
+/// One page of a query's results.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct ResultPage {
+    pub(crate) items: Vec<QueryResult>,
+    /// The `after` for the following page, or null on the last.
+    pub(crate) next: Option<String>,
+    /// With `only`: the cursor of the last result that was looked at. Pass it as `after` to follow
+    /// a running query, so that those that were passed over are not read again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) read_to: Option<String>,
+}
+
 /// A target that has not answered.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct PendingNode {
@@ -152,6 +214,18 @@ pub(crate) struct Failure {
     /// Present if the cause is values of a target that no node has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) unmatched: Vec<Unmatched>,
+}
+
+pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+/// The key that this text stands for. Some clients put it in quotes.
+pub(crate) fn idempotency_key(text: &str) -> Result<String, &'static str> {
+    let key = text.trim().trim_matches(['"', ' ']);
+    let is_printable = key.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    if is_printable && (1..=255).contains(&key.len()) {
+        return Ok(key.to_owned());
+    }
+    Err("an Idempotency-Key must be from 1 to 255 characters of printable ASCII")
 }
 
 /// A time, as every reply writes it.

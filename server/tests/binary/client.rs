@@ -7,6 +7,7 @@ mod connecting;
 mod nodes;
 mod output;
 mod queries;
+mod targets;
 mod waiting;
 
 use crate::{

@@ -8,7 +8,7 @@ use std::{
 use axum::{
     Router,
     extract::State,
-    http::{HeaderMap, StatusCode, Uri, header::AUTHORIZATION},
+    http::{HeaderMap, StatusCode, Uri},
 };
 use tokio::{net::TcpListener, task::JoinHandle};
 
@@ -22,18 +22,15 @@ pub(crate) struct Scripted {
 struct Script {
     replies: VecDeque<(u16, String)>,
     requests: Vec<(String, String)>,
-    authorizations: Vec<String>,
+    headers: Vec<HeaderMap>,
 }
 
 impl Scripted {
     /// Gives each status and body in turn, and then the last one again and again.
     pub(crate) async fn start(replies: &[(u16, &str)]) -> Self {
         let replies = replies.iter().map(|&(status, body)| (status, body.to_owned())).collect();
-        let script = Arc::new(Mutex::new(Script {
-            replies,
-            requests: Vec::new(),
-            authorizations: Vec::new(),
-        }));
+        let script =
+            Arc::new(Mutex::new(Script { replies, requests: Vec::new(), headers: Vec::new() }));
         let health = axum::routing::get(async || r#"{"status": "ok"}"#);
         let routes =
             Router::new().route("/healthz", health).fallback(reply).with_state(Arc::clone(&script));
@@ -50,7 +47,13 @@ impl Scripted {
 
     /// The `Authorization` header of each request so far, or an empty string.
     pub(crate) fn authorizations(&self) -> Vec<String> {
-        self.script.lock().unwrap().authorizations.clone()
+        self.headers("authorization")
+    }
+
+    /// The same for any header.
+    pub(crate) fn headers(&self, name: &str) -> Vec<String> {
+        let value = |all: &HeaderMap| all.get(name).map_or("", |it| it.to_str().unwrap()).into();
+        self.script.lock().unwrap().headers.iter().map(value).collect()
     }
 }
 
@@ -62,8 +65,7 @@ async fn reply(
 ) -> (StatusCode, String) {
     let mut script = script.lock().unwrap();
     script.requests.push((uri.to_string(), body));
-    let authorization = headers.get(AUTHORIZATION).map_or("", |value| value.to_str().unwrap());
-    script.authorizations.push(authorization.to_owned());
+    script.headers.push(headers);
     let (status, body) = script.replies.pop_front().unwrap();
     if script.replies.is_empty() {
         script.replies.push_back((status, body.clone()));

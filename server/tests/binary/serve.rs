@@ -11,6 +11,7 @@ mod delivery;
 mod fairness;
 mod guards;
 mod held_reads;
+mod idempotency;
 mod instances;
 mod joining;
 mod migrating;
@@ -26,6 +27,7 @@ mod secrets;
 mod slow_links;
 mod starting;
 mod stopping;
+mod targets;
 
 use serde_json::{Value, json};
 

@@ -16,13 +16,15 @@ pub(super) fn complete(schemas: &mut Value) {
     }
 }
 
-/// No value is blank, and there is either `all` or a list.
+/// No value is blank, and there is either `all` or a list. Only `not_tags` can go with `all`.
 fn add_target_rules(targets: &mut Value) {
     let (mut no_list, mut some_list) = (json!({"all": {"const": true}}), Vec::new());
-    for field in Field::ALL.map(|field| field.to_string()) {
+    for (kind, field) in Field::ALL.map(|field| (field, field.to_string())) {
         let value = &mut targets["properties"][&field]["items"];
         *value = json!({"type": "string", "minLength": 1, "pattern": r"[^\s\x85]"});
-        no_list[&field] = json!({"type": "null"});
+        if kind != Field::NotTags {
+            no_list[&field] = json!({"type": "null"});
+        }
         some_list.push(json!({"required": [field], "properties": {&field: {"type": "array"}}}));
     }
     // Each request that has targets refuses unknown fields, which a derive omits beside a flatten.

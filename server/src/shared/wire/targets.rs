@@ -5,18 +5,20 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Give `all`, or one or more lists. A node must match every list given, and any value in a list.
-/// Letter case and spaces around a value do not matter.
+use super::Node;
+
+/// Give `all`, or one or more lists. A node must match every list given. Letter case and spaces
+/// around a value do not matter.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Targets {
-    /// Targets every node.
+    /// Targets every node. Only `not_tags` and `seen_within` can go with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) all: bool,
     /// Host identifiers or host names. Each must exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1, max_items = 100000)]
     pub(crate) host_list: Option<Vec<String>>,
-    /// Tags.
+    /// Tags, of which a node must have at least one.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1, max_items = 100000)]
     pub(crate) tag_list: Option<Vec<String>>,
@@ -24,17 +26,53 @@ pub(crate) struct Targets {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1, max_items = 100000)]
     pub(crate) platform_list: Option<Vec<String>>,
+    /// Tags, of which a node must have every one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_items = 1, max_items = 100000)]
+    pub(crate) all_tags: Option<Vec<String>>,
+    /// Tags, of which a node must have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_items = 1, max_items = 100000)]
+    pub(crate) not_tags: Option<Vec<String>>,
+    /// Leaves out the nodes that have not been seen for so many seconds, and 10 minutes more
+    /// because `last_seen` can be that far behind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 31536000)]
+    pub(crate) seen_within: Option<u64>,
 }
 
 impl Targets {
     /// The lists that were given.
     pub(crate) fn lists(&self) -> impl Iterator<Item = (Field, &[String])> {
-        let lists = [&self.host_list, &self.tag_list, &self.platform_list];
+        let lists =
+            [&self.host_list, &self.tag_list, &self.platform_list, &self.all_tags, &self.not_tags];
         Field::ALL
             .into_iter()
             .zip(lists)
             .filter_map(|(field, list)| Some((field, list.as_deref()?)))
     }
+}
+
+/// A target to check.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CheckTargets {
+    #[serde(flatten)]
+    pub(crate) targets: Targets,
+}
+
+/// What a target matches now.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct CheckedTargets {
+    /// How many nodes match.
+    pub(crate) count: u64,
+    /// The first 10 of them, by id.
+    pub(crate) nodes: Vec<Node>,
+    #[serde(flatten)]
+    pub(crate) doubts: Doubts,
+    /// Present if a query with this target would be refused: the cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) refused: Option<String>,
 }
 
 /// One of a target's lists.
@@ -47,10 +85,15 @@ pub(crate) enum Field {
     Tags,
     #[serde(rename = "platform_list")]
     Platforms,
+    #[serde(rename = "all_tags")]
+    AllTags,
+    #[serde(rename = "not_tags")]
+    NotTags,
 }
 
 impl Field {
-    pub(crate) const ALL: [Self; 3] = [Self::Hosts, Self::Tags, Self::Platforms];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Hosts, Self::Tags, Self::Platforms, Self::AllTags, Self::NotTags];
 }
 
 impl fmt::Display for Field {
@@ -66,6 +109,10 @@ pub(crate) struct Doubts {
     #[serde(default)]
     #[schema(required)]
     pub(crate) unmatched: Vec<Unmatched>,
+    /// How many nodes `seen_within` left out. A warning names the first.
+    #[serde(default)]
+    #[schema(required)]
+    pub(crate) unseen: u64,
     /// Anything else, in words for a person.
     #[serde(default)]
     #[schema(required)]
@@ -97,10 +144,11 @@ impl fmt::Display for Unmatched {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let noun = match self.field {
             Field::Hosts => "host",
-            Field::Tags => "tag",
+            Field::Tags | Field::AllTags | Field::NotTags => "tag",
             Field::Platforms => "platform",
         };
         let value = &self.value[..self.value.floor_char_boundary(256)];
-        write!(f, "no node has the {noun} {value:?}{}", self.hint())
+        let effect = if self.field == Field::NotTags { ", so it leaves none out" } else { "" };
+        write!(f, "no node has the {noun} {value:?}{}{effect}", self.hint())
     }
 }

@@ -117,13 +117,6 @@ async fn a_lasting_failure_ends_the_wait_and_keeps_what_has_come() {
 }
 
 #[tokio::test]
-async fn a_create_is_never_sent_twice() {
-    let server = Scripted::start(&[(503, r#"{"error": "the database timed out"}"#)]).await;
-    wait_on(&server, "table").await.exited(1).said("may have been created");
-    assert_eq!(server.requests().len(), 1);
-}
-
-#[tokio::test]
 async fn a_long_list_of_silent_nodes_is_cut_short_and_show_has_every_page() {
     let silent = |nodes: Range<u32>, next: Option<&str>| {
         let node = |id| json!({"node_id": id, "host_identifier": format!("h{id}"), "hostname": ""});

@@ -92,11 +92,15 @@ async fn a_new_query_is_held_to_its_schema() {
         (&schema["oneOf"], &json!(false))
     );
     for name in schema["properties"].as_object().unwrap().keys() {
-        assert_eq!(carve["properties"][name].is_object(), name != "query", "{name}");
+        assert_eq!(
+            carve["properties"][name].is_object(),
+            !["query", "require_key"].contains(&&**name),
+            "{name}"
+        );
     }
 
     for (name, field) in schema["properties"].as_object().unwrap() {
-        assert_eq!(bounds(field).len(), if name == "all" { 0 } else { 2 }, "{name}");
+        assert_eq!(bounds(field).len(), if field["type"] == "boolean" { 0 } else { 2 }, "{name}");
         for (within, past) in bounds(field) {
             assert!([201, 422].contains(&probe.create(json!({name: within})).await), "{name}");
             assert_eq!(probe.create(json!({name: past})).await, 400, "{name}");
@@ -117,12 +121,10 @@ async fn a_new_query_is_held_to_its_schema() {
     assert_eq!(probe.create(json!({"host_list": null})).await, 400);
     for list in lists["anyOf"].as_array().unwrap() {
         let name = list["required"][0].as_str().unwrap();
-        assert_eq!(all["properties"][name]["type"], "null");
-        assert_eq!(probe.create(json!({"host_list": null, "all": true, name: ["a"]})).await, 400);
-        assert_eq!(
-            probe.create(json!({"host_list": null, name: ["a", "linux"]})).await != 422,
-            name != "host_list"
-        );
+        let with_all = probe.create(json!({"host_list": null, "all": true, name: ["b"]})).await;
+        assert_eq!(with_all, if all["properties"][name]["type"] == "null" { 400 } else { 201 });
+        let alone = probe.create(json!({"host_list": null, name: ["a", "linux"]})).await;
+        assert_eq!(alone, if name.ends_with("_tags") || name == "host_list" { 422 } else { 201 });
     }
 }
 
@@ -151,7 +153,8 @@ async fn every_route_holds_to_its_parameters_and_lists_its_statuses() {
                 probe.send(method, template, &path.collect::<Vec<_>>().join("/"), "{}".into()).await
             };
             with("", "").await;
-            for parameter in parameters() {
+            // `idempotency` tests the one header.
+            for parameter in parameters().filter(|it| it["in"] != "header") {
                 let (name, schema) = (parameter["name"].as_str().unwrap(), &parameter["schema"]);
                 let text = |value: Value| value.as_str().map_or(value.to_string(), str::to_owned);
                 for (within, past) in bounds(schema) {

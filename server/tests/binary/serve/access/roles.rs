@@ -89,13 +89,23 @@ async fn only_admin_gets_a_carve_by_way_of_sql() {
     assert!(agent.offered(&server).await.is_empty());
 
     let by_hand = server.create(json!({"query": "SELECT * FROM carves", "all": true})).await;
-    for id in [by_hand, server.carve_all().await] {
+    for (id, for_admin) in [(by_hand, 201), (server.carve_all().await, 422)] {
         assert_eq!(send(post(&format!("/queries/{id}/cancel"))).await.0, 403);
+        let rerun = format!("/queries/{id}/rerun");
+        assert_eq!(send(post(&rerun)).await.0, 403);
+        assert_eq!(send(server.api(Method::POST, &rerun)).await.0, for_admin);
     }
-    assert_eq!(agent.offered(&server).await.len(), 2);
+    assert_eq!(agent.offered(&server).await.len(), 3);
 
     let harmless = json!({"query": "SELECT * FROM file WHERE path = '/carves'", "all": true});
-    assert_eq!(send(post("/queries").json(&harmless)).await.0, 201);
+    let (_, created) = send(post("/queries").json(&harmless)).await;
+    let (_, again) =
+        send(post(&format!("/queries/{}/rerun", created["id"].as_str().unwrap()))).await;
+    assert_eq!(again["token_name"], "ci");
+    assert_has(
+        &last_entry(&server).await,
+        json!({"action": "rerun_query", "query_id": again["id"]}),
+    );
     let cancel = format!("/queries/{}/cancel", server.ask_all().await);
     assert_has(
         &send(post(&cancel)).await.1,

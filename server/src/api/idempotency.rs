@@ -1,0 +1,144 @@
+//! `Idempotency-Key`: a client's name for one create, which makes it safe to send again.
+
+use std::time::Duration;
+
+use axum::{extract::FromRequestParts, http::request::Parts};
+use dispatch_queries::{
+    Error, QueryId,
+    extension::{Argument, Connection, Sql, Statement},
+};
+use serde::Serialize;
+use utoipa::IntoParams;
+
+use crate::{
+    http::reply::Refusal,
+    shared::{
+        accepted::{Digest, digest},
+        duration::DAY,
+        tables::with_clock,
+        wire::{Doubts, IDEMPOTENCY_KEY, idempotency_key},
+    },
+};
+
+const KEPT_FOR: Duration = DAY;
+/// Each new key clears away so many old ones, so an idle server sends no statement for them.
+const CLEARED_AT_A_TIME: usize = 100;
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+pub(super) struct KeyHeader {
+    /// A name for this request in printable ASCII, such as a UUID. For a day, the same request
+    /// with the same key gets the first one's query back, and another request is refused.
+    #[param(rename = "Idempotency-Key", min_length = 1, max_length = 255)]
+    key: Option<String>,
+}
+
+impl<S: Sync> FromRequestParts<S> for KeyHeader {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        let key = match parts.headers.get_all(IDEMPOTENCY_KEY).iter().collect::<Vec<_>>()[..] {
+            [] => None,
+            [key] => Some(idempotency_key(&String::from_utf8_lossy(key.as_bytes()))),
+            _ => Some(Err("there can be only one Idempotency-Key")),
+        };
+        Ok(Self { key: key.transpose().map_err(Refusal::bad_request)? })
+    }
+}
+
+impl KeyHeader {
+    /// `request` is all that decides what is created. It is compared as parsed, so the spacing
+    /// and the order of a body's fields do not matter.
+    pub(super) fn naming(
+        self,
+        request: &impl Serialize,
+        is_required: bool,
+    ) -> Result<Option<Key>, Refusal> {
+        let Some(key) = self.key else {
+            let cause = "require_key is set, but no Idempotency-Key header came";
+            return if is_required { Err(Refusal::bad_request(cause)) } else { Ok(None) };
+        };
+        let request = serde_json::to_string(request).expect("a request is plain data");
+        Ok(Some(Key { hash: digest(&key), request: digest(&request), is_required }))
+    }
+}
+
+/// A key, and the request that it came with.
+pub(super) struct Key {
+    hash: Digest,
+    request: Digest,
+    /// Whether to refuse the request, rather than act on it unprotected.
+    pub(super) is_required: bool,
+}
+
+/// What became of the first request with a key.
+pub(super) struct FirstUse {
+    request: Digest,
+    pub(super) query: QueryId,
+    pub(super) doubts: Doubts,
+}
+
+impl Key {
+    pub(super) fn repeats(&self, first: &FirstUse) -> bool {
+        self.request == first.request
+    }
+
+    pub(super) async fn first_use(
+        &self,
+        db: &mut Connection<'_>,
+    ) -> Result<Option<FirstUse>, Error> {
+        let sql = with_clock!(
+            "SELECT request_hash, query_id, doubts FROM dispatch_idempotency_keys
+            WHERE key_hash = $1 AND " NOW " - created_at < $2"
+        );
+        db.optional(self.bound_to(sql), |row| {
+            let doubts = serde_json::from_str(&row.get::<String>("doubts")?);
+            Ok(FirstUse {
+                request: row.get("request_hash")?,
+                query: row.get("query_id")?,
+                doubts: doubts.map_err(Error::database)?,
+            })
+        })
+        .await
+    }
+
+    /// Takes the key for the query that this transaction will create. If another transaction has
+    /// taken it, this waits for that one to end, and returns `false` if it commits.
+    pub(super) async fn claim(
+        &self,
+        transaction: &mut Connection<'_>,
+        query: QueryId,
+        doubts: &Doubts,
+    ) -> Result<bool, Error> {
+        let sql = with_clock!(
+            "INSERT INTO dispatch_idempotency_keys AS kept
+                (key_hash, request_hash, query_id, doubts, created_at)
+            VALUES ($1, $3, $4, $5, " NOW ")
+            ON CONFLICT (key_hash) DO UPDATE
+            SET request_hash = $3, query_id = $4, doubts = $5, created_at = excluded.created_at
+            WHERE excluded.created_at - kept.created_at >= $2"
+        );
+        let doubts = serde_json::to_string(doubts).expect("doubts are plain data");
+        let claim = self.bound_to(sql).bind(Argument::Blob(self.request.into()));
+        let is_ours = transaction.execute(claim.bind(query).bind(&*doubts)).await? == 1;
+        clear_old(transaction).await.map(|()| is_ours)
+    }
+
+    fn bound_to(&self, sql: Sql) -> Statement {
+        sql.bind(Argument::Blob(self.hash.into())).bind(KEPT_FOR)
+    }
+}
+
+/// It waits for no other transaction, so two cannot deadlock.
+async fn clear_old(transaction: &mut Connection<'_>) -> Result<(), Error> {
+    let sql = Sql {
+        postgres: "DELETE FROM dispatch_idempotency_keys WHERE key_hash = ANY(ARRAY(
+            SELECT key_hash FROM dispatch_idempotency_keys WHERE created_at <= dispatch_now() - $1
+            ORDER BY created_at LIMIT $2 FOR UPDATE SKIP LOCKED))",
+        sqlite:
+            "DELETE FROM dispatch_idempotency_keys WHERE rowid IN (
+            SELECT rowid FROM dispatch_idempotency_keys
+            WHERE created_at <= (SELECT now FROM dispatch_clock) - $1 ORDER BY created_at LIMIT $2)",
+    };
+    transaction.execute(sql.bind(KEPT_FOR).bind(CLEARED_AT_A_TIME)).await.map(drop)
+}

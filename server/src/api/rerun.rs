@@ -1,0 +1,99 @@
+//! Running a query again, as a new one for all or some of the same nodes.
+
+use std::{mem, sync::Arc};
+
+use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
+use dispatch_queries::{Error, ErrorKind, QueryId, QueryState};
+
+use super::{
+    creating::{self, Plan, Reply},
+    idempotency::KeyHeader,
+    queries::{new_query, permit},
+    refusals::InPath,
+    standings::{self, Standing},
+    state::Api,
+    statements,
+};
+use crate::{
+    access::Caller,
+    http::{json, reply::Refusal},
+    shared::{
+        limits,
+        output::counted,
+        wire::{CreatedQuery, Doubts, Failure, RerunQuery, Setback},
+    },
+};
+
+/// Creates a query with the SQL of an earlier one, for those of its targets that are not removed.
+#[utoipa::path(post, path = "/api/v1/queries/{id}/rerun", tag = "queries",
+    params(("id" = String, Path, format = "uuid"), KeyHeader),
+    request_body = Option<RerunQuery>,
+    responses(
+        (status = 201, description = "The new query", body = CreatedQuery),
+        (status = 422, description = "No node is left, it is a carve, or the key is taken", body = Failure),
+    ),
+)]
+pub(super) async fn rerun_query(
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
+    InPath(id): InPath<String>,
+    key: KeyHeader,
+    body: Body,
+) -> Result<Reply, Refusal> {
+    let (id, mut receiving): (QueryId, _) = (id.parse()?, api.bodies.receive(body));
+    let body = receiving.whole(limits::API_BYTES).await?;
+    let mut request = RerunQuery::default();
+    if !body.trim_ascii().is_empty() {
+        let parsed = Json::from_bytes(json::object(&body)?);
+        Json(request) = parsed.map_err(|why| Refusal::bad_request(why.body_text()))?;
+    }
+    if request.on.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Refusal::bad_request("\"on\" is empty: leave it out to ask every target"));
+    }
+    let is_required = mem::take(&mut request.require_key);
+    let key = key.naming(&(id.to_string(), &request), is_required)?;
+    creating::create(&api, &caller, key, plan(&api, &caller, id, &request)).await
+}
+
+async fn plan(
+    api: &Api,
+    caller: &Caller,
+    id: QueryId,
+    request: &RerunQuery,
+) -> Result<Plan, Refusal> {
+    let first = api.services.queries.store().status(id).await?;
+    permit(caller, first.sql())?;
+    // Its nodes would pack their files, and then have no carve to upload them to.
+    if statements::way_to_carve(first.sql()).is_some() && api.carves.get(id).await.is_ok() {
+        let cause = format!("query {id} belongs to a carve: create another carve instead");
+        return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
+    }
+    let lifetime = first.expires_at().duration_since(first.created_at()).unwrap_or_default();
+    let expires_in = request.expires_in.unwrap_or(lifetime.as_secs().max(1));
+    let query = new_query(first.sql().to_owned(), Some(expires_in), request.created_by.as_deref())?;
+
+    let is_wanted = |target: &Standing| match &request.on {
+        Some(wanted) => target.setback.is_some_and(|setback| wanted.contains(&setback)),
+        None => true,
+    };
+    let wanted = standings::of(api, id).await?.into_iter().filter(is_wanted);
+    let (removed, targets): (Vec<_>, Vec<_>) = wanted.partition(|target| target.is_removed);
+    let left_out = (!removed.is_empty()).then(|| {
+        format!("{} cannot be asked again", counted(removed.len() as u64, "removed node"))
+    });
+    if targets.is_empty() {
+        let kinds = request.on.iter().flatten().map(Setback::to_string).collect::<Vec<_>>();
+        let none = || format!("query {id} has no {} target", kinds.join(" or "));
+        return Err(Error::new(ErrorKind::NoTargets, left_out.unwrap_or_else(none)).into());
+    }
+
+    let mut doubts = Doubts { warnings: left_out.into_iter().collect(), ..Doubts::default() };
+    let waiting = targets.iter().filter(|it| it.setback == Some(Setback::Unanswered)).count();
+    if first.state() == QueryState::Running && waiting > 0 {
+        doubts.warnings.push(format!(
+            "query {id} is still running, so {} will run both unless it is cancelled",
+            counted(waiting as u64, "node")
+        ));
+    }
+    Ok(Plan { query, nodes: targets.iter().map(|target| target.node).collect(), doubts })
+}
