@@ -2,6 +2,8 @@
 
 mod builder;
 mod enrollment;
+#[cfg(feature = "_extension")]
+pub mod extension;
 mod follower;
 mod key;
 mod keyring;

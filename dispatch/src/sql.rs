@@ -26,7 +26,7 @@ mod schema;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[allow(unreachable_pub, missing_docs, missing_debug_implementations, reason = "see `extension`")]
-mod statement;
+pub(crate) mod statement;
 mod status;
 
 use std::{fmt, sync::Arc};

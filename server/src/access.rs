@@ -4,9 +4,13 @@ mod statements;
 mod tokens;
 mod trail;
 
-use std::time::{Duration, SystemTime};
+use std::{
+    net::Ipv4Addr,
+    time::{Duration, SystemTime},
+};
 
 use dispatch_queries::{Error, NewQuery, QueryId, SqlStore, extension::Connection};
+use serde_json::Value;
 pub(crate) use statements::audit::{Attempt, EntryId, Filter};
 use statements::{audit, query_tokens};
 pub(crate) use tokens::{TokenName, Tokens, Verdict};
@@ -29,6 +33,28 @@ impl Access {
         let tokens = Tokens::new(store, own_tokens, max_staleness);
         Ok(Self { tokens, trail: Trail::open(store).await? })
     }
+}
+
+/// The action of the entries that `--remove-unseen` leaves, which no route has.
+pub(crate) const REMOVE_UNSEEN: &str = "remove_unseen_nodes";
+
+/// Adds the entry of a removal that no request asked for, in the transaction that makes it.
+pub(crate) async fn record_unseen_removal(
+    transaction: &mut Connection<'_>,
+    nodes: &Value,
+) -> Result<(), Error> {
+    let name = "server:remove-unseen".to_owned();
+    let caller = Caller { name, role: Role::Admin, expires_at: None, entry: None };
+    let attempt = Attempt {
+        address: Ipv4Addr::UNSPECIFIED.into(),
+        forwarded_for: None,
+        action: REMOVE_UNSEEN,
+        method: "DELETE".into(),
+        path: "/api/v1/nodes".into(),
+        request: Some(nodes.to_string()),
+    };
+    let entry = audit::insert(transaction, &caller, &attempt).await?;
+    audit::set_reply(transaction, entry, 204, None).await
 }
 
 /// The token that a request came with.

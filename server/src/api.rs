@@ -19,6 +19,7 @@ mod standings;
 mod state;
 mod statements;
 mod stats;
+mod tags;
 mod targets;
 mod tokens;
 
@@ -67,6 +68,8 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(tokens::whoami))
         .routes(routes!(audit::list_audit))
+        .routes(routes!(tags::list_tags))
+        .routes(routes!(tags::change_tags))
         .routes(routes!(openapi::get_openapi))
 }
 

@@ -14,7 +14,9 @@ mod node;
 mod query;
 mod rows;
 mod sql;
+mod tag;
 mod targets;
+mod text_file;
 
 use std::{env, io::Write, process::ExitCode};
 
@@ -55,6 +57,8 @@ enum Command {
     Token(client::TokenArgs),
     /// Lists who changed or fetched what, newest first
     Audit(client::AuditArgs),
+    /// Lists tags, and changes those of many nodes
+    Tag(client::TagArgs),
     /// Measures what the cache saves on a simulated fleet, or runs that fleet against a server
     Simulate(Box<simulate::Args>),
     /// Prints a script that completes commands and flags in your shell
@@ -72,6 +76,7 @@ impl Command {
             Self::Carve(args) => unless_pipe_closed(args.run().await),
             Self::Token(args) => unless_pipe_closed(args.run().await),
             Self::Audit(args) => unless_pipe_closed(args.run().await),
+            Self::Tag(args) => unless_pipe_closed(args.run().await),
             Self::Simulate(args) => unless_pipe_closed(args.run().await),
             Self::Completions { shell } => unless_pipe_closed(print_completions(shell)),
         }

@@ -8,6 +8,7 @@ mod logs;
 mod prometheus;
 mod retention;
 mod services;
+mod unseen;
 mod upkeep;
 
 use std::{
@@ -72,6 +73,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
             args.audit_retention,
         )))
     });
+    let removals = unseen::start(&services, args.remove_unseen).await?;
     let connections = limits::connections(args.max_connections)?;
     let listener = Listener::bind("main", args.listen, connections)?;
 
@@ -106,7 +108,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let retention = retention::run(services.queries.store().clone(), carves, args.retention);
     let retention = AbortOnDropHandle::new(tokio::spawn(retention));
     listener.metering(buffer).serve(router, tls, args.idle_timeout, stop).await;
-    drop((retention, trail_retention, metrics));
+    drop((retention, trail_retention, removals, metrics));
     services::stop(services).await;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)

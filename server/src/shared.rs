@@ -12,6 +12,7 @@ pub(crate) mod files;
 pub(crate) mod health;
 pub(crate) mod interrupt;
 pub(crate) mod limits;
+pub(crate) mod nodes;
 pub(crate) mod output;
 pub(crate) mod pem_files;
 pub(crate) mod remote;

@@ -13,6 +13,8 @@ pub struct Enrollment {
     pub(super) hostname: String,
     pub(super) platform: String,
     pub(super) details: String,
+    /// To give the node, besides those that it has.
+    pub(super) tags: Vec<String>,
 }
 
 impl Enrollment {
@@ -28,6 +30,7 @@ impl Enrollment {
             hostname: String::new(),
             platform: String::new(),
             details: "{}".to_owned(),
+            tags: Vec::new(),
         }
     }
 

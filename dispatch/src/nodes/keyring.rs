@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, PoisonError, RwLock, RwLockWriteGuard},
+    sync::{
+        Arc, PoisonError, RwLock, RwLockWriteGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -26,6 +29,8 @@ use crate::{
 /// and would cost each instance a statement for each node.
 pub(super) struct Keyring {
     entries: RwLock<HashMap<NodeId, Entry>>,
+    /// How many changes have been applied.
+    changes: AtomicU64,
     pub(super) trust: Trust,
 }
 
@@ -38,7 +43,11 @@ struct Entry {
 
 impl Keyring {
     pub(super) fn new(max_staleness: Duration) -> Self {
-        Self { entries: RwLock::default(), trust: Trust::new(max_staleness, Instant::now()) }
+        Self {
+            entries: RwLock::default(),
+            changes: 0.into(),
+            trust: Trust::new(max_staleness, Instant::now()),
+        }
     }
 
     pub(super) fn vouches_for(&self, node: NodeId, hash: &KeyHash, now: Instant) -> bool {
@@ -47,6 +56,17 @@ impl Keyring {
             let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
             entries.get(&node).is_some_and(|entry| !entry.ended && entry.hash.matches(hash))
         }
+    }
+
+    #[cfg(feature = "_extension")]
+    pub(super) fn revision_of(&self, node: NodeId, hash: &KeyHash) -> Option<i64> {
+        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        entries.get(&node).filter(|entry| entry.hash.matches(hash)).map(|entry| entry.revision)
+    }
+
+    #[cfg(feature = "_extension")]
+    pub(super) fn changes_seen(&self) -> u64 {
+        self.changes.load(Relaxed)
     }
 
     /// Stops vouching for the key that this change replaced, without waiting for the follower.
@@ -67,6 +87,7 @@ impl Keyring {
             };
             digest ^= hash.map_or(0, KeyHash::digest) ^ old.map_or(0, |old| old.hash.digest());
         }
+        self.changes.fetch_add(changes.len() as u64, Relaxed);
         digest
     }
 

@@ -65,15 +65,27 @@ async fn remove(db: &Database, keyring: &Keyring, node: NodeId) -> Result<(), Er
     let Some(old) = transaction.keys_of(&[node]).await?.pop() else {
         return transaction.commit().await.and(Err(no_such_node(node)));
     };
-    if old.hash.is_some() {
-        let revision = keys.next_revision();
-        transaction.mark_removed(node, revision).await?;
-        transaction.delete_all_tags(node).await?;
-        keys.record(old.hash, StoredKey { node, revision, hash: None });
-    }
+    keys.end(&mut transaction, &old).await?;
     fail_queries_of_removed(&mut transaction, &[node]).await?;
     keys.commit(transaction, keyring).await?;
     old.hash.map(drop).ok_or_else(|| no_such_node(node))
+}
+
+#[cfg(feature = "_extension")]
+pub(super) async fn remove_chosen(
+    transaction: &mut Connection<'_>,
+    choice: crate::sql::statement::Statement,
+) -> Result<Vec<NodeId>, Error> {
+    transaction.hold_off_linking().await?;
+    let mut keys = KeyChanges::lock(transaction).await?;
+    let chosen: Vec<NodeId> = transaction.all(choice, |row| row.get("id")).await?;
+    for old in transaction.keys_of(&chosen).await? {
+        keys.end(transaction, &old).await?;
+    }
+    let removed: Vec<_> = keys.changed.iter().map(|key| key.node).collect();
+    fail_queries_of_removed(transaction, &removed).await?;
+    transaction.set_key_state(keys.state).await?;
+    Ok(removed)
 }
 
 /// Commits many enrolments at once, in the same few statements however many there are.
@@ -91,6 +103,7 @@ impl RoundTrip for Enroll {
         respell_uuids(&mut transaction, &mut enrollments).await?;
         let writes = one_for_each_identifier(&enrollments, &secrets, &mut keys);
         let nodes = write_nodes(&mut transaction, writes, &mut keys).await?;
+        give_tags(&mut transaction, &enrollments, &nodes).await?;
         keys.commit(transaction, &self.1).await?;
 
         let enrolled = |(enrollment, secret): (&Enrollment, Secret)| {
@@ -140,7 +153,7 @@ fn one_for_each_identifier<'a>(
 ) -> Vec<NodeWrite<'a>> {
     let mut writes = Vec::<NodeWrite<'a>>::new();
     for (enrollment, secret) in enrollments.iter().zip(secrets) {
-        let Enrollment { host_identifier, hostname, platform, details } = enrollment;
+        let Enrollment { host_identifier, hostname, platform, details, .. } = enrollment;
         let write = NodeWrite {
             host_identifier,
             folded_identifier: fold(host_identifier),
@@ -190,6 +203,21 @@ async fn write_nodes(
     Ok(nodes)
 }
 
+/// In the enrolment's own commit, so that nothing sees the node without them.
+async fn give_tags(
+    transaction: &mut Connection<'_>,
+    enrollments: &[Enrollment],
+    nodes: &HashMap<String, NodeId>,
+) -> Result<(), Error> {
+    let mut tags = Vec::new();
+    for enrollment in enrollments {
+        if let Some(&node) = nodes.get(&enrollment.host_identifier) {
+            tags.extend(enrollment.tags.iter().map(|tag| (node, tag.as_str())));
+        }
+    }
+    if tags.is_empty() { Ok(()) } else { transaction.insert_tags(&tags).await }
+}
+
 /// The keys that one transaction changes, while it holds the lock on their state.
 struct KeyChanges {
     state: KeyState,
@@ -211,6 +239,21 @@ impl KeyChanges {
         let digest = |hash: Option<StoredHash>| hash.map(KeyHash).map_or(0, KeyHash::digest);
         self.state.digest ^= digest(old) ^ digest(new.hash);
         self.changed.push(new);
+    }
+
+    /// Removes the key's node, unless it was removed before.
+    async fn end(
+        &mut self,
+        transaction: &mut Connection<'_>,
+        old: &StoredKey,
+    ) -> Result<(), Error> {
+        if old.hash.is_some() {
+            let (node, revision) = (old.node, self.next_revision());
+            transaction.mark_removed(node, revision).await?;
+            transaction.delete_all_tags(node).await?;
+            self.record(old.hash, StoredKey { node, revision, hash: None });
+        }
+        Ok(())
     }
 
     async fn commit(self, mut transaction: Connection<'_>, keyring: &Keyring) -> Result<(), Error> {

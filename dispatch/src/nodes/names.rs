@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Besides `localhost` in any domain.
-const PLACEHOLDERS: [&str; 4] = ["", "(none)", "ip6-localhost", "ip6-loopback"];
+pub(super) const PLACEHOLDERS: [&str; 4] = ["", "(none)", "ip6-localhost", "ip6-loopback"];
 
 /// The name in osquery's `host_details`, if `hostname` is a placeholder and that is not.
 pub(super) fn better_name(hostname: &str, details: &str) -> Option<String> {

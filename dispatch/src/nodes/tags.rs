@@ -10,6 +10,15 @@ enum Change {
     Take,
 }
 
+/// A tag as it is stored.
+pub(super) fn checked(tag: &str) -> Result<String, Error> {
+    if tag.trim().contains(char::is_control) {
+        return Err(Error::new(ErrorKind::InvalidInput, "the tag has a control character"));
+    }
+    let tag = fold(tag);
+    validate::text(ErrorKind::InvalidInput, "the tag", &tag, MAX_TAG_BYTES).map(|()| tag)
+}
+
 impl NodeRegistry {
     /// Gives a node a tag, if it lacks it. Tags are trimmed and put in lower case.
     ///
@@ -31,12 +40,7 @@ impl NodeRegistry {
     }
 
     async fn change_tag(&self, change: Change, node: NodeId, tag: &str) -> Result<(), Error> {
-        if tag.trim().contains(char::is_control) {
-            return Err(Error::new(ErrorKind::InvalidInput, "the tag has a control character"));
-        }
-        let tag = fold(tag);
-        validate::text(ErrorKind::InvalidInput, "the tag", &tag, MAX_TAG_BYTES)?;
-
+        let tag = checked(tag)?;
         let mut transaction = self.0.store.db.begin().await?;
         // The lock keeps a tag from landing on a node that is being removed.
         let enrolled = transaction.lock_enrolled_node(node).await?;

@@ -205,14 +205,21 @@ impl NodeRegistry {
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
         let mut findings = Vec::new();
         for list in &target.lists {
-            findings.push(list.find(&mut connection).await?);
+            findings.push(match list.needs {
+                Needs::None => Finding::default(),
+                Needs::Any | Needs::All => list.find(&mut connection).await?,
+            });
         }
-        let lists = || target.lists.iter().map(|list| list.needs != Needs::None).zip(&findings);
-        let mut nodes = match lists().find(|&(is_wanted, _)| is_wanted) {
-            Some((_, first)) => first.nodes.clone(),
+        let mut nodes = match target.lists.iter().position(|list| list.needs != Needs::None) {
+            Some(first) => findings[first].nodes.clone(),
             None => connection.enrolled_nodes(0, usize::MAX).await?,
         };
-        for (is_wanted, found) in lists() {
+        for (list, found) in target.lists.iter().zip(&mut findings) {
+            let is_wanted = list.needs != Needs::None;
+            // Only now, or a node that enrolled meanwhile with one of these tags would get in.
+            if !is_wanted {
+                *found = list.find(&mut connection).await?;
+            }
             nodes.retain(|node| found.nodes.binary_search(node).is_ok() == is_wanted);
         }
         Ok((nodes, findings))
@@ -220,6 +227,7 @@ impl NodeRegistry {
 }
 
 /// What one list matches.
+#[derive(Default)]
 struct Finding {
     /// Those that have any of its values, or all if it needs all, in ascending order.
     nodes: Vec<NodeId>,

@@ -16,6 +16,8 @@ pub use super::{
     schema::unless_missing,
     statement::{Argument, FromColumn, List, Row, Sql, Statement},
 };
+#[cfg(feature = "nodes")]
+pub use crate::nodes::extension as registry;
 use crate::{Error, NewQuery, NodeId, QueryId, validate};
 
 /// A store's database.

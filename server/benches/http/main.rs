@@ -5,6 +5,7 @@ mod empty_route;
 mod hunt;
 mod live;
 mod load;
+mod nodes;
 mod process;
 
 use std::env;
@@ -28,6 +29,9 @@ async fn main() {
         Some(empty_route::PLAIN) => return empty_route::serve_plain().await,
         Some(empty_route::TLS) => return empty_route::serve_tls().await,
         _ => {}
+    }
+    if is_wanted("node-search") {
+        nodes::run().await;
     }
     if is_wanted("carve") {
         carve::run().await;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{body::Body, extract::State, response::Response};
+use dispatch_queries::extension::registry;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -47,7 +48,17 @@ async fn poll(agents: &Agents, body: Body) -> Result<Response, Denial> {
     let key = node_key.and_then(|key| json::string(key.get().as_bytes()));
 
     let node = in_time(agents.node(key.as_deref())).await?;
-    config.of_node(node).map(json_text).map_err(|withheld| {
+    let nodes = &agents.services.nodes;
+    let key_revision = key.and_then(|key| registry::revision_of(nodes, &key));
+    let json = match config.of_node(node, key_revision) {
+        Some(json) => json,
+        None => {
+            let found = in_time(async { Ok(nodes.find(&[node]).await?) }).await?;
+            let found = found.iter().find(|node| !node.is_removed()).ok_or(Denial::NodeInvalid)?;
+            config.of_tags(found.tags())
+        }
+    };
+    json.map(json_text).map_err(|withheld| {
         throttled_warning!(%node, error = %withheld, "cannot give a node its config");
         // The names of the files are for operators.
         Refusal::unavailable(match withheld {

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use axum::{body::Body, extract::State, http::HeaderMap, response::Response};
-use dispatch_queries::{Enrollment, ErrorKind};
+use dispatch_queries::{Enrollment, ErrorKind, extension::registry};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use utoipa::ToSchema;
@@ -40,6 +40,8 @@ struct Enroll<'a> {
 }
 
 /// Enrols a node. One that enrols again keeps its id, tags and pending queries.
+///
+/// It also gets the tags that its enrol secret carries.
 #[utoipa::path(post, path = "/osquery/enroll", tag = "agents", security(()),
     request_body = Enroll,
     responses(
@@ -69,12 +71,12 @@ async fn admit(agents: &Agents, body: Body, newcomer: &mut Newcomer) -> Result<R
     newcomer
         .claims(text(request.host_identifier).as_deref(), request.claimed_hostname().as_deref());
     let secret = text(request.enroll_secret).unwrap_or_default();
-    if !agents.enroll_secrets.includes(&secret) {
+    let Some(tags) = agents.enroll_secrets.tags_of(&secret) else {
         newcomer.refused(if secret.is_empty() { Fault::NoSecret } else { Fault::WrongSecret });
         return Err(Denial::NodeInvalid);
-    }
+    };
 
-    let enrollment = request.enrollment()?;
+    let enrollment = registry::with_tags(request.enrollment()?, tags);
     let enrolled = in_time(async {
         agents.services.nodes.enroll(enrollment).await.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput => Refusal::bad_request(error.to_string()).into(),

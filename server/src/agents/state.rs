@@ -89,6 +89,11 @@ impl Agents {
     pub(super) async fn node(&self, key: Option<&str>) -> Result<NodeId, Denial> {
         let key = key.ok_or(Denial::NodeInvalid)?;
         let node = self.services.nodes.authenticate(key).await?.ok_or(Denial::NodeInvalid)?;
+        if let Some(at_risk) = &self.services.at_risk
+            && !at_risk.spare(node).await
+        {
+            return Err(Denial::NodeInvalid);
+        }
         Peer::current().identify(Client::Node(node));
         Ok(node)
     }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{paging::Paging, refusals::Parameters, state::Api};
 use crate::{
-    access::Filter,
+    access::{Filter, REMOVE_UNSEEN},
     http::reply::Refusal,
     shared::wire::{List, access::AuditEntry},
 };
@@ -43,7 +43,7 @@ pub(super) async fn list_audit(
         return Err(Refusal::bad_request("token_name is blank, or holds a control character"));
     }
     // A misspelt action would read as proof that nobody did it.
-    let mut actions: Vec<_> = api.rules.actions().collect();
+    let mut actions: Vec<_> = api.rules.actions().chain([REMOVE_UNSEEN]).collect();
     if filter.action.is_some_and(|action| !actions.contains(&action)) {
         actions.sort_unstable();
         return Err(Refusal::bad_request(format!("action must be one of {}", actions.join(", "))));

@@ -1,9 +1,12 @@
 //! The routes under `/api/v1/nodes`.
 
+mod filter;
+
 use std::sync::Arc;
 
 use axum::{Json, extract::State, http::StatusCode};
-use dispatch_queries::{Error, ErrorKind, Target};
+use dispatch_queries::{Error, ErrorKind, NodeId, Target, extension::Tables};
+use filter::NodeFilter;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::IntoParams;
@@ -16,17 +19,11 @@ use super::{
 };
 use crate::{
     http::reply::Refusal,
-    shared::wire::{Field, List, Node, timestamp},
+    shared::{
+        nodes::search::{Filter, Search},
+        wire::{Field, List, Node, timestamp},
+    },
 };
-
-// Serde cannot both flatten `Paging` in and refuse a misspelt `host`, which would list every node.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct NodeFilter {
-    host: Option<String>,
-    after: Option<String>,
-    limit: Option<usize>,
-}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -38,19 +35,20 @@ pub(super) struct Tagging {
     tag: String,
 }
 
-/// Lists the enrolled nodes, by id.
-#[utoipa::path(get, path = "/api/v1/nodes", tag = "nodes",
-    params(
-        ("host" = Option<String>, Query, description = "Only those with this identifier or name"),
-        Paging,
-    ),
+/// Lists the enrolled nodes, by id. A node must pass each filter that is given.
+#[utoipa::path(get, path = "/api/v1/nodes", tag = "nodes", params(NodeFilter, Paging),
     responses((status = 200, description = "A page of nodes", body = List<Node>)),
 )]
 pub(super) async fn list_nodes(
     State(api): State<Arc<Api>>,
-    Parameters(NodeFilter { host, after, limit }): Parameters<NodeFilter>,
+    Parameters(pairs): Parameters<Vec<(String, String)>>,
 ) -> Result<Json<List<Node>>, Refusal> {
-    let request = Paging { after, limit }.request()?;
+    let (given, paging) = NodeFilter::parse(pairs)?;
+    let (filter, host) = (given.checked()?, given.host);
+    if filter != Filter::default() {
+        return search(&api, &filter, host, &paging).await.map(Json);
+    }
+    let request = paging.request()?;
     let page = match &host {
         Some(host) => api.services.nodes.nodes_named(host, request).await?,
         None => api.services.nodes.nodes(request).await?,
@@ -62,6 +60,33 @@ pub(super) async fn list_nodes(
         nodes.unmatched = targets::unmatched(&selection, &[Field::Hosts]);
     }
     Ok(nodes)
+}
+
+async fn search(
+    api: &Api,
+    filter: &Filter,
+    host: Option<String>,
+    paging: &Paging,
+) -> Result<List<Node>, Refusal> {
+    let (page, registry) = (paging.by_number()?, &api.services.nodes);
+    let named = match host {
+        Some(host) => Some(registry.select(&Target::matching().hosts([host])).await?),
+        None => None,
+    };
+    let is_wanted = |node: NodeId| {
+        page.after.is_none_or(|after| node.get() > after)
+            && named.as_ref().is_none_or(|named| named.nodes().binary_search(&node).is_ok())
+    };
+    let (directory, tables) = (&*api.services.directory, Tables::of(api.services.queries.store()));
+    let search = Search { directory, registry, tables, filter };
+    let (mut ids, mut unmatched) = search.run(is_wanted, page.to_fetch()).await?;
+    unmatched.extend(named.iter().flat_map(|named| targets::unmatched(named, &[Field::Hosts])));
+
+    let next = page.cut(&mut ids, |node| node.get());
+    // One may have been removed since its id was read.
+    let nodes = registry.find(&ids).await?;
+    let items = nodes.iter().filter(|node| !node.is_removed()).map(described);
+    Ok(List { items: items.collect::<Result<_, _>>()?, next, unmatched })
 }
 
 /// Gives a node.

@@ -53,10 +53,14 @@ impl Numbered {
     }
 
     /// Cuts what was fetched down to a page, and returns its `next`.
-    pub(super) fn cut<T>(&self, items: &mut Vec<T>, number: impl Fn(&T) -> i64) -> Option<String> {
+    pub(super) fn cut<T, K: ToString>(
+        &self,
+        items: &mut Vec<T>,
+        key: impl Fn(&T) -> K,
+    ) -> Option<String> {
         let has_more = items.len() > self.limit;
         items.truncate(self.limit);
-        items.last().filter(|_| has_more).map(|last| number(last).to_string())
+        items.last().filter(|_| has_more).map(|last| key(last).to_string())
     }
 }
 

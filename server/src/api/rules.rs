@@ -31,6 +31,8 @@ const RULES: &[(&str, Role, Audit)] = &[
     ("DELETE /nodes/{id}", Admin, Always),
     ("PUT /nodes/{id}/tags/{tag}", Admin, Always),
     ("DELETE /nodes/{id}/tags/{tag}", Admin, Always),
+    ("GET /tags", Read, Refusals),
+    ("POST /tags", Admin, Always),
     // Carves.
     ("POST /carves", Admin, Always),
     ("GET /carves", Admin, Refusals),

@@ -130,7 +130,8 @@ impl Api {
         let mut after = None;
         loop {
             let page = self.page_where(path, filter, after.as_deref(), limit.min(PAGE)).await?;
-            page.unmatched.iter().for_each(warn);
+            // Every page repeats them.
+            page.unmatched.iter().filter(|_| after.is_none()).for_each(warn);
             limit = limit.saturating_sub(page.items.len());
             page.items.into_iter().try_for_each(&mut take)?;
             after = page.next;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use secrecy::SecretString;
 
-use super::{access, api::Api, carve, node, query};
+use super::{access, api::Api, carve, node, query, tag};
 use crate::shared::{data_dir::DataDir, remote::Remote};
 
 #[derive(Debug, clap::Args)]
@@ -17,6 +17,20 @@ pub(super) struct QueryArgs {
 }
 
 impl QueryArgs {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        self.command.run(&self.server.api()?).await
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct TagArgs {
+    #[command(subcommand)]
+    command: tag::Command,
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+impl TagArgs {
     pub(super) async fn run(self) -> Result<ExitCode> {
         self.command.run(&self.server.api()?).await
     }

@@ -1,6 +1,6 @@
 //! `qdispatch node`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::Method;
@@ -11,6 +11,7 @@ use super::{
     targets::warn,
 };
 use crate::shared::{
+    duration::{YEAR, within},
     output::{self, text::printable},
     wire::{List, Node, Unmatched},
 };
@@ -19,11 +20,10 @@ use crate::shared::{
 pub(super) enum Command {
     /// Lists the enrolled nodes
     List {
-        /// Only those with this host name or identifier
-        #[arg(long)]
-        host: Option<String>,
         #[command(flatten)]
         format: FormatArg,
+        #[command(flatten)]
+        filter: Filter,
     },
     /// Prints the osquery config that a node gets
     Config {
@@ -43,6 +43,47 @@ pub(super) enum Command {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Filters (a node must pass each kind that is given)")]
+pub(super) struct Filter {
+    /// Part of the host name or identifier, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// The whole host name or identifier
+    #[arg(long)]
+    host: Option<String>,
+    /// A tag. Repeat it for any of several
+    #[arg(long)]
+    tag: Vec<String>,
+    /// linux, darwin (or macos), windows, freebsd or posix. Repeat it for any of several
+    #[arg(long)]
+    platform: Vec<String>,
+    /// Seen within this time, such as 1h
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    seen_within: Option<Duration>,
+    /// Not seen for this time, such as 30d
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    unseen_for: Option<Duration>,
+}
+
+impl Filter {
+    fn parameters(self) -> Vec<(&'static str, String)> {
+        let seconds = |time: Option<Duration>| time.map(|time| time.as_secs().to_string());
+        let values = [
+            ("search", Vec::from_iter(self.search)),
+            ("host", Vec::from_iter(self.host)),
+            ("tag", self.tag),
+            ("platform", self.platform),
+            ("seen_within", Vec::from_iter(seconds(self.seen_within))),
+            ("unseen_for", Vec::from_iter(seconds(self.unseen_for))),
+        ];
+        values
+            .into_iter()
+            .flat_map(|(name, all)| all.into_iter().map(move |it| (name, it)))
+            .collect()
+    }
+}
+
+#[derive(Debug, clap::Args)]
 pub(super) struct Tagging {
     /// The node's id, host name or identifier
     node: String,
@@ -54,10 +95,17 @@ pub(super) struct Tagging {
 impl Command {
     pub(super) async fn run(self, api: &Api) -> Result<()> {
         match self {
-            Self::List { host, format } => {
-                let mut listing = Listing::of::<Node>(format.format);
-                let print = |node: Node| Ok(listing.push(&node)?);
-                api.each(&["nodes"], host.as_deref(), usize::MAX, print).await?;
+            Self::List { filter, format } => {
+                let (mut listing, mut is_empty) = (Listing::of::<Node>(format.format), true);
+                let print = |node: Node| {
+                    is_empty = false;
+                    Ok(listing.push(&node)?)
+                };
+                let filter = filter.parameters();
+                api.each_where(&["nodes"], &filter, usize::MAX, print).await?;
+                if is_empty && !filter.is_empty() {
+                    output::note("No node matches.");
+                }
                 Ok(listing.finish()?)
             }
             Self::Config { node } => {
@@ -117,8 +165,12 @@ async fn find(api: &Api, name: &str) -> Result<Node> {
     items.pop().ok_or_else(|| anyhow!("no node has the host name or identifier {name}{hint}"))
 }
 
+fn time(text: &str) -> Result<Duration> {
+    within(Duration::from_secs(1)..=YEAR * 10)(text)
+}
+
 /// Refuses what a URL's path cannot carry: it would turn into another route.
-fn tag(text: &str) -> Result<String> {
+pub(super) fn tag(text: &str) -> Result<String> {
     let tag = text.trim();
     ensure!(!matches!(tag, "" | "." | ".."), "a tag cannot be blank, `.` or `..`");
     ensure!(!tag.contains(char::is_control), "a tag cannot hold a control character");

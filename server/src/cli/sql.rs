@@ -7,9 +7,11 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::error::{ContextKind, ErrorKind};
 use dispatch_queries::NewQuery;
+
+use super::text_file;
 
 #[derive(Debug, clap::Args)]
 #[group(required = true, multiple = false)]
@@ -62,14 +64,7 @@ pub(super) fn parse_despite_comment<T: clap::Parser>(
 }
 
 fn read(source: impl Read) -> Result<String> {
-    const LIMIT: usize = NewQuery::MAX_SQL_BYTES;
-    let mut bytes = Vec::new();
-    source.take(LIMIT as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= LIMIT, "the SQL is over the limit of {LIMIT} bytes");
-    // UTF-16 with no byte order mark can pass for UTF-8, but is full of NULs.
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.context("it is not UTF-8 text: save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text_file::read(source, "the SQL", NewQuery::MAX_SQL_BYTES)?.trim().to_owned())
 }
 
 #[cfg(test)]

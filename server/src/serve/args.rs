@@ -21,7 +21,7 @@ use crate::{
         backend::CacheArgs,
         data_dir::DataDir,
         database::DatabaseArgs,
-        duration::{YEAR, within},
+        duration::{DAY, YEAR, within},
     },
 };
 
@@ -66,7 +66,7 @@ pub(crate) struct Args {
     #[arg(allow_hyphen_values = true)]
     pub(super) enroll_secret: Vec<SecretString>,
 
-    /// A file of enrol secrets, one to a line
+    /// A file of enrol secrets, one to a line. `# enroll-tags: A, B` above one tags its nodes
     #[arg(long, env = "QDISPATCH_ENROLL_SECRET_FILE", value_name = "FILE")]
     pub(super) enroll_secret_file: Vec<PathBuf>,
 
@@ -103,6 +103,11 @@ pub(crate) struct Args {
     /// How long to keep an entry of the audit trail; or `forever`
     #[arg(long, env = "QDISPATCH_AUDIT_RETENTION", value_name = "TIME", default_value = "365d")]
     pub(super) audit_retention: Retention,
+
+    /// Removes a node that has not been seen for this long, such as 90d. Give it to every instance
+    #[arg(long, env = "QDISPATCH_REMOVE_UNSEEN", value_name = "TIME")]
+    #[arg(value_parser = within(DAY..=YEAR * 10))]
+    pub(super) remove_unseen: Option<Duration>,
 
     /// The most connections to hold open
     #[arg(long, env = "QDISPATCH_MAX_CONNECTIONS", value_name = "COUNT", default_value = "10000")]

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::args::{Args, Role};
 use crate::shared::{
-    accepted::{self, Accepted, Digest},
+    accepted::{self, Accepted, Entry},
     files::{self, Readers},
     secret::{self, Located},
     serving::{self, Record, Serving},
@@ -71,7 +71,7 @@ impl Credentials {
     /// Tells `agent-files` which enrol secrets work.
     pub(super) fn describe(&self, serving: &mut Serving) {
         let Some(secrets) = &self.enroll_secrets else { return };
-        serving.enroll_secret_digests = secrets.digests();
+        serving.enroll_secret_digests = secrets.entries().iter().map(|it| it.digest).collect();
         serving.enroll_secret_file =
             self.enroll_source.files.first().map(|it| serving::located(it));
     }
@@ -87,7 +87,7 @@ impl Credentials {
             let accepted = accepted.as_ref()?;
             Some(source.read().unwrap_or_else(|error| {
                 tracing::error!(error = format!("{error:#}"), "keeping the old {kind}");
-                accepted.digests()
+                accepted.entries()
             }))
         });
         if overlap(&secrets, &tokens) {
@@ -95,9 +95,9 @@ impl Credentials {
             return;
         }
         let [enroll_secrets, api_tokens] = [&secrets, &tokens].map(|it| it.as_ref().map(Vec::len));
-        for (accepted, digests) in [(&self.enroll_secrets, secrets), (&self.api_tokens, tokens)] {
-            if let (Some(accepted), Some(digests)) = (accepted, digests) {
-                accepted.replace(digests);
+        for (accepted, entries) in [(&self.enroll_secrets, secrets), (&self.api_tokens, tokens)] {
+            if let (Some(accepted), Some(entries)) = (accepted, entries) {
+                accepted.replace(entries);
             }
         }
         record.update(|serving| self.describe(serving));
@@ -106,22 +106,28 @@ impl Credentials {
 }
 
 impl Source {
-    fn read(&self) -> Result<Vec<Digest>> {
-        let digest = |Located { secret, place }| {
+    fn read(&self) -> Result<Vec<Entry>> {
+        let entry = |Located { secret, place, tags }| {
             if secret.expose_secret().chars().count() < HARD_TO_GUESS {
                 tracing::warn!(
                     "{place} is short enough to guess: use {HARD_TO_GUESS} characters or more, \
                     such as those of `openssl rand -hex 32`"
                 );
             }
-            accepted::digest(secret.expose_secret())
+            if !tags.is_empty() {
+                tracing::info!(?tags, "{place} has tags");
+            }
+            Entry { digest: accepted::digest(secret.expose_secret()), tags }
         };
-        Ok(secret::located(self.flag, &self.values, &self.files)?.into_iter().map(digest).collect())
+        Ok(secret::located(self.flag, &self.values, &self.files)?.into_iter().map(entry).collect())
     }
 }
 
-fn overlap(secrets: &Option<Vec<Digest>>, tokens: &Option<Vec<Digest>>) -> bool {
-    secrets.iter().flatten().any(|secret| tokens.iter().flatten().any(|token| token == secret))
+fn overlap(secrets: &Option<Vec<Entry>>, tokens: &Option<Vec<Entry>>) -> bool {
+    secrets
+        .iter()
+        .flatten()
+        .any(|secret| tokens.iter().flatten().any(|token| token.digest == secret.digest))
 }
 
 /// 244 bits from the system's generator.

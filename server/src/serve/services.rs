@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use dispatch_queries::{NodeRegistry, Queries};
+use dispatch_queries::{NodeRegistry, Queries, extension::Tables};
 use tokio::time::timeout;
 
 use super::args::Args;
@@ -13,6 +13,7 @@ use crate::shared::{
     backend::Backend,
     database::OldTables,
     limits,
+    nodes::{AtRisk, Directory},
     services::Services,
 };
 
@@ -41,12 +42,20 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
     };
     let logs = args.agents.agent_logs.as_ref().filter(|_| args.role.has_agents());
     let logs = logs.map(AgentLogs::open).transpose()?;
+    let tables = Tables::of(&store);
     let nodes = NodeRegistry::builder(store).max_staleness(args.max_staleness).start().await?;
+    let directory = Arc::new(match args.role.has_api() {
+        true => Directory::following(tables.clone(), nodes.clone(), args.max_staleness).await,
+        false => Directory::new(tables.clone()),
+    });
+    let at_risk = args.remove_unseen.map(|_| Arc::new(AtRisk::new(tables)));
     Ok(Services {
         queries,
         cache_name: backend.name(),
         max_staleness: args.max_staleness,
         nodes,
+        directory,
+        at_risk,
         config: config.map(Arc::new),
         logs: logs.map(Arc::new),
     })

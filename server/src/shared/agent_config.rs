@@ -1,6 +1,7 @@
 //! The agents' config: a folder of files, merged for each node by its tags.
 //!
-//! The files and the tags are both held in memory, so a poll touches no disk and no database.
+//! The files and the tags are both held in memory, so a poll touches no disk, and no database
+//! unless its node has only just enrolled.
 
 mod folder;
 mod layers;
@@ -60,13 +61,20 @@ impl AgentConfig {
         Ok(Self { in_force, _watcher: AbortOnDropHandle::new(tokio::spawn(watcher.run())) })
     }
 
-    /// The JSON for a node, by the tags in memory.
-    pub(crate) fn of_node(&self, node: NodeId) -> Result<Bytes, Withheld> {
+    /// The JSON for a node, by the tags in memory. `None` if its key may be newer than those, so
+    /// that they may lack the tags of its enrol secret.
+    pub(crate) fn of_node(
+        &self,
+        node: NodeId,
+        key_revision: Option<i64>,
+    ) -> Option<Result<Bytes, Withheld>> {
         let in_force = self.in_force.borrow().clone();
         if in_force.tags_overdue() {
-            return Err(Withheld::TagsOverdue);
+            return Some(Err(Withheld::TagsOverdue));
         }
-        in_force.layers.merged(|tag| in_force.tagged.has(tag, node))
+        let is_known =
+            in_force.enrolled_to.is_none_or(|to| key_revision.is_some_and(|own| own <= to));
+        is_known.then(|| in_force.layers.merged(|tag| in_force.tagged.has(tag, node)))
     }
 
     /// The JSON for a node that has these tags.

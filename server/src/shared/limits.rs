@@ -31,6 +31,11 @@ pub(crate) const PLACE_TIME: Duration = Duration::from_secs(2);
 pub(crate) const NESTING: usize = 32;
 pub(crate) const RESULTS_PER_WRITE: usize = 1_000;
 
+/// In one change, one filter, or one line of a file of enrol secrets.
+pub(crate) const TAGS_AT_ONCE: usize = 32;
+/// The nodes of one change, times its tags. Enrolments wait while it is made.
+pub(crate) const TAGGINGS_AT_ONCE: usize = 500_000;
+
 /// Of a merged config. osqueryd takes under 1 MiB, after writing numbers again in its own way.
 pub(crate) const CONFIG_BYTES: usize = MIB - KIB;
 /// osqueryd's limit, which counts the config itself and its innermost values as levels.

@@ -5,23 +5,29 @@
 //!
 //! In a file, a line that starts with `#` is a comment. So it is in a value of several lines, which
 //! is a file's text. A value of one line is the secret itself, whatever it starts with.
+//!
+//! An enrol secret's tags are in a comment above it, so that they can be no part of any secret, and
+//! so that agents and older servers can read the same file.
 
 use std::{
-    fs,
+    fs, mem,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use dispatch_queries::extension::registry;
 use secrecy::{ExposeSecret, SecretString};
 use tracing::level_filters::LevelFilter;
 
-use super::output;
+use super::{limits, output};
 
 /// A secret, and how to point at it without showing it.
 pub(crate) struct Located {
     pub(crate) secret: SecretString,
     /// As in `line 3 of tokens`.
     pub(crate) place: String,
+    /// Those of the `# enroll-tags:` lines between it and the secret before, as they are stored.
+    pub(crate) tags: Vec<String>,
 }
 
 /// The value of `flag` or of its `-file` form, if either was given.
@@ -97,24 +103,38 @@ fn in_value(flag: &str, value: &str, mut warn: impl FnMut(String)) -> Result<Vec
     if line.starts_with('#') {
         warn(format!("{flag} starts with #, and is taken as a secret: in a file it is a comment"));
     }
-    Ok(vec![Located { secret: line.into(), place: flag.into() }])
+    Ok(vec![Located { secret: line.into(), place: flag.into(), tags: Vec::new() }])
 }
 
 fn in_text(name: &str, text: &str, mut warn: impl FnMut(String)) -> Result<Vec<Located>> {
-    let mut secrets = Vec::new();
+    let (mut secrets, mut tags, mut tags_line) = (Vec::new(), Vec::new(), 0);
     for (number, line) in lines(text) {
         let place = format!("line {number} of {name}");
         if !line.starts_with('#') {
             if line.contains(" #") || line.contains("\t#") {
                 warn(format!("all of {place} is the secret: a comment needs a line of its own"));
             }
-            secrets.push(Located { secret: line.into(), place });
+            secrets.push(Located { secret: line.into(), place, tags: mem::take(&mut tags) });
+        } else if let Some(list) =
+            after_label(line, &["enrolltags", "enroltags", "enrolltag", "enroltag"])
+        {
+            tags.extend(tags_in(list).with_context(|| format!("cannot use the tags on {place}"))?);
+            tags_line = number;
+            if list.split(',').any(|tag| tag.trim().contains([' ', ';'])) {
+                warn(format!("a tag on {place} has a space or a semicolon: only commas part tags"));
+            }
+        } else if after_label(line, &["tags", "tag"]).is_some() {
+            warn(format!("{place} is only a comment: `# enroll-tags:` gives an enrol secret tags"));
         } else if line.trim_start_matches('#').starts_with(|next: char| !next.is_whitespace()) {
             warn(format!(
                 "{place} is a comment, not a secret: if that is right, put a space after its #"
             ));
         }
     }
+    ensure!(
+        tags.is_empty(),
+        "no secret follows the tags on line {tags_line} of {name}: put them above it"
+    );
     match lines(text).next() {
         None => bail!("{name} is empty"),
         Some((number, _)) if secrets.is_empty() => bail!(
@@ -123,6 +143,23 @@ fn in_text(name: &str, text: &str, mut warn: impl FnMut(String)) -> Result<Vec<L
         ),
         Some(_) => Ok(secrets),
     }
+}
+
+/// What follows the colon in a comment, if the letters before it spell one of `labels`.
+fn after_label<'a>(comment: &'a str, labels: &[&str]) -> Option<&'a str> {
+    let (label, rest) = comment.split_once(':')?;
+    labels.contains(&&*label.replace(['#', ' ', '\t', '-', '_'], "").to_lowercase()).then_some(rest)
+}
+
+fn tags_in(list: &str) -> Result<Vec<String>> {
+    let tags = list.split(',').filter(|tag| !tag.trim().is_empty()).map(registry::tag);
+    let tags = tags.collect::<Result<Vec<_>, _>>()?;
+    ensure!(
+        (1..=limits::TAGS_AT_ONCE).contains(&tags.len()),
+        "there must be from 1 to {}",
+        limits::TAGS_AT_ONCE
+    );
+    Ok(tags)
 }
 
 /// The lines that are not blank, trimmed, with their numbers.

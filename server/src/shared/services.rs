@@ -4,7 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use dispatch_queries::{DispatchCache, NodeRegistry, Queries, SqlStore};
 
-use super::{agent_config::AgentConfig, agent_logs::AgentLogs};
+use super::{
+    agent_config::AgentConfig,
+    agent_logs::AgentLogs,
+    nodes::{AtRisk, Directory},
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Services {
@@ -12,6 +16,9 @@ pub(crate) struct Services {
     pub(crate) cache_name: &'static str,
     pub(crate) max_staleness: Duration,
     pub(crate) nodes: NodeRegistry,
+    pub(crate) directory: Arc<Directory>,
+    /// Present with `--remove-unseen`.
+    pub(crate) at_risk: Option<Arc<AtRisk>>,
     pub(crate) config: Option<Arc<AgentConfig>>,
     pub(crate) logs: Option<Arc<AgentLogs>>,
 }

@@ -29,11 +29,15 @@ macro_rules! migration {
 }
 
 /// Oldest first. A released one never changes, and each raises `newest_migration`.
-const MIGRATIONS: &[(&str, Sql)] =
-    &[migration!("0001_carves"), migration!("0002_access"), migration!("0003_idempotency_keys")];
+const MIGRATIONS: &[(&str, Sql)] = &[
+    migration!("0001_carves"),
+    migration!("0002_access"),
+    migration!("0003_idempotency_keys"),
+    migration!("0004_nodes"),
+];
 
-const NO_TABLES: &str = "there can be no carves, named tokens or audit trail until \
-    `qdispatch migrate` has made their tables";
+const NO_TABLES: &str = "there can be no carves, named tokens, audit trail or removal of unseen \
+    nodes until `qdispatch migrate` has made their tables";
 
 /// Explains the failure of a statement that found no tables.
 pub(crate) fn required<T>(read: Result<T, Error>) -> Result<T, Error> {

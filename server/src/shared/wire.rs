@@ -3,12 +3,14 @@
 
 pub(crate) mod access;
 pub(crate) mod carves;
+mod tags;
 mod targets;
 
 use std::{fmt, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+pub(crate) use tags::{ChangeTags, ChangedTags, TagChange, TagCount};
 pub(crate) use targets::{CheckTargets, CheckedTargets, Doubts, Field, Targets, Unmatched};
 use utoipa::ToSchema;
 

@@ -5,7 +5,7 @@ use crate::{
     Error, NodeId,
     sql::{
         database::Connection,
-        statement::{List, Sql},
+        statement::{Argument, List, Sql},
     },
 };
 
@@ -15,6 +15,20 @@ impl Connection<'_> {
             "INSERT INTO dispatch_tags (node_id, tag) VALUES ($1, $2) ON CONFLICT DO NOTHING",
         );
         self.execute(sql.bind(node).bind(tag)).await.map(drop)
+    }
+
+    pub(crate) async fn insert_tags(&mut self, tags: &[(NodeId, &str)]) -> Result<(), Error> {
+        let sql = Sql {
+            postgres: "INSERT INTO dispatch_tags (node_id, tag) SELECT * FROM unnest($1, $2)
+                ON CONFLICT DO NOTHING",
+            sqlite: "INSERT OR IGNORE INTO dispatch_tags (node_id, tag)
+                SELECT value ->> 0, value ->> 1 FROM json_each($1)",
+        };
+        let rows = Argument::Rows(vec![
+            List::ints(tags, |(node, _)| node.get()),
+            List::texts(tags, |&(_, tag)| tag.to_owned()),
+        ]);
+        self.execute(sql.bind(rows)).await.map(drop)
     }
 
     pub(crate) async fn delete_tag(&mut self, node: NodeId, tag: &str) -> Result<(), Error> {

@@ -50,20 +50,25 @@ impl Tagged {
         self.nodes.get(tag).is_some_and(|nodes| nodes.binary_search(&node).is_ok())
     }
 
-    /// What the database holds for these tags, or `None` if that is still this.
+    /// What the database holds for these tags, or `None` if that is still this. With it comes the
+    /// keys' revision: each enrolment up to that one has its tags there.
     pub(super) async fn changed(
         &self,
         tables: &Tables,
         tags: &[String],
-    ) -> Result<Option<Self>, Error> {
+    ) -> Result<(Option<Self>, i64), Error> {
         let mut connection = tables.read().await?;
+        // No tag is blank.
         let sums = from_tagged!(
-            "SELECT tag, CAST(sum(hash) + count(*) AS BIGINT) AS total FROM tagged GROUP BY tag"
+            "SELECT tag, CAST(sum(hash) + count(*) AS BIGINT) AS total FROM tagged GROUP BY tag
+            UNION ALL SELECT '', revision FROM dispatch_key_state WHERE id = 1"
         );
         let sums = sums.bind(List::Texts(tags.to_vec())).idle_read("tag TEXT, total BIGINT");
         let sums = connection.all(sums, |row| Ok((row.get("tag")?, row.get("total")?))).await?;
-        if HashMap::from_iter(sums) == self.sums {
-            return Ok(None);
+        let mut sums = HashMap::<String, i64>::from_iter(sums);
+        let key_revision = sums.remove("").unwrap_or(0);
+        if sums == self.sums {
+            return Ok((None, key_revision));
         }
 
         // Every tag in one statement, so that a node that moves between two is never in neither.
@@ -78,6 +83,6 @@ impl Tagged {
             new.nodes.entry(tag).or_default().push(node);
         }
         new.nodes.values_mut().for_each(|nodes| nodes.sort_unstable());
-        Ok(Some(new))
+        Ok((Some(new), key_revision))
     }
 }

@@ -40,6 +40,8 @@ pub(super) struct InForce {
     pub(super) tagged: Arc<Tagged>,
     /// `None` if no tag is followed.
     tags_expire: Option<Instant>,
+    /// The keys' revision when the tags were read, or `None` if no tag is followed.
+    pub(super) enrolled_to: Option<i64>,
     /// Why the folder, as it stands, is not what is in force.
     pub(super) broken: Option<Arc<str>>,
 }
@@ -76,7 +78,13 @@ impl Watcher {
             tables: (tags == Tags::Follow).then(|| Tables::of(store)),
             look_every: max_staleness * 2 / 5,
             settling: Settling::new(snapshot),
-            in_force: Sender::new(InForce { layers, tagged, tags_expire: None, broken: None }),
+            in_force: Sender::new(InForce {
+                layers,
+                tagged,
+                tags_expire: None,
+                enrolled_to: None,
+                broken: None,
+            }),
         };
         watcher.put_in_force(&first).await?;
         announce(&first);
@@ -132,15 +140,17 @@ impl Watcher {
     async fn put_in_force(&self, layers: &Arc<Layers>) -> Result<()> {
         let tags: Vec<_> = layers.tags().map(Into::into).collect();
         let (mut tagged, mut tags_expire) = (Arc::clone(&self.in_force.borrow().tagged), None);
+        let mut enrolled_to = None;
         if let Some(tables) = self.tables.as_ref().filter(|_| !tags.is_empty()) {
             tags_expire = Some(Instant::now() + self.look_every * LOOKS_FOR_TAGS + TAGS_GRACE);
             let changed = timeout(limits::API_READ_TIME, tagged.changed(tables, &tags)).await;
             let changed = changed.context("the database did not answer in time")?;
-            tagged = changed.context("cannot read the nodes' tags")?.map_or(tagged, Arc::new);
+            let (changed, key_revision) = changed.context("cannot read the nodes' tags")?;
+            (tagged, enrolled_to) = (changed.map_or(tagged, Arc::new), Some(key_revision));
         }
         self.in_force.send_modify(|in_force| {
             let (layers, broken) = (Arc::clone(layers), in_force.broken.take());
-            *in_force = InForce { layers, tagged, tags_expire, broken };
+            *in_force = InForce { layers, tagged, tags_expire, enrolled_to, broken };
         });
         Ok(())
     }

@@ -47,3 +47,60 @@ async fn a_doubtful_name_or_tag_changes_nothing() {
     beside(&server, "node tag 1 chosen").await.exited(0);
     assert_eq!(field(&server, "tags").await, json!([["chosen"], [], []]));
 }
+
+#[tokio::test]
+async fn nodes_are_filtered_and_tagged_by_target() {
+    let server = Server::start(&["--plain-http"]).await;
+    for identifier in ["web-1", "web-2", "db-1"] {
+        server.enroll(identifier).await;
+    }
+    beside(&server, "tag add Web --host web-1").await.exited(0).said("Gave the tag web to 1 node.");
+    beside(&server, "tag add web prod --all").await.exited(0).said("web to 2 of 3 nodes");
+    beside(&server, "tag remove web --host db-1").await.exited(0).said("Took the tag web off");
+    beside(&server, "tag add x --tag web --tag wbe").await.exited(5).said("nearest is \"web\"");
+    beside(&server, "tag add y").await.exited(2);
+    let tags = beside(&server, "tag list --format csv").await.exited(0).stdout;
+    assert_eq!(tags, "tag,nodes\nprod,3\nweb,2\nx,2\n");
+
+    let list = "node list --search=-1 --tag web --tag wbe --platform linux --seen-within 1h --format jsonl";
+    let listed = beside(&server, list).await.exited(0).said("no node has the tag \"wbe\"").json();
+    assert_eq!((listed.len(), &listed[0]["id"]), (1, &json!(1)));
+    beside(&server, "node list --unseen-for 30d").await.exited(0).said("No node matches.");
+}
+
+#[tokio::test]
+async fn a_file_of_hosts_is_read_as_it_was_saved_or_refused_with_the_cause() {
+    let server = Server::start(&["--plain-http"]).await;
+    for identifier in ["a", "b", "c"] {
+        server.enroll(identifier).await;
+    }
+    let tag_from = async |file: &[u8], more: &str| {
+        std::fs::write(server.folder().join("hosts"), file).unwrap();
+        beside(&server, &format!("tag add {more} --hosts-file hosts")).await
+    };
+    for (file, more) in [
+        ("\u{feff}# ours, today\r\n\r\n A.example \r\n\"b\"\r\na\r\n", "t0"),
+        ("Host name\ra\rb", "t1"),
+        ("sep=;\nOur fleet;;\n;;\nName;HostName;Note\nc;a;\"1,5;\nc\"\nc;b;\n", "t2"),
+        ("c\ta\nc\tb\n", "t3 --column 2"),
+        ("host,Asset tag\nc, \"a\"\nc,b\n", "t4 --column asset_tag"),
+        ("a\nb\nnobody\n", "t5 --skip-unknown-hosts"),
+    ] {
+        tag_from(file.as_bytes(), more).await.exited(0);
+    }
+    for (file, cause) in [
+        (&b"c\nnobody\n"[..], "no node has the host \"nobody\""),
+        (b"\n# none\n", "it holds no host"),
+        (b"c,a\n", "line 1 has several values"),
+        (b"host\nc,a\n", "line 2 has several values"),
+        (b"host,note\nc,\n\n,lost\n", "line 4 has no host in column 1"),
+        (b"\xff\xfec\0", "save it as UTF-8"),
+    ] {
+        tag_from(file, "refused").await.exited(1).said(cause);
+    }
+    let all = ["t0", "t1", "t2", "t3", "t4", "t5"];
+    assert_eq!(field(&server, "tags").await, json!([all, all, []]));
+
+    let own = beside(&server, "node list --format csv").await.exited(0).stdout;
+    tag_from(own.as_bytes(), "own").await.exited(0).said("to 3 nodes.");
+}

@@ -1,5 +1,10 @@
 //! Enrolling, removing and targeting nodes.
 
+mod search;
+mod secret_tags;
+mod tags;
+mod unseen;
+
 use dispatch_tests::{ScratchDatabase, eventually};
 use reqwest::Method;
 use serde_json::json;

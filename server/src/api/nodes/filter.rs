@@ -1,0 +1,108 @@
+//! The parameters of the list of nodes.
+
+use std::{collections::HashSet, time::Duration};
+
+use dispatch_queries::extension::registry;
+use utoipa::IntoParams;
+
+use crate::{
+    api::paging::Paging,
+    http::reply::Refusal,
+    shared::{duration::YEAR, limits, nodes::search::Filter, output::text::excerpt},
+};
+
+/// A node must pass each parameter that is given.
+#[derive(Default, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct NodeFilter {
+    /// Only those with this identifier or host name.
+    pub(super) host: Option<String>,
+    /// Only those with this in their identifier or host name, in any letter case. No character is
+    /// a wildcard. It must not be blank.
+    search: Option<String>,
+    /// Only those with this tag. Repeat it for any of up to 32.
+    #[param(required = false)]
+    tag: Vec<String>,
+    /// Only those on this platform, named as in a target. Repeat it for any of up to 32.
+    #[param(required = false)]
+    platform: Vec<String>,
+    /// Only those seen within so many seconds, and 10 minutes more because `last_seen` can be that
+    /// far behind.
+    #[param(minimum = 1, maximum = 315360000)]
+    seen_within: Option<u64>,
+    /// Only those that `seen_within` would leave out.
+    #[param(minimum = 1, maximum = 315360000)]
+    unseen_for: Option<u64>,
+}
+
+impl NodeFilter {
+    /// By hand, because serde's form cannot take a parameter that repeats. A misspelt one is
+    /// refused, since it would list every node.
+    pub(super) fn parse(pairs: Vec<(String, String)>) -> Result<(Self, Paging), Refusal> {
+        let (mut filter, mut paging) = (Self::default(), Paging { after: None, limit: None });
+        let mut given = HashSet::new();
+        for (name, value) in pairs {
+            let not_a_number = |_| Refusal::bad_request(format!("{name} must be a whole number"));
+            match &*name {
+                "host" => filter.host = Some(value),
+                "search" => filter.search = Some(value),
+                "tag" => filter.tag.push(value),
+                "platform" => filter.platform.push(value),
+                "seen_within" => filter.seen_within = Some(value.parse().map_err(not_a_number)?),
+                "unseen_for" => filter.unseen_for = Some(value.parse().map_err(not_a_number)?),
+                "after" => paging.after = Some(value),
+                "limit" => paging.limit = Some(value.parse().map_err(not_a_number)?),
+                _ => {
+                    return Err(Refusal::bad_request(format!(
+                        "unknown field `{}`, expected one of host, search, tag, platform, \
+                        seen_within, unseen_for, after and limit",
+                        excerpt(&name)
+                    )));
+                }
+            }
+            if !matches!(&*name, "tag" | "platform") && !given.insert(name.clone()) {
+                return Err(Refusal::bad_request(format!("duplicate field `{name}`")));
+            }
+        }
+        Ok((filter, paging))
+    }
+
+    /// All of it but `host`.
+    pub(super) fn checked(&self) -> Result<Filter, Refusal> {
+        let (seen_within, unseen_for) = (self.seen_within, self.unseen_for);
+        if seen_within.zip(unseen_for).is_some_and(|(within, unseen)| within <= unseen) {
+            return Err(Refusal::bad_request("seen_within must be longer than unseen_for"));
+        }
+        Ok(Filter {
+            search: folded("search", self.search.as_slice())?.pop(),
+            tags: folded("tag", &self.tag)?,
+            platforms: folded("platform", &self.platform)?,
+            seen_within: time("seen_within", seen_within)?,
+            unseen_for: time("unseen_for", unseen_for)?,
+        })
+    }
+}
+
+/// A blank value is more likely a variable that was not set than a wish for every node.
+fn folded(name: &str, values: &[String]) -> Result<Vec<String>, Refusal> {
+    let fold = |value: &String| registry::fold(value.trim_start_matches('\u{feff}'));
+    let mut values: Vec<_> = values.iter().map(fold).collect();
+    if values.iter().any(String::is_empty) {
+        return Err(Refusal::bad_request(format!("{name} is blank")));
+    }
+    if values.len() > limits::TAGS_AT_ONCE {
+        let most = limits::TAGS_AT_ONCE;
+        return Err(Refusal::bad_request(format!("{name} is given more than {most} times")));
+    }
+    values.sort_unstable();
+    values.dedup();
+    Ok(values)
+}
+
+fn time(name: &str, seconds: Option<u64>) -> Result<Option<Duration>, Refusal> {
+    let most = YEAR.as_secs() * 10;
+    if seconds.is_some_and(|seconds| !(1..=most).contains(&seconds)) {
+        return Err(Refusal::bad_request(format!("{name} must be from 1 to {most} seconds")));
+    }
+    Ok(seconds.map(Duration::from_secs))
+}

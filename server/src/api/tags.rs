@@ -1,0 +1,134 @@
+//! `/api/v1/tags`.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use axum::{Json, body::Body, extract::State};
+use dispatch_queries::{
+    NodeId, Target,
+    extension::{Tables, registry},
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{paging::Paging, refusals::Parameters, state::Api, targets};
+use crate::{
+    http::reply::Refusal,
+    shared::{
+        limits,
+        nodes::tags::{self, Retagging},
+        output::counted,
+        wire::{
+            ChangeTags, ChangedTags, Doubts, Failure, Field, List, TagChange, TagCount, Targets,
+        },
+    },
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct TagPaging {
+    /// The `next` of the page before.
+    #[param(pattern = r"^[^\x00]*$")]
+    after: Option<String>,
+    /// The most items to return. 100 by default.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<usize>,
+}
+
+/// Lists the tags that nodes have, in alphabetical order, with how many have each.
+#[utoipa::path(get, path = "/api/v1/tags", tag = "nodes", params(TagPaging),
+    responses((status = 200, description = "A page of tags", body = List<TagCount>)),
+)]
+pub(super) async fn list_tags(
+    State(api): State<Arc<Api>>,
+    Parameters(TagPaging { after, limit }): Parameters<TagPaging>,
+) -> Result<Json<List<TagCount>>, Refusal> {
+    let (after, page) = (after.unwrap_or_default(), Paging { after: None, limit }.by_number()?);
+    if after.contains('\0') {
+        return Err(Refusal::bad_request("after is not a cursor that a page gave"));
+    }
+    let tables = Tables::of(api.services.queries.store());
+    let mut items = tags::counts(&tables, &after, page.to_fetch()).await?;
+    let next = page.cut(&mut items, |item| item.tag.clone());
+    Ok(Json(List { items, next, unmatched: Vec::new() }))
+}
+
+/// Changes the tags of the nodes that match now, in one commit. It is safe to repeat.
+#[utoipa::path(post, path = "/api/v1/tags", tag = "nodes", request_body = ChangeTags,
+    responses(
+        (status = 200, description = "What changed", body = ChangedTags),
+        (status = 422, description = "No node matches, or a host is unknown", body = Failure),
+    ),
+)]
+pub(super) async fn change_tags(
+    State(api): State<Arc<Api>>,
+    body: Body,
+) -> Result<Json<ChangedTags>, Refusal> {
+    let mut receiving = api.bodies.receive(body);
+    let request: ChangeTags = targets::request(&receiving.whole(limits::API_BYTES).await?)?;
+    let (add, remove) = (checked("add", &request.add)?, checked("remove", &request.remove)?);
+    if add.is_empty() && remove.is_empty() {
+        return Err(Refusal::bad_request("no tag: give add, remove or both"));
+    }
+    if let Some(tag) = add.intersection(&remove).next() {
+        return Err(Refusal::bad_request(format!("the tag {tag:?} is in both add and remove")));
+    }
+    let (nodes, mut doubts) = match request.skip_unknown_hosts {
+        true => resolve_known(&api, request.targets.clone()).await?,
+        false => targets::resolve(&api, &request.targets).await?,
+    };
+    let tags = add.len() + remove.len();
+    if nodes.len() * tags > limits::TAGGINGS_AT_ONCE {
+        return Err(Refusal::bad_request(format!(
+            "{} times {} is over the limit of {} for one change: give fewer of either",
+            counted(nodes.len() as u64, "node"),
+            counted(tags as u64, "tag"),
+            limits::TAGGINGS_AT_ONCE,
+        )));
+    }
+
+    let tables = Tables::of(api.services.queries.store());
+    let mut transaction = tables.begin().await?;
+    let mut retagging = Retagging::begin(&mut transaction, &nodes).await?;
+    let (mut added, mut removed) = (Vec::new(), Vec::new());
+    for tag in add {
+        added.push(TagChange { nodes: retagging.add(&tag).await?, tag });
+    }
+    for tag in remove {
+        removed.push(TagChange { nodes: retagging.remove(&tag).await?, tag });
+    }
+    transaction.commit().await?;
+    tracing::info!(nodes = nodes.len(), ?added, ?removed, "changed the tags of nodes");
+
+    let idle = removed.iter().filter(|change| change.nodes == 0);
+    doubts.warnings.extend(idle.map(|it| format!("none of the nodes had the tag {:?}", it.tag)));
+    Ok(Json(ChangedTags { count: nodes.len() as u64, added, removed, doubts }))
+}
+
+fn checked(field: &str, tags: &[String]) -> Result<BTreeSet<String>, Refusal> {
+    if tags.len() > limits::TAGS_AT_ONCE {
+        let most = limits::TAGS_AT_ONCE;
+        return Err(Refusal::bad_request(format!("{field} has more than {most} tags")));
+    }
+    let tags = tags.iter().map(|tag| registry::tag(tag)).collect::<Result<_, _>>();
+    tags.map_err(|error| Refusal::bad_request(format!("in {field}: {error}")))
+}
+
+/// Leaves out the unknown hosts, unless all are unknown.
+async fn resolve_known(api: &Api, mut targets: Targets) -> Result<(Vec<NodeId>, Doubts), Refusal> {
+    let mut unknown = Vec::new();
+    if let Some(hosts) = targets.host_list.as_mut().filter(|hosts| !hosts.is_empty()) {
+        let selection = api.services.nodes.select(&Target::matching().hosts(&*hosts)).await?;
+        if !selection.nodes().is_empty() {
+            unknown = targets::unmatched(&selection, &[Field::Hosts]);
+            let names: HashSet<_> = unknown.iter().map(|host| &host.value).collect();
+            hosts.retain(|host| !names.contains(&registry::fold(host)));
+        }
+    }
+    let (nodes, mut doubts) = targets::resolve(api, &targets).await?;
+    doubts.unmatched.splice(..0, unknown);
+    Ok((nodes, doubts))
+}
