@@ -5,7 +5,7 @@ import type { Query } from "../api/types";
 import { counted } from "../lib/format";
 import { useLoad } from "../lib/load";
 import { param, setParam } from "../lib/router";
-import { useAnswers } from "../results/answers";
+import { useAnswers } from "../results/follow";
 import { Results } from "../results/results";
 import { Sql } from "../sql/sql";
 import { DoubtList } from "../targets/doubts";

@@ -4,8 +4,9 @@
 import type { Query } from "../api/types";
 import { save } from "../lib/save";
 import { hostOf, jsonLine, spreadsheetCell } from "../lib/text";
+import { type Answer, eachRow, type Row } from "./answer";
 import { Columns } from "./columns";
-import { type Answer, eachRow, type Row, readAnswers } from "./reading";
+import { readAnswers } from "./reading";
 
 const OWN_COLUMNS = ["node_id", "node_host", "node_rows", "node_error"];
 /** The most that SQLite, and so osquery, can return. Each column lengthens every line. */

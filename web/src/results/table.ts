@@ -1,8 +1,8 @@
 // The results that the page holds.
 
 import type { Result } from "../api/types";
+import { type Answer, eachRow } from "./answer";
 import { Columns, type Shape } from "./columns";
-import { type Answer, eachRow } from "./reading";
 
 export const MOST_COLUMNS = 100;
 /** Any more would be taller than some browsers can scroll. */

@@ -1,0 +1,65 @@
+import assert from "node:assert/strict";
+import {
+  becomes,
+  button,
+  download,
+  gridLines,
+  link,
+  scenario,
+  shows,
+  signIn,
+} from "./harness/browser";
+
+const MARKUP = "<img src=x onerror=alert(1)>";
+
+scenario(
+  "hostile rows, names, tags and errors stay text, on screen and in files",
+  async (page, server) => {
+    const first = await server.enrol(MARKUP, "linux", [MARKUP, "..", "a&tag=b#c"]);
+    const second = await server.enrol("=cmd()\u202egpj.exe");
+    const { id } = await server.api("POST", "/queries", { query: `SELECT '${MARKUP}'`, all: true });
+    await first.answer(
+      id,
+      String.raw`[{"name":"${MARKUP}","name":"=1+1","__proto__":"a;@b,\"c\"","2":12345678901234567890},
+      {"node_host":"two\r\nlines\u001b[2J","${MARKUP}":{"a":[null,"]"]},"2":"-1"}]`,
+    );
+    await second.fail(id, `-${MARKUP}`);
+
+    await signIn(page, `/queries/${id}`);
+    await becomes(
+      () => gridLines(page),
+      [
+        `Node|name|name|__proto__|2|node_host|${MARKUP}`,
+        `${MARKUP}|${MARKUP}|=1+1|a;@b,"c"|12345678901234567890`,
+        String.raw`${MARKUP}||||-1|two\r\nlines\u{1b}[2J|{"a":[null,"]"]}`,
+      ],
+    );
+    const csv = String((await download(page, "Download CSV")).bytes);
+    assert.ok(csv.includes(`,'=1+1,"a;'@b,""c""",`), csv);
+    assert.equal(csv, server.command("query", "results", id, "--format", "csv"));
+    const jsonLines = String((await download(page, "Download JSON Lines")).bytes);
+    assert.equal(jsonLines, server.command("query", "results", id, "--format", "jsonl"));
+
+    const isText = async (text: string) => {
+      await shows(page.getByRole("main"), text);
+      assert.equal(await page.locator("main img").count(), 0);
+    };
+    await page.getByRole("rowheader").first().click();
+    await isText("Node 1");
+    await page.keyboard.press("Escape");
+    await button(page, "1 failed").click();
+    await isText(`-${MARKUP}`);
+    await link(page, String.raw`=cmd()\u{202e}gpj.exe`).waitFor();
+    for (const screen of ["New query", "Queries", "Audit", "Nodes"]) {
+      await link(page, screen).click();
+      await page.getByRole("heading", { name: screen, level: 1 }).waitFor();
+      await isText(MARKUP);
+    }
+    await link(page, "a&tag=b#c").click();
+    await becomes(() => page.locator("tbody tr").count(), 1);
+    await link(page, MARKUP).first().click();
+    await isText(`Maker of ${MARKUP}`);
+    await button(page, "Remove the tag ..").click();
+    await becomes(() => page.locator(".tag a").allTextContents(), [MARKUP, "a&tag=b#c"]);
+  },
+);

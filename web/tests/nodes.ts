@@ -1,0 +1,56 @@
+import assert from "node:assert/strict";
+import { becomes, button, link, scenario, shows, signIn } from "./harness/browser";
+
+scenario(
+  "nodes are awaited, searched, tagged and removed",
+  async (page, server) => {
+    const names = () => page.locator("td.lead a").allTextContents();
+    const tagged = async (tag: string) => {
+      const list = await server.api<{ items: { hostname: string }[] }>("GET", `/nodes?tag=${tag}`);
+      return list.items.map(({ hostname }) => hostname);
+    };
+    await signIn(page, "/nodes");
+    await shows(page, "qdispatch agent-files HOST:PORT");
+    await server.enrol("web-1");
+    await link(page, "web-1").waitFor();
+    await server.enrol("web-2");
+    await server.enrol("laptop", "darwin");
+    // Its name is the identifier of web-1.
+    await server.enrol("id-1");
+    await page.reload();
+
+    await page.getByLabel("Search by name").fill("WEB");
+    await becomes(names, ["web-1", "web-2"]);
+    await page.getByLabel("Select all that are shown").check();
+    await page.getByLabel("Tag", { exact: true }).fill(" Suspect ");
+    await button(page, "Add tag").click();
+    await shows(page, "“suspect” is now on 2 nodes.");
+    assert.deepEqual(await tagged("suspect"), ["web-1", "web-2"]);
+    await button(page, "Clear").click();
+
+    await button(page, "Tag many…").click();
+    const dialog = page.getByRole("dialog");
+    await button(dialog, "macOS 1").click();
+    await dialog.getByLabel("Tag", { exact: true }).fill("mac");
+    await button(dialog, "Add tag").click();
+    await shows(dialog, "“mac” is now on 1 node.");
+    await button(dialog, "Close").click();
+    await page.getByLabel("Search by name").fill("");
+    await button(page, "mac 1").click();
+    await becomes(names, ["laptop"]);
+
+    await link(page, "laptop").click();
+    await shows(page, "Maker of laptop");
+    await page.goBack();
+    await becomes(names, ["laptop"]);
+    await page.goForward();
+    await button(page, "Remove").click();
+    await button(page, "Remove the node").click();
+    await becomes(names, ["web-1", "web-2", "id-1"]);
+    await page.goto("/#/nodes/3");
+    await shows(page, "There is no node 3.");
+    await page.goto("/#/nodes?tag=suspcet");
+    await shows(page, "The nearest is “suspect”.");
+  },
+  /status of 404.*nodes\/3$/,
+);

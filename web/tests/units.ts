@@ -1,0 +1,85 @@
+// The parts whose edges are hard to reach through a browser.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import type { Result, Stats } from "../src/api/types";
+import { ratesOf, record } from "../src/health/samples";
+import { findingsOf } from "../src/health/words";
+import { listed, spreadsheetCell } from "../src/lib/text";
+import { Scanner } from "../src/results/scanner";
+import { Table } from "../src/results/table";
+import { NOBODY, targetsOf } from "../src/targets/choice";
+
+test("the scanner takes JSON of any spacing, and stops at JSON that is cut short", () => {
+  const values = ["\\", '\\"]', "", -1.5e-7, true, null, [], {}, { "}": [1, { a: "[" }] }];
+  for (const indent of [0, 2]) {
+    const scanner = new Scanner(JSON.stringify(values, null, indent));
+    const taken: unknown[] = [];
+    scanner.each(() => taken.push(JSON.parse(scanner.raw())));
+    assert.deepEqual(taken, values);
+  }
+  assert.throws(() => new Scanner('[{"a": 1').raw(), /ended early/);
+});
+
+test("a formula gets an apostrophe, and a number does not", () => {
+  for (const formula of ["=1+1", "+A1", "-2+3", "@SUM(A1)", "  =1", '"=1', "＝1", "-inf", "-"]) {
+    assert.equal(spreadsheetCell(formula), `'${formula}`);
+  }
+  for (const plain of ["-1", "+0.5", "-1.5e-3", "a=b", "1;-2", "👩\u200d💻"]) {
+    assert.equal(spreadsheetCell(plain), plain);
+  }
+});
+
+test("a pasted list may have a byte order mark, CRLF, commas and repeats", () => {
+  assert.deepEqual(listed("\ufeffa \r\n\r\nZoe's Mac, b\ta\r\n"), ["a", "Zoe's Mac", "b"]);
+});
+
+test("leaving nodes out does not pick the others", () => {
+  assert.equal(targetsOf({ ...NOBODY, notTags: ["fragile"], seenWithin: 3600 }), null);
+});
+
+function stats(instance: string, seconds: number, hit: number, statements: number): Stats {
+  return {
+    instance,
+    uptime_seconds: seconds,
+    cache: "redis",
+    check_ins: { hit, miss: hit / 6, bypass: hit / 6 },
+    database_statements: statements,
+    repair_lag_seconds: null,
+    max_staleness_seconds: 5,
+    held_reads: 0,
+    health: { status: "degraded", cache: "failing", database: "ok", repair: "ok", markers: "ok" },
+  };
+}
+
+test("rates are for a minute, and never span two instances", () => {
+  record(stats("a", 100, 600, 50));
+  assert.deepEqual(ratesOf(record(stats("b", 105, 6, 1))), []);
+  record(stats("a", 110, 660, 55));
+  assert.deepEqual(ratesOf(record(stats("a", 120, 660, 55))), [
+    { at: 110, hitRate: 75, checkIns: 480, statements: 30, lag: null },
+    { at: 120, hitRate: null, checkIns: 0, statements: 0, lag: null },
+  ]);
+});
+
+test("health names the part that fails", () => {
+  const unwell = findingsOf(stats("a", 1, 0, 0)).filter(({ isWell }) => !isWell);
+  assert.deepEqual(
+    unwell.map(({ part }) => part),
+    ["Cache"],
+  );
+});
+
+test("a table that has left something out says so", () => {
+  const table = new Table();
+  const add = (rows: object[]) => {
+    const json = JSON.stringify(rows);
+    table.add({ result: { hostname: "a", error: null } as Result, json, rows: json });
+  };
+  add([Object.fromEntries(Array.from({ length: 101 }, (_, column) => [`c${column}`, ""]))]);
+  assert.deepEqual([table.columns.names.length, table.columns.isOverfull], [100, true]);
+  add(Array(499_999).fill({}));
+  assert.equal(table.isFull, false);
+  add([{}]);
+  assert.deepEqual([table.rows.length, table.answers, table.isFull], [500_000, 2, true]);
+});
