@@ -53,5 +53,7 @@ scenario(
 
     await button(page, "1 no such file").click();
     await becomes(() => page.locator("td.lead").allTextContents(), ["web-3"]);
+    await page.goto(`/#/queries/${id}`);
+    await link(page, "Open the carve").waitFor();
   },
 );

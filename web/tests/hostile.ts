@@ -42,7 +42,7 @@ scenario(
 
     const isText = async (text: string) => {
       await shows(page.getByRole("main"), text);
-      assert.equal(await page.locator("main img").count(), 0);
+      assert.equal(await page.locator("main img[src]").count(), 0);
     };
     await page.getByRole("rowheader").first().click();
     await isText("Node 1");

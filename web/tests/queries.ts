@@ -133,7 +133,7 @@ scenario(
     await signIn(page);
     await page.getByLabel("SQL").fill("SELECT 1");
     await page.getByLabel("Find a host").fill("wbe-1");
-    await page.keyboard.press("Enter");
+    await page.keyboard.press("Tab");
     await shows(page, "No node has the host “wbe-1”. The nearest is “web-1”.");
     await button(page, "wbe-1").click();
     await page.getByLabel("Find a host").fill("WEB");

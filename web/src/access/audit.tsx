@@ -81,7 +81,15 @@ function titleOf({ action }: AuditEntry): string {
 
 function subjectOf({ request, sql, path }: AuditEntry): string {
   const subject = request?.path ?? sql ?? request?.query ?? request ?? path.replace("/api/v1", "");
-  return typeof subject === "string" ? subject.replace(/\s+/g, " ") : JSON.stringify(subject);
+  if (typeof subject === "string") return subject.replace(/\s+/g, " ");
+  const text = (value: unknown) =>
+    [value]
+      .flat()
+      .map((it) => (typeof it === "string" ? it : JSON.stringify(it)))
+      .join(", ");
+  return Object.entries(subject)
+    .map(([name, value]) => `${name}: ${text(value)}`)
+    .join(" · ");
 }
 
 function Entry({ entry, onClose }: { entry: AuditEntry; onClose(): void }) {

@@ -1,6 +1,6 @@
 // Creating queries and carves, and remembering what the server warned of.
 
-import { navigate } from "../lib/router";
+import { navigate, param, route } from "../lib/router";
 import { stored } from "../lib/stored";
 import { isPassing, send } from "./client";
 import type { Doubts } from "./types";
@@ -9,17 +9,37 @@ const MOST_REMEMBERED = 50;
 /** The server gives these only once, and they matter for as long as the results do. */
 const remembered = stored<[string, Doubts][]>("doubts", [], "browser");
 /** The last request that may or may not have taken effect, and its key. */
-const unsettled = stored<{ request: string; key: string } | null>("unsettled", null, "tab");
+const unsettled = stored<{ request: string; key: string; at: number } | null>(
+  "unsettled",
+  null,
+  "tab",
+);
+/** Any later, the same request is a new question, which the old results would not answer. */
+const RETRY_WITHIN_MS = 15 * 60_000;
+/** What a link can pass on to another browser. */
+const HEARSAY: Doubts = {
+  unmatched: [],
+  warnings: [
+    "whoever ran this was warned that it may miss some nodes, or not do what was meant: ask them why",
+  ],
+};
 
 export function doubtsOf(id: string): Doubts | undefined {
-  return remembered.value.find((entry) => entry[0] === id)?.[1];
+  const isLinked = route.value.path.endsWith(id) && param("warned");
+  return remembered.value.find((entry) => entry[0] === id)?.[1] ?? (isLinked ? HEARSAY : undefined);
+}
+
+/** The address of a query or a carve. */
+export function addressOf(kind: "queries" | "carves", id: string): string {
+  return `/${kind}/${id}${doubtsOf(id) ? "?warned=1" : ""}`;
 }
 
 /** Sends the request, and opens what it made. A query that is sent again is made only once. */
 export async function create(kind: "queries" | "carves", url: string, body: object, from?: string) {
   const request = JSON.stringify([url, body]);
-  const key = unsettled.value?.request === request ? unsettled.value.key : randomKey();
-  unsettled.value = { request, key };
+  const [last, at] = [unsettled.value, Date.now()];
+  const key = last?.request === request && at - last.at < RETRY_WITHIN_MS ? last.key : randomKey();
+  unsettled.value = { request, key, at };
   const headers = kind === "queries" ? { "Idempotency-Key": key } : undefined;
   const made = await send<Doubts & { id: string }>("POST", url, { body, headers }).catch(
     (error) => {
@@ -41,7 +61,7 @@ export async function create(kind: "queries" | "carves", url: string, body: obje
     const entry: [string, Doubts] = [made.id, { unmatched, warnings }];
     remembered.value = [entry, ...remembered.value].slice(0, MOST_REMEMBERED);
   }
-  navigate(`/${kind}/${made.id}`);
+  navigate(addressOf(kind, made.id));
 }
 
 // `randomUUID` is missing from a page that came over plain HTTP.

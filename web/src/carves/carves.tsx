@@ -1,3 +1,4 @@
+import { addressOf } from "../api/create";
 import type { Carve } from "../api/types";
 import { number } from "../lib/format";
 import { usePages } from "../lib/pages";
@@ -29,7 +30,7 @@ export function Carves() {
         row={(carve) => (
           <tr key={carve.id}>
             <td class="wide">
-              <a href={`#/carves/${carve.id}`}>
+              <a href={`#${addressOf("carves", carve.id)}`}>
                 <code>{printable(clipped(carve.path, 200))}</code>
               </a>
             </td>

@@ -10,14 +10,16 @@ import { findingsOf } from "./words";
 
 export function HealthScreen() {
   const loaded = samples.value;
-  const stats = loaded?.value?.at(-1);
+  const stats = loaded?.error ? undefined : loaded?.value?.at(-1);
   const about =
     stats &&
-    `This instance has run for ${duration(stats.uptime_seconds)}, and is holding ${counted(stats.held_reads, "check-in")} open`;
+    `This instance has run for ${duration(stats.uptime_seconds)}` +
+      (stats.held_reads ? `, and is holding ${counted(stats.held_reads, "check-in")} open` : "");
   return (
     <Screen title="Health" about={about}>
       {loaded ? (
-        <Await loaded={loaded}>
+        // Old figures would say that all is well.
+        <Await loaded={loaded.error ? { ...loaded, value: undefined } : loaded}>
           {(history) => stats && <Report history={history} stats={stats} />}
         </Await>
       ) : (

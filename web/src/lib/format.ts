@@ -21,7 +21,7 @@ export const DAY = 24 * HOUR;
 export function duration(seconds: number): string {
   if (seconds < 60) return counted(Math.round(seconds), "second");
   if (seconds < HOUR) return counted(Math.floor(seconds / 60), "minute");
-  if (seconds < 2 * DAY) return counted(Math.floor(seconds / HOUR), "hour");
+  if (seconds < 2 * DAY) return counted(Math.round(seconds / HOUR), "hour");
   return counted(Math.round(seconds / DAY), "day");
 }
 

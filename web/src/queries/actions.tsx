@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { identity } from "../access/session";
+import { identity, may } from "../access/session";
 import { api, send } from "../api/client";
 import { create } from "../api/create";
 import type { Query } from "../api/types";
@@ -8,8 +8,18 @@ import { Confirm } from "../ui/dialog";
 import { editSql } from "./draft";
 import { unanswered } from "./standing";
 
+/** How the SQL of a carve begins. Only an admin can send it, or cancel it. */
+const CARVING = "SELECT carve_guid, status FROM carves WHERE carve = 1 AND";
+
 export function QueryActions({ query, onChange }: { query: Query; onChange(): void }) {
   const [isRerunning, setIsRerunning] = useState(false);
+  if (query.query.startsWith(CARVING)) {
+    return may("admin") ? (
+      <a class="button" href={`#/carves/${query.id}`}>
+        Open the carve
+      </a>
+    ) : null;
+  }
   return (
     <>
       {query.status === "running" && <Cancel id={query.id} noun="query" onChange={onChange} />}

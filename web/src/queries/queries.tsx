@@ -1,4 +1,5 @@
 import { may } from "../access/session";
+import { addressOf } from "../api/create";
 import type { Query } from "../api/types";
 import { number } from "../lib/format";
 import { usePages } from "../lib/pages";
@@ -46,7 +47,7 @@ export function QueryRow({ query }: { query: Query }) {
   return (
     <tr>
       <td class="wide">
-        <a href={`#/queries/${query.id}`}>
+        <a href={`#${addressOf("queries", query.id)}`}>
           <Sql sql={clipped(line.trim(), 200)} />
         </a>
       </td>

@@ -6,11 +6,11 @@ import { counted, number, sentence } from "../lib/format";
 import { unanswered } from "../queries/standing";
 import { Notice } from "../ui/notice";
 import { Empty } from "../ui/states";
-import { MOST_COLUMNS, type Table } from "./table";
+import { MOST_COLUMNS, type Snapshot } from "./table";
 
 interface Props {
   query: Query;
-  table: Table;
+  table: Snapshot;
 }
 
 export function Caveats({ query, table }: Props) {

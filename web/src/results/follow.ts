@@ -19,7 +19,8 @@ export function useAnswers({ id, status }: Query) {
         const { answers, hasMore } = await readAnswers(id, table.cursor, signal);
         signal.throwIfAborted();
         for (const answer of answers) table.add(answer);
-        if (!hasMore || table.isFull || performance.now() > deadline) return { table, hasMore };
+        if (!hasMore || table.isFull || performance.now() > deadline)
+          return { table: { ...table }, hasMore };
       }
     },
     ({ hasMore }) => {

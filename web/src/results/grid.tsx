@@ -1,6 +1,6 @@
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { clipped, hostOf, printable } from "../lib/text";
-import { cellOf, type Line, type Table } from "./table";
+import { cellOf, type Line, type Snapshot } from "./table";
 import { HOST, type Order } from "./view";
 
 /** In pixels, as in results.css. */
@@ -8,7 +8,7 @@ const LINE_HEIGHT = 32;
 const SPARE_LINES = 8;
 
 interface Props {
-  table: Table;
+  table: Snapshot;
   lines: Line[];
   order: Order | null;
   onSort(column: number): void;
@@ -56,7 +56,15 @@ export function Grid({ table, lines, order, onSort, onOpen }: Props) {
   ];
   const heading = (name: string, column: number) => (
     <th key={column} aria-sort={sortOf(order, column)} style={{ width: `${widths[column + 1]}ch` }}>
-      <button type="button" title={printable(clipped(name, 200))} onClick={() => onSort(column)}>
+      <button
+        type="button"
+        title={printable(clipped(name, 200))}
+        onClick={() => {
+          onSort(column);
+          setChosen(0);
+          frame.current?.scrollTo({ top: 0 });
+        }}
+      >
         {printable(clipped(name, 60))}
       </button>
     </th>

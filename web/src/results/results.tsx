@@ -11,10 +11,10 @@ import { Failure } from "../ui/notice";
 import { Caveats, NoLines } from "./caveats";
 import { downloadCsv, downloadJsonLines } from "./download";
 import { Grid } from "./grid";
-import type { Line, Table } from "./table";
+import type { Line, Snapshot } from "./table";
 import { linesOf, type Order } from "./view";
 
-export function Results({ query, table }: { query: Query; table: Table }) {
+export function Results({ query, table }: { query: Query; table: Snapshot }) {
   const [filter, withRowless] = [param("filter"), param("nodes") === "all"];
   const [order, setOrder] = useState<Order | null>(null);
   const [opened, setOpened] = useState<Line | null>(null);

@@ -67,3 +67,6 @@ export class Table {
     }
   }
 }
+
+/** A copy to render. A component that is given the same object again may not be drawn again. */
+export type Snapshot = Omit<Table, "add">;

@@ -1,7 +1,7 @@
 // Filtering and sorting the lines of a table.
 
 import { containing, hostOf, isNumber } from "../lib/text";
-import { cellOf, type Line, type Table } from "./table";
+import { cellOf, type Line, type Snapshot } from "./table";
 
 /** The column of host names. A node's own columns count from 0. */
 export const HOST = -1;
@@ -11,7 +11,12 @@ export interface Order {
   isDescending: boolean;
 }
 
-export function linesOf(table: Table, filter: string, withRowless: boolean, order: Order | null) {
+export function linesOf(
+  table: Snapshot,
+  filter: string,
+  withRowless: boolean,
+  order: Order | null,
+) {
   const matches = containing(filter);
   const keep = (line: Line) => matches(hostOf(line.result)) || line.cells.some(matches);
   const all = table.rows.concat(withRowless ? table.rowless : []);

@@ -35,8 +35,10 @@ const keys = keymap.of([
   ...historyKeymap,
 ]);
 
+// The shortest first, since that is usually the main one: `processes` before `process_envs`.
+const complete = completeFromList(TABLES.map((label) => ({ label, boost: -label.length })));
 const tables = ifNotIn(["String", "LineComment", "BlockComment"], (context) =>
-  context.matchBefore(/\b(from|join)\s+\w*/i) ? completeFromList(TABLES)(context) : null,
+  context.matchBefore(/\b(from|join)\s+\w*/i) ? complete(context) : null,
 );
 
 export function Editor({ sql, onChange }: { sql: string; onChange(sql: string): void }) {
@@ -57,7 +59,7 @@ export function Editor({ sql, onChange }: { sql: string; onChange(sql: string): 
         lineNumbers(),
         bracketMatching(),
         highlightSpecialChars(),
-        placeholder("SELECT name, version FROM os_version"),
+        placeholder("SQL for the nodes to run"),
         autocompletion({ override: [tables], defaultKeymap: false, icons: false }),
         SQLite.language,
         syntaxHighlighting(colours),

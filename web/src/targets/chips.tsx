@@ -42,15 +42,17 @@ export function Chips({ noun, groups, chosen, onChange, nameOf = (name) => name 
   const names = new Set([...found.slice(0, MOST_CHIPS).map(({ name }) => name), ...chosen]);
   return (
     <>
-      {[...names].sort().map((name) => (
-        <Chip
-          key={name}
-          name={nameOf(name)}
-          count={groups.find((group) => group.name === name)?.nodes ?? 0}
-          isOn={chosen.includes(name)}
-          onClick={() => onChange(toggled(chosen, name))}
-        />
-      ))}
+      {[...names]
+        .sort((a, b) => nameOf(a).localeCompare(nameOf(b)))
+        .map((name) => (
+          <Chip
+            key={name}
+            name={nameOf(name)}
+            count={groups.find((group) => group.name === name)?.nodes ?? 0}
+            isOn={chosen.includes(name)}
+            onClick={() => onChange(toggled(chosen, name))}
+          />
+        ))}
       {groups.length > MOST_CHIPS && (
         <input
           type="search"

@@ -28,13 +28,17 @@ export function Hosts({ hosts, onChange }: { hosts: string[]; onChange(hosts: st
     setText("");
     setActive(-1);
   };
-  const onKeyDown = (event: KeyboardEvent) => {
-    if (!text.trim() || event.ctrlKey || event.metaKey) return;
+  // A name that is left in the box must count, or more nodes would be asked than were meant.
+  const addTyped = () => {
     const node = nodes[active] ?? (isCurrent && nodes.length === 1 ? nodes[0] : undefined);
+    add(node ? [hostOf(node)] : listed(text));
+  };
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (!text.trim()) return;
     if (event.key === "ArrowDown") setActive(Math.min(active + 1, nodes.length - 1));
     else if (event.key === "ArrowUp") setActive(Math.max(active - 1, -1));
-    else if (event.key === "Enter") add(node ? [hostOf(node)] : listed(text));
-    else if (event.key === "Escape") add([]);
+    else if (event.key === "Enter") addTyped();
+    else if (event.key === "Escape") setText("");
     else return;
     event.preventDefault();
   };
@@ -73,6 +77,7 @@ export function Hosts({ hosts, onChange }: { hosts: string[]; onChange(hosts: st
           }}
           onKeyDown={onKeyDown}
           onPaste={onPaste}
+          onBlur={() => text.trim() && document.hasFocus() && addTyped()}
         />
         <div id={id} class="options" role="listbox" aria-label="Hosts found">
           {nodes.map((node, place) => (
