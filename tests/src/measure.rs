@@ -53,6 +53,11 @@ impl Report {
     }
 }
 
+/// How a row says whether it reached its target.
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
+}
+
 /// The words after `cargo bench --`, which choose what runs.
 pub fn arguments() -> Vec<String> {
     env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect()

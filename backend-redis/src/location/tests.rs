@@ -1,4 +1,5 @@
 use dispatch_cache_core::CacheErrorKind;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Location;
 
@@ -91,6 +92,78 @@ fn a_cluster_has_seeds_and_one_database() {
     assert_eq!(deployment("rediss+cluster://a,[::1]:7/0"), "Cluster([a:6379, [::1]:7])");
     assert_refused("redis+cluster://a/1", "only database 0");
     assert_refused("redis+cluster://a,,b", "empty host");
+}
+
+fn random_text(random: &mut fastrand::Rng, pieces: &[&str], most: u8) -> String {
+    (0..random.u8(..=most)).filter_map(|_| random.choice(pieces).copied()).collect()
+}
+
+#[test]
+fn any_escaped_credentials_come_back_as_they_were() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pieces = ["a", " ", "%", "%40", "@", ":", "/", "?", "#", ",", "+", "\n", "\0", "é", "🦀"];
+    let escaped = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+    let texts: Vec<_> = (0..4_000).map(|_| random_text(&mut random, &pieces, 6)).collect();
+    for [username, password] in texts.as_chunks().0 {
+        let (port, database) = (random.u16(1..), random.u32(..));
+        let url =
+            format!("redis://{}:{}@h:{port}/{database}", escaped(username), escaped(password));
+        assert_eq!(deployment(&url), format!("Single(h:{port})"));
+        let login = parse(&url).login;
+        assert_eq!(login.database, database);
+        let read = [login.username, login.password].map(Option::unwrap_or_default);
+        assert_eq!(read, [username.clone(), password.clone()], "{url}");
+    }
+}
+
+/// People forget to escape a password. Then no part of it may be taken for a host, or be quoted.
+#[test]
+fn an_unescaped_password_never_moves_the_host_or_shows() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let pieces = ["s3cret", "s3cret", "@", ":", "/", "?", "#", ",", "%", "%ff", "=", "[", " ", "7"];
+    let accepted = (0..20_000).filter(|_| {
+        let url = format!("redis://:{}@cache", random_text(&mut random, &pieces, 6));
+        let outcome = Location::parse(&url).map(|location| format!("{:?}", location.deployment));
+        match &outcome {
+            Ok(deployment) => assert_eq!(deployment, "Single(cache:6379)", "{url}"),
+            Err(error) => assert!(!format!("{error} {error:?}").contains("s3cret"), "{url}"),
+        }
+        outcome.is_ok()
+    });
+    assert!((1..20_000).contains(&accepted.count()));
+}
+
+#[test]
+fn no_text_makes_it_panic_or_is_quoted() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let schemes = ["redis://", "REDISS://", "redis+cluster://", "redis+sentinel://", "é+://", ""];
+    let pieces = [
+        "s3cret",
+        "@",
+        ":",
+        "/",
+        "?",
+        "#",
+        ",",
+        "%",
+        "[",
+        "]",
+        "[::1]",
+        "0",
+        "7",
+        " ",
+        "\t",
+        "é",
+        "sentinel_password=",
+        "&",
+    ];
+    let accepted = (0..20_000).filter(|_| {
+        let url = random_text(&mut random, &schemes, 1) + &random_text(&mut random, &pieces, 8);
+        let Err(error) = Location::parse(&url) else { return true };
+        assert!(!format!("{error} {error:?}").contains("s3cret"), "{url}");
+        false
+    });
+    assert!((1..20_000).contains(&accepted.count()));
 }
 
 /// The workspace turns every feature on, so this runs with `cargo test -p dispatch-cache-redis`.

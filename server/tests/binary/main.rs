@@ -3,6 +3,7 @@
 mod client;
 mod command;
 mod harness;
+mod osqueryd;
 mod scripted;
 mod serve;
 mod simulate;

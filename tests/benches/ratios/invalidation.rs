@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use dispatch_tests::measure::{Goal, Ratio};
-use redis::{Client, Value};
+use dispatch_tests::{
+    measure::{Goal, Ratio, verdict},
+    servers::Redis,
+};
+use redis::Value;
 
 use crate::{
     baseline,
@@ -33,7 +36,7 @@ pub(crate) async fn run(bench: &Bench) {
     let (work, goal) = ("Invalidating 100,000 nodes in Redis", Goal::Rate(Some(2.0)));
     bench.report.add(6, &Ratio::measure(work, goal, (9, NODES), ours, baseline).await);
 
-    let verdict = if longest <= Duration::from_millis(10) { "met" } else { "**missed**" };
+    let verdict = verdict(longest <= Duration::from_millis(10));
     println!(
         "| Its longest command, in all rounds | {longest:.1?} | | | at most 10ms: {verdict} |"
     );
@@ -46,9 +49,7 @@ pub(crate) async fn time_on_marked_fleet(
     size: usize,
     invalidate: impl Future<Output = ()>,
 ) -> Duration {
-    let mut marks = redis::pipe();
-    (1..=size).for_each(|node| _ = marks.set_ex(format!("{prefix}:{node}"), 1, 3600).ignore());
-    marks.exec(&mut Client::open(bench.redis.url()).unwrap()).unwrap();
+    mark(&bench.redis, prefix, size);
     bench.redis.run::<()>("SLOWLOG RESET");
 
     let began = Instant::now();
@@ -56,6 +57,19 @@ pub(crate) async fn time_on_marked_fleet(
     let time = began.elapsed();
     assert_eq!(bench.redis.run::<usize>("DBSIZE"), 0);
     time
+}
+
+/// Gives a marker to each of the nodes from 1 to `size`.
+pub(crate) fn mark(redis: &Redis, prefix: &str, size: usize) {
+    const AT_ONCE: usize = 10_000;
+    let mut connection = redis.connect().unwrap();
+    for first in (1..=size).step_by(AT_ONCE) {
+        let mut marks = redis::pipe();
+        for node in (first..=size).take(AT_ONCE) {
+            marks.set_ex(format!("{prefix}:{node}"), 1, 3600).ignore();
+        }
+        marks.exec(&mut connection).unwrap();
+    }
 }
 
 fn longest_command(bench: &Bench) -> Duration {

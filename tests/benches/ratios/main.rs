@@ -10,6 +10,7 @@ mod history;
 mod hits;
 mod invalidation;
 mod million;
+mod near;
 mod scanning;
 mod waiting;
 
@@ -18,6 +19,9 @@ use dispatch_tests::measure::is_wanted;
 
 #[tokio::main]
 async fn main() {
+    if std::env::args().any(|argument| argument == near::MEMORY_ONLY) {
+        return println!("{}", near::bytes_for_each_node().await);
+    }
     let bench = Bench::start();
     let waiters_costs =
         if is_wanted("many-waiters") { Some(waiting::many(&bench).await) } else { None };
@@ -26,6 +30,18 @@ async fn main() {
     }
     if is_wanted("redis-hits") {
         hits::on_redis(&bench).await;
+    }
+    if is_wanted("near-hits") {
+        near::hits(&bench).await;
+    }
+    if is_wanted("near-commands") {
+        near::commands(&bench).await;
+    }
+    if is_wanted("near-memory") {
+        near::memory();
+    }
+    if is_wanted("near-creates") {
+        near::creates(&bench).await;
     }
     if is_wanted("moka-hits") {
         hits::on_moka(&bench).await;

@@ -42,6 +42,11 @@ impl Ratio {
         Self { work: work.to_owned(), goal, rounds: times }
     }
 
+    /// How much longer than the baseline one item took, in the median round.
+    pub fn extra_time(&self) -> Duration {
+        Duration::from_secs_f64(self.spread(|ours, baseline| ours - baseline)[1].max(0.0))
+    }
+
     /// The median round's rate, in multiples of the baseline's.
     pub(super) fn speed(&self) -> f64 {
         self.spread(|ours, baseline| baseline / ours)[1]
@@ -82,7 +87,7 @@ impl fmt::Display for Ratio {
             ),
         };
         let met = self.target_speed().is_none_or(|target| self.speed() >= target);
-        let verdict = if met { "met" } else { "**missed**" };
+        let verdict = super::verdict(met);
         let target = target.map(|target| format!("{target}: {verdict}")).unwrap_or_default();
         let ratio = format!("{ratio:.2}× the {what} ({least:.2}–{most:.2})");
         write!(f, "| {} | {ours} | {baseline} | {ratio} | {target} |", self.work)

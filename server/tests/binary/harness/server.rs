@@ -60,9 +60,11 @@ impl Server {
 
     async fn start_as(mut command: Command, folder: Arc<TempDir>, flags: &[&str]) -> Self {
         let output = TempDir::new().unwrap();
+        let has_port = flags.iter().any(|flag| flag.starts_with("--listen="));
         let child = command
             .current_dir(folder.path())
-            .args(["serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"])
+            .args(["serve", "--metrics-listen", "127.0.0.1:0"])
+            .args((!has_port).then_some("--listen=127.0.0.1:0"))
             .args(["--log-format", "json", "--log-level", "debug"])
             .args(flags)
             .stdin(Stdio::null())
@@ -91,6 +93,13 @@ impl Server {
         drop(self.process);
         let flags: Vec<_> = self.flags.iter().map(String::as_str).collect();
         Self::start_in(self.folder, &flags).await
+    }
+
+    /// The same on the port that it had, for clients that cannot be told of another.
+    pub(crate) async fn restart_on_its_port(mut self) -> Self {
+        self.flags.retain(|flag| !flag.starts_with("--listen="));
+        self.flags.push(format!("--listen={}", self.address()));
+        self.restart().await
     }
 
     pub(crate) fn url(&self) -> &str {
