@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 /// How long an answered command vouches for the copy, from when it was sent.
 ///
@@ -35,7 +35,9 @@ pub struct Trust {
     /// No renewal starts before this. It also names the latest one to have started.
     next_renewal: AtomicU64,
     /// Names the latest renewal that has ended, well or badly.
-    ended_renewal: watch::Sender<Tick>,
+    ended_renewal: AtomicU64,
+    /// Not a `watch`, which wakes in a random order, so that a seed would not decide a history.
+    renewal_ended: Notify,
 }
 
 impl Trust {
@@ -64,8 +66,14 @@ impl Trust {
 
     /// Waits for the end of the latest renewal to have started.
     pub(super) async fn latest_renewal(&self) {
-        let latest = Tick(self.next_renewal.load(SeqCst));
-        _ = self.ended_renewal.subscribe().wait_for(|ended| *ended >= latest).await;
+        let latest = self.next_renewal.load(SeqCst);
+        loop {
+            let ended = self.renewal_ended.notified();
+            if self.ended_renewal.load(SeqCst) >= latest {
+                return;
+            }
+            ended.await;
+        }
     }
 }
 
@@ -77,6 +85,7 @@ pub(super) struct Renewal {
 
 impl Drop for Renewal {
     fn drop(&mut self) {
-        self.trust.ended_renewal.send_modify(|ended| *ended = self.name.max(*ended));
+        self.trust.ended_renewal.fetch_max(self.name.0, SeqCst);
+        self.trust.renewal_ended.notify_waiters();
     }
 }

@@ -210,7 +210,7 @@ impl Connection {
             }
         };
         drop(http);
-        if ended.as_ref().is_err_and(|error| error.is_parse() && !error.is_parse_too_large()) {
+        if socket.met_malformed_request() {
             let peer = self.peer.address();
             throttled_warning!(%peer, "a request is not HTTP, as with TLS sent to --plain-http");
         }

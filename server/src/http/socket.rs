@@ -38,6 +38,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         Self { stream, peer, patience, stalled: None, held_back: None, refused: false }
     }
 
+    /// hyper's own error does not tell, since it is that of the reply that was held back.
+    pub(super) fn met_malformed_request(&self) -> bool {
+        self.held_back.as_ref().is_some_and(|status_line| status_line.contains(" 400 "))
+    }
+
     /// Ends the connection, once hyper has let go of it.
     pub(super) async fn finish(mut self) -> io::Result<()> {
         const BODY: &str = r#"{"error":"the request line or headers are malformed or too large"}"#;

@@ -51,7 +51,7 @@ pub(super) fn describe(identity: &Identity, before: Option<&Identity>) {
         );
     }
     let is_whole = identity.path.last().is_some_and(|top| top.is_root());
-    if let Some(stray) = identity.others.first().filter(|_| !is_whole) {
+    if let Some(stray) = identity.others.iter().find(|other| !is_whole && other.may_issue()) {
         tracing::warn!(
             missing = ?ca,
             unused = ?stray.subject_name(),
