@@ -23,7 +23,7 @@ use std::{env, io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    serve,
+    demo, serve,
     shared::{
         output::{self, unless_pipe_closed},
         secret,
@@ -41,6 +41,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Runs a server with a simulated fleet in a temporary folder, and prints a link to its page
+    Demo,
     /// Runs the server
     Serve(Box<serve::Args>),
     /// Creates or upgrades the server's tables, and exits
@@ -68,6 +70,7 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Demo => demo::run().await,
             Self::Serve(args) => serve::run(*args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::AgentFiles(args) => agent_files::run(args),

@@ -7,6 +7,7 @@
 //! | Module | Is |
 //! |---|---|
 //! | `cli` | the commands, and the client of the API |
+//! | `demo` | a server and a simulated fleet in one process |
 //! | `serve`, `simulate` | starting and stopping a server; the simulated fleet |
 //! | `agents`, `api`, `page` | the routes that osqueryd calls; those that operators call; the web page |
 //! | `carves` | fetching files from nodes, and keeping them |
@@ -19,6 +20,7 @@ mod agents;
 mod api;
 mod carves;
 mod cli;
+mod demo;
 mod http;
 mod page;
 mod serve;

@@ -3,6 +3,7 @@
 mod agent_args;
 mod args;
 mod credentials;
+mod embedding;
 mod health;
 mod logs;
 mod prometheus;
@@ -22,6 +23,7 @@ use anyhow::Result;
 pub(crate) use args::Args;
 use axum::Router;
 use credentials::Credentials;
+pub(crate) use embedding::Embedding;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -42,6 +44,10 @@ use crate::{
 };
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
+    run_with(args, None).await
+}
+
+pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result<ExitCode> {
     logs::start(args.log_format, args.log_level);
     // Before anything takes a handle to a metric, or that handle would record nothing.
     let metrics = prometheus::start(args.metrics_listen)?;
@@ -78,8 +84,12 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let listener = Listener::bind("main", args.listen, connections)?;
 
     let interrupt = Interrupt::catch()?;
+    let embedders_stop = embedding.as_ref().map(|embedding| embedding.stop.clone());
     let stop = async {
-        interrupt.first().await;
+        match &embedders_stop {
+            Some(stop) => stop.cancelled().await,
+            None => interrupt.first().await,
+        }
         tracing::info!("stopping");
     };
     let url = local_url(listener.address(), tls.is_some());
@@ -101,7 +111,12 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let buffer = Buffer::new(args.max_buffer_mib as usize * limits::MIB);
     let bodies = Arc::new(Bodies::new(Arc::clone(&buffer), args.idle_timeout));
     let carves = Carves::new(services.clone(), &args.carves, bodies.share());
-    let router = router(&services, &carves, credentials, access, bodies, connections, &args);
+    let mut router = router(&services, &carves, credentials, access, bodies, connections, &args);
+    if let Some(Embedding { routes, started, .. }) = embedding {
+        router = router.merge(routes);
+        _ = started.send(services.clone());
+    }
+    let router = reply::with_fallbacks(router);
     let address = listener.address();
     tracing::info!(%address, url, role = %args.role, cache = backend.name(), "listening");
 
@@ -151,7 +166,7 @@ fn router(
             other_routes,
         ));
     }
-    reply::with_fallbacks(router)
+    router
 }
 
 /// Where a client on this machine finds the server.

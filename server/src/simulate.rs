@@ -1,11 +1,12 @@
 //! `qdispatch simulate`: a made-up fleet, against the engine in this process or a running server.
 
 mod agent;
-mod carver;
+pub(crate) mod carver;
 mod compare;
 mod counters;
 mod drive;
 mod fleet;
+mod host;
 mod latency;
 mod machine;
 mod pace;
@@ -17,8 +18,10 @@ mod trial;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
+pub(crate) use agent::{Agent, Fault, Server};
 use anyhow::Result;
 use clap::value_parser;
+pub(crate) use host::Host;
 use secrecy::SecretString;
 
 use crate::shared::{

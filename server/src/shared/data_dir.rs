@@ -11,6 +11,10 @@ pub(crate) struct DataDir {
 }
 
 impl DataDir {
+    pub(crate) fn at(data_dir: PathBuf) -> Self {
+        Self { data_dir }
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.data_dir
     }

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::anyhow;
 use reqwest::{Client, header::AUTHORIZATION};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -14,8 +15,8 @@ use serde_json::{Map, Value, json};
 
 use super::{
     carver,
+    host::Host,
     latency::Latencies,
-    machine::Machine,
     rhythm::{HOLD, Rhythm, SHORTEST_INTERVAL},
     schedule::{Offers, Schedule},
 };
@@ -23,7 +24,7 @@ use crate::shared::{output::text::printable, remote::Remote};
 
 /// The server, and what all the agents have counted of their dealings with it.
 #[derive(Debug)]
-pub(super) struct Server {
+pub(crate) struct Server {
     pub(super) remote: Remote,
     /// Whether agents ask it to hold their reads.
     pub(super) live: bool,
@@ -47,10 +48,19 @@ pub(super) struct Tally {
 }
 
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     /// The server refused the enrol secret, so there is no point in going on.
     Refused,
     Passing(String),
+}
+
+impl Fault {
+    pub(crate) fn in_enrolling(self) -> anyhow::Error {
+        match self {
+            Self::Refused => anyhow!("cannot enrol: the server refused the enrol secret"),
+            Self::Passing(cause) => anyhow!("cannot enrol: {cause}"),
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -66,7 +76,7 @@ pub(super) struct Reply {
 }
 
 impl Server {
-    pub(super) fn new(remote: Remote, secret: SecretString, live: bool) -> anyhow::Result<Self> {
+    pub(crate) fn new(remote: Remote, secret: SecretString, live: bool) -> anyhow::Result<Self> {
         // osqueryd waits 16 s, and opens a connection for each request.
         let http = remote.client()?.timeout(Duration::from_secs(16)).pool_max_idle_per_host(0);
         Ok(Self {
@@ -123,8 +133,8 @@ impl Server {
 }
 
 #[derive(Debug)]
-pub(super) struct Agent {
-    machine: Machine,
+pub(crate) struct Agent<H> {
+    host: H,
     pub(super) rhythm: Rhythm,
     schedule: Schedule,
     key: Option<String>,
@@ -132,15 +142,15 @@ pub(super) struct Agent {
     unsent: BTreeMap<String, Result<Vec<Value>, String>>,
 }
 
-impl Agent {
-    pub(super) fn new(machine: Machine) -> Self {
-        let mut schedule = Schedule::new(machine);
+impl<H: Host> Agent<H> {
+    pub(crate) fn new(host: H) -> Self {
+        let mut schedule = Schedule::new(host.name());
         schedule.status(0, "the agent has started".to_owned());
-        Self { machine, rhythm: Rhythm::default(), schedule, key: None, unsent: BTreeMap::new() }
+        Self { host, rhythm: Rhythm::default(), schedule, key: None, unsent: BTreeMap::new() }
     }
 
     /// Reads, runs what came, writes, and uploads what was carved.
-    pub(super) async fn take_turn(&mut self, server: &Server) -> Result<(), Fault> {
+    pub(crate) async fn take_turn(&mut self, server: &Server) -> Result<(), Fault> {
         self.key(server).await?;
         let began = Instant::now();
         let Reply { queries: offered, accelerate, .. } =
@@ -150,7 +160,9 @@ impl Agent {
         }
         server.tally().latencies.record(began.elapsed());
         server.tally().queries += offered.len() as u64;
-        self.unsent.extend(offered.into_iter().map(|(id, sql)| (id, self.machine.answer(&sql))));
+        for (id, sql) in offered {
+            self.unsent.insert(id, self.host.answer(&sql).await);
+        }
 
         if !self.unsent.is_empty() {
             self.call(server, "write", self.results()).await?;
@@ -159,7 +171,7 @@ impl Agent {
             let guids: Vec<_> =
                 sent.values().flatten().filter_map(|rows| carver::guid(rows)).collect();
             for guid in guids {
-                carver::upload(server, self.machine, self.key(server).await?, guid).await?;
+                carver::upload(server, &self.host.name(), self.key(server).await?, guid).await?;
             }
         }
         self.keep_schedule(server).await
@@ -174,7 +186,7 @@ impl Agent {
         if !server.offers.logs {
             return Ok(());
         }
-        self.schedule.run_due();
+        self.schedule.run_due(&self.host).await;
         for log in 0..self.schedule.unsent.len() {
             let (log_type, lines) = &self.schedule.unsent[log];
             if !lines.is_empty() {
@@ -215,11 +227,11 @@ impl Agent {
     }
 
     /// The node's key, for which it enrols if it has none.
-    pub(super) async fn key(&mut self, server: &Server) -> Result<&str, Fault> {
+    pub(crate) async fn key(&mut self, server: &Server) -> Result<&str, Fault> {
         let key = match self.key.take() {
             Some(key) => key,
             None => {
-                let enrollment = self.machine.enrollment(server.secret.expose_secret());
+                let enrollment = self.host.enrollment(server.secret.expose_secret());
                 let reply = server.post("enroll", None, &enrollment).await?;
                 if reply.node_invalid {
                     return Err(Fault::Refused);

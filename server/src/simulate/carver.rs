@@ -4,16 +4,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{
-    agent::{Fault, Server},
-    machine::Machine,
-};
+use super::agent::{Fault, Server};
 
 /// Small, so that even this archive takes several.
 const BLOCK_BYTES: usize = 1_000;
 
 /// The rows for a carve's query, or `None` for other SQL.
-pub(super) fn answer(sql: &str) -> Option<Vec<Value>> {
+pub(crate) fn answer(sql: &str) -> Option<Vec<Value>> {
     if !sql.contains("FROM carves WHERE carve = 1") {
         return None;
     }
@@ -29,11 +26,11 @@ pub(super) fn guid(rows: &[Value]) -> Option<&str> {
 /// Like osqueryd, it never resumes an upload that failed. Unlike it, it does not wait to begin.
 pub(super) async fn upload(
     server: &Server,
-    machine: Machine,
+    host: &str,
     key: &str,
     guid: &str,
 ) -> Result<(), Fault> {
-    let archive = archive(machine);
+    let archive = archive(host);
     let start = json!({
         "block_count": archive.len().div_ceil(BLOCK_BYTES),
         "block_size": BLOCK_BYTES,
@@ -54,10 +51,10 @@ pub(super) async fn upload(
 }
 
 /// A tar of one short file: its header, its text, and two records of zeros.
-fn archive(machine: Machine) -> Vec<u8> {
+fn archive(host: &str) -> Vec<u8> {
     const RECORD: usize = 512;
     const CHECKSUM: usize = 148;
-    let text = format!("This file stands for whatever was asked of {}.\n", machine.name());
+    let text = format!("This file stands for whatever was asked of {host}.\n");
     let mut archive = vec![0; 4 * RECORD];
     let put = |archive: &mut [u8], at: usize, field: &str| {
         archive[at..at + field.len()].copy_from_slice(field.as_bytes());

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use humantime::format_duration;
 use indicatif::HumanCount;
 use secrecy::SecretString;
@@ -106,7 +106,7 @@ pub(super) async fn run(mut server: Server, plan: Plan, json: bool) -> Result<Ex
     }
     // One enrols alone, so that a wrong URL, CA or secret is an error and not an outage.
     let mut first = Agent::new(Machine(1));
-    first.key(&server).await.map_err(fatal)?;
+    first.key(&server).await.map_err(Fault::in_enrolling)?;
     server.learn_what_it_offers().await;
     let interrupt = Interrupt::catch()?;
     interrupt.exit_on_second();
@@ -135,7 +135,7 @@ pub(super) async fn run(mut server: Server, plan: Plan, json: bool) -> Result<Ex
         ));
     }
     tokio::select! {
-        Some(refused) = agents.join_next() => return Err(fatal(refused?)),
+        Some(refused) = agents.join_next() => return Err(refused?.in_enrolling()),
         () = interrupt.first() => {}
         () = sleep(plan.duration.unwrap_or_default()), if plan.duration.is_some() => {}
         () = show_progress(&server) => {}
@@ -153,16 +153,9 @@ pub(super) async fn run(mut server: Server, plan: Plan, json: bool) -> Result<Ex
     Ok(ExitCode::SUCCESS)
 }
 
-fn fatal(fault: Fault) -> anyhow::Error {
-    match fault {
-        Fault::Refused => anyhow!("cannot enrol: the server refused the enrol secret"),
-        Fault::Passing(cause) => anyhow!("cannot enrol: {cause}"),
-    }
-}
-
 /// Takes turns until the enrol secret is refused.
 async fn take_turns(
-    mut agent: Agent,
+    mut agent: Agent<Machine>,
     mut due: Instant,
     interval: Duration,
     server: Arc<Server>,

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::carver;
+use super::{carver, host::Host};
 
 const TABLES: &str = "os_version, osquery_info, processes, system_info, uptime and users";
 
@@ -10,21 +10,12 @@ const TABLES: &str = "os_version, osquery_info, processes, system_info, uptime a
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Machine(pub(super) u32);
 
-impl Machine {
-    pub(super) fn name(self) -> String {
+impl Host for Machine {
+    fn name(&self) -> String {
         format!("simulated-{}", self.0)
     }
 
-    /// osquery's `platform_type` mask, its `platform`, and the name of the system.
-    fn platform(self) -> (&'static str, &'static str, &'static str) {
-        match self.0 % 5 {
-            4 => ("21", "darwin", "Simulated macOS"),
-            0 => ("2", "windows", "Simulated Windows"),
-            _ => ("9", "linux", "Simulated Linux"),
-        }
-    }
-
-    pub(super) fn enrollment(self, secret: &str) -> Value {
+    fn enrollment(&self, secret: &str) -> Value {
         let details = ["os_version", "osquery_info", "system_info"].into_iter();
         let details = details.filter_map(|name| Some((name.to_owned(), self.table(name)?.pop()?)));
         json!({
@@ -35,9 +26,24 @@ impl Machine {
         })
     }
 
+    async fn answer(&self, sql: &str) -> Result<Vec<Value>, String> {
+        self.rows(sql)
+    }
+}
+
+impl Machine {
+    /// osquery's `platform_type` mask, its `platform`, and the name of the system.
+    fn platform(self) -> (&'static str, &'static str, &'static str) {
+        match self.0 % 5 {
+            4 => ("21", "darwin", "Simulated macOS"),
+            0 => ("2", "windows", "Simulated Windows"),
+            _ => ("9", "linux", "Simulated Linux"),
+        }
+    }
+
     /// The rows for `SELECT columns FROM table`, or an error in osquery's words. Any other SQL
     /// gets a row that says so, since rows that ignored a `WHERE` would look like a fault.
-    pub(super) fn answer(self, sql: &str) -> Result<Vec<Value>, String> {
+    fn rows(self, sql: &str) -> Result<Vec<Value>, String> {
         if let Some(rows) = carver::answer(sql) {
             return Ok(rows);
         }
@@ -119,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_plain_select_gets_its_columns_in_its_order() {
-        let rows = Machine(4).answer("select Platform,name\nFROM os_version;").unwrap();
+        let rows = Machine(4).rows("select Platform,name\nFROM os_version;").unwrap();
         assert_eq!(
             Value::from(rows).to_string(),
             r#"[{"platform":"darwin","name":"Simulated macOS"}]"#
@@ -128,12 +134,12 @@ mod tests {
 
     #[test]
     fn every_table_that_the_error_names_exists() {
-        let error = Machine(1).answer("SELECT * FROM nope").unwrap_err();
+        let error = Machine(1).rows("SELECT * FROM nope").unwrap_err();
         assert!(error.starts_with("no such table: nope"));
         for table in TABLES.replace(" and", ",").split(", ") {
-            assert!(!Machine(1).answer(&format!("SELECT * FROM {table}")).unwrap().is_empty());
+            assert!(!Machine(1).rows(&format!("SELECT * FROM {table}")).unwrap().is_empty());
         }
-        assert_eq!(Machine(1).answer("SELECT x FROM uptime").unwrap_err(), "no such column: x");
+        assert_eq!(Machine(1).rows("SELECT x FROM uptime").unwrap_err(), "no such column: x");
     }
 
     #[test]
@@ -145,7 +151,7 @@ mod tests {
             "SELECT uid AS id FROM users",
             "SELECT FROM users",
         ] {
-            assert!(Machine(1).answer(sql).unwrap()[0]["simulated"].is_string(), "{sql}");
+            assert!(Machine(1).rows(sql).unwrap()[0]["simulated"].is_string(), "{sql}");
         }
     }
 }

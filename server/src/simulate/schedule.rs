@@ -6,7 +6,7 @@ use reqwest::Client;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
-use super::machine::Machine;
+use super::host::Host;
 use crate::shared::remote::Remote;
 
 /// An agent fetches its config at its first turn, and then at every so many.
@@ -47,7 +47,7 @@ struct Query {
 
 #[derive(Debug)]
 pub(super) struct Schedule {
-    machine: Machine,
+    host_name: String,
     turns_to_config: u32,
     config: Map<String, Value>,
     queries: Vec<Query>,
@@ -59,9 +59,9 @@ impl Schedule {
     const RESULT: usize = 0;
     const STATUS: usize = 1;
 
-    pub(super) fn new(machine: Machine) -> Self {
+    pub(super) fn new(host_name: String) -> Self {
         let unsent = [("result", Vec::new()), ("status", Vec::new())];
-        Self { machine, turns_to_config: 0, config: Map::new(), queries: Vec::new(), unsent }
+        Self { host_name, turns_to_config: 0, config: Map::new(), queries: Vec::new(), unsent }
     }
 
     /// Counts a turn, and says whether to fetch the config in it.
@@ -98,14 +98,14 @@ impl Schedule {
     }
 
     /// Runs the queries that are due. Each result is logged whole, as a snapshot.
-    pub(super) fn run_due(&mut self) {
-        let (now, machine) = (Instant::now(), self.machine);
+    pub(super) async fn run_due(&mut self, host: &impl Host) {
+        let now = Instant::now();
         let due = self.queries.iter_mut().filter(|query| query.due <= now).map(|query| {
             query.due = now + query.interval;
-            (query.name.clone(), machine.answer(&query.sql))
+            (query.name.clone(), query.sql.clone())
         });
-        for (name, answer) in due.collect::<Vec<_>>() {
-            match answer {
+        for (name, sql) in due.collect::<Vec<_>>() {
+            match host.answer(&sql).await {
                 Ok(rows) => {
                     let line = json!({"name": name, "action": "snapshot", "snapshot": rows});
                     self.log(Self::RESULT, line);
@@ -120,7 +120,7 @@ impl Schedule {
     }
 
     fn log(&mut self, log_type: usize, mut line: Value) {
-        line["hostIdentifier"] = self.machine.name().into();
+        line["hostIdentifier"] = self.host_name.clone().into();
         line["unixTime"] = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().into();
         let (_, lines) = &mut self.unsent[log_type];
         if lines.len() < MOST_LINES {

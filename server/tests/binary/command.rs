@@ -65,7 +65,7 @@ impl Running {
         Finished { status, stdout: self.printed("stdout"), stderr: self.printed("stderr") }
     }
 
-    fn printed(&self, stream: &str) -> String {
+    pub(crate) fn printed(&self, stream: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.output.path().join(stream)).unwrap()).into_owned()
     }
 }

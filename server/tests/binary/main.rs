@@ -2,6 +2,7 @@
 
 mod client;
 mod command;
+mod demo;
 mod harness;
 mod osqueryd;
 mod scripted;

@@ -63,6 +63,7 @@ async fn the_api_role_serves_the_page_with_no_token_and_the_agents_role_does_not
         assert_eq!(send(agents_only.request(Method::GET, &path)).await.0, 404);
     }
     assert_eq!(send(server.request(Method::GET, "/page/index.html")).await.0, 404);
+    assert_eq!(send(server.request(Method::POST, "/demo/sign-in")).await.0, 404);
     assert_eq!(send(server.request(Method::POST, "/")).await.0, 405);
 
     // A browser keeps its connection, so replies with no body must leave it fit for the next.
