@@ -316,3 +316,15 @@ tests:
         exp_samples:
           - {labels: '{alertname="QdispatchPanics", instance="bad"}', value: 1}
           - {labels: '{alertname="QdispatchPanics", instance="bad_task"}', value: 1}
+
+  - interval: 1m
+    input_series:
+      - series: dispatch_unhealthy{instance="bad", part="config"}
+        values: 0x49 1x10
+      - series: dispatch_unhealthy{instance="brief", part="database"}
+        values: 0x57 1x2
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="QdispatchUnhealthy", instance="bad"}', value: 1}

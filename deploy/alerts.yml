@@ -105,6 +105,13 @@ groups:
         annotations:
           summary: The certificate or its CA has expired, or will within three days
 
+      - alert: QdispatchUnhealthy
+        expr: dispatch_unhealthy{part=~"config|database|logs"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The health check finds fault with the {{ $labels.part }}
+
       - alert: QdispatchWrongTokens
         expr: increase(dispatch_api_requests_total{status="401"}[15m]) > 10
         labels: {severity: warning}

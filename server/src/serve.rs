@@ -80,6 +80,7 @@ pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result
         )))
     });
     let removals = unseen::start(&services, args.remove_unseen).await?;
+    let health = AbortOnDropHandle::new(tokio::spawn(health::export(services.clone())));
     let connections = limits::connections(args.max_connections)?;
     let listener = Listener::bind("main", args.listen, connections)?;
 
@@ -123,7 +124,7 @@ pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result
     let retention = retention::run(services.queries.store().clone(), carves, args.retention);
     let retention = AbortOnDropHandle::new(tokio::spawn(retention));
     listener.metering(buffer).serve(router, tls, args.idle_timeout, stop).await;
-    drop((retention, trail_retention, removals, metrics));
+    drop((retention, trail_retention, removals, health, metrics));
     services::stop(services).await;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)

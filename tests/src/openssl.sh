@@ -20,11 +20,13 @@ policy = any
 commonName = supplied
 [authority]
 basicConstraints = critical,CA:TRUE
+subjectKeyIdentifier = hash
 [self_signed]
 basicConstraints = critical,CA:TRUE
 subjectAltName = DNS:localhost
 [server]
 subjectAltName = DNS:localhost
+authorityKeyIdentifier = keyid
 [elsewhere]
 subjectAltName = DNS:*.example,DNS:*.fleet.example
 [client]
@@ -63,6 +65,8 @@ past="-startdate 20200101000000Z -enddate 20200229000000Z"
 self_signed root root_key root -extensions authority
 self_signed other_root other_key "other root" -extensions authority
 self_signed own_ca rsa_key localhost -extensions self_signed
+self_signed own_ca_again rsa_key localhost -extensions self_signed
+self_signed twin_root other_key root -extensions authority
 self_signed small small_key localhost -extensions self_signed
 self_signed p521 p521_key localhost -extensions self_signed
 self_signed nameless key "" -subj /O=nobody -extensions authority
@@ -70,6 +74,7 @@ issue middle middle_key middle root root_key -extensions authority
 issue expired_middle middle_key middle root root_key -extensions authority $past
 
 issue usual key server root root_key -extensions server
+issue under_twin key server twin_root other_key -extensions server
 issue deep key server middle middle_key -extensions server
 issue elsewhere key localhost root root_key -extensions elsewhere
 issue for_clients key client root root_key -extensions client

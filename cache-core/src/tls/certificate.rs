@@ -164,6 +164,15 @@ impl Certificate {
         self.issuer == self.subject && ids.is_none_or(|(own, issuers)| own == issuers)
     }
 
+    /// Whether both name one issuer and, as far as they tell, one key of that issuer's.
+    pub fn shares_issuer_with(&self, other: &Self) -> bool {
+        let issuers_key = |it: &Self| {
+            it.issuer_key_id.clone().or_else(|| it.key_id.clone().filter(|_| it.is_root()))
+        };
+        let ids = issuers_key(self).zip(issuers_key(other));
+        self.issuer == other.issuer && ids.is_none_or(|(own, others)| own == others)
+    }
+
     /// This certificate, and then the likeliest issuer of each in turn, as far as there is one.
     /// It proves nothing.
     pub fn path<'a>(

@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use dispatch_tests::servers::Postgres;
-use reqwest::Client;
 use serde_json::{Value, json};
 
 use crate::process::Server;
@@ -40,7 +39,7 @@ fn block(number: usize) -> Vec<u8> {
 
 /// Returns the seconds that each way took. Panics unless every byte comes back.
 async fn in_and_out(server: &Server) -> (f64, f64) {
-    let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let client = server.client();
     let url = |path: &str| format!("http://{}{path}", server.address());
     let post = async |path: &str, body: Value| {
         let reply = client.post(url(path)).bearer_auth("token").json(&body).send().await.unwrap();

@@ -9,7 +9,6 @@ use dispatch_tests::{
     servers::Postgres,
 };
 use futures_util::future::try_join_all;
-use reqwest::Client;
 use serde_json::Value;
 
 use crate::process::Server;
@@ -18,9 +17,6 @@ const NODES: i64 = 100_000;
 const HITS: [i64; 3] = [17, 50_000, 99_999];
 
 pub(crate) async fn run(report: &Report, postgres: &Postgres) {
-    #[allow(deprecated, reason = "ring is the provider that the binary uses")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     for (position, work, database) in [
         (
             40,
@@ -32,6 +28,7 @@ pub(crate) async fn run(report: &Report, postgres: &Postgres) {
         let id = answered_query(database.store().await).await;
         let flags = ["--plain-http", "--api-token=token", "--database", database.url()];
         let server = Server::qdispatch(&flags).await;
+        let client = server.client();
         let url = format!("http://{}/api/v1/queries/{id}/results?limit=1000", server.address());
         let time = async |narrowing: &str, expected_requests: usize| {
             let (began, mut hits, mut requests) = (Instant::now(), Vec::new(), 0);

@@ -11,7 +11,6 @@ use dispatch_tests::{
     servers::Postgres,
 };
 use futures_util::future::join_all;
-use reqwest::{Certificate, Client};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -37,10 +36,7 @@ async fn median(postgres: &Postgres, habit: &str) -> Duration {
     let server = Server::qdispatch(&["--database", &database, "--api-token", TOKEN]).await;
     let _fleet = server.simulate(&[habit, &format!("--nodes={AGENTS}")]);
     let store = SqlStore::connect(&database).await.unwrap();
-    let ca = Certificate::from_pem(&fs::read(server.ca()).unwrap()).unwrap();
-    #[allow(deprecated, reason = "ring is the provider that the binary uses")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let api = Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
+    let api = server.client();
     sleep(WARM_UP).await;
 
     let mut hosts: Vec<_> = (1..=AGENTS).collect();

@@ -21,7 +21,9 @@ const TIME: Duration = Duration::from_secs(10);
 const TARGET: f64 = 50_000.0;
 
 pub(crate) async fn run() {
-    println!("\n| Lines in a request | Lines a second | Most memory | Check-ins' p99 | When idle |");
+    println!(
+        "\n| Lines in a request | Lines a second | Most memory | Check-ins' p99 | When idle |"
+    );
     println!("|--:|--:|--:|--:|--:|");
     for lines in [1_024, 100] {
         measure(lines).await;
@@ -36,7 +38,8 @@ async fn measure(lines: usize) {
     let post = |route: &str| client.post(format!("https://{}/osquery/{route}", server.address()));
     let enroll = async |name: usize| {
         let request = json!({"enroll_secret": "secret", "host_identifier": name.to_string()});
-        let reply: Value = post("enroll").json(&request).send().await.unwrap().json().await.unwrap();
+        let reply: Value =
+            post("enroll").json(&request).send().await.unwrap().json().await.unwrap();
         reply["node_key"].as_str().unwrap().to_owned()
     };
     let keys = join_all((0..=SENDERS).map(enroll)).await;

@@ -1,12 +1,14 @@
-//! Idle check-ins, live agents and a large carve, against the real binary.
+//! Benchmarks of the real binary.
 
 mod carve;
 mod empty_route;
 mod hunt;
 mod live;
 mod load;
+mod logs;
 mod nodes;
 mod process;
+mod statements;
 
 use std::env;
 
@@ -35,6 +37,12 @@ async fn main() {
     }
     if is_wanted("carve") {
         carve::run().await;
+    }
+    if is_wanted("logs") {
+        logs::run().await;
+    }
+    if is_wanted("statements") {
+        statements::run().await;
     }
     if !is_wanted("http") && !is_wanted("live-agents") && !is_wanted("hunt") {
         return;

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use dispatch_tests::{ScratchDatabase, servers::Postgres};
-use reqwest::Client;
 use serde_json::Value;
 
 use crate::process::Server;
@@ -60,7 +59,7 @@ async fn measure(database: ScratchDatabase) -> Vec<(Duration, Duration)> {
     drop(Server::qdispatch(&flags).await);
     seed(&database).await;
     let server = Server::qdispatch(&flags).await;
-    let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let client = server.client();
     let mut figures = Vec::new();
     for (work, path, items) in READS {
         let mut times = Vec::new();

@@ -10,6 +10,7 @@ use std::{
 };
 
 use dispatch_tests::{eventually, measure::machine};
+use reqwest::{Certificate, Client};
 use tempfile::TempDir;
 
 pub(crate) struct Server {
@@ -67,6 +68,13 @@ impl Server {
 
     pub(crate) fn address(&self) -> &str {
         self.address.trim()
+    }
+
+    /// Trusts this server's CA, if it has one.
+    pub(crate) fn client(&self) -> Client {
+        _ = rustls::crypto::ring::default_provider().install_default();
+        let ca = fs::read(self.ca()).map(|pem| Certificate::from_pem(&pem).unwrap());
+        Client::builder().no_proxy().tls_certs_only(ca).build().unwrap()
     }
 
     pub(crate) fn ca(&self) -> PathBuf {

@@ -1,10 +1,13 @@
 //! `/healthz`. It is always 200: a balancer that dropped every instance during an outage would
 //! answer with an empty 503 of its own, and agents would discard their results.
 
+use std::time::Duration;
+
 use axum::{Json, extract::State};
+use tokio::time::sleep;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::shared::{health::Health, services::Services};
+use crate::shared::{health::Health, services::Services, telemetry};
 
 pub(super) fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::default().routes(routes!(health))
@@ -16,4 +19,14 @@ pub(super) fn routes() -> OpenApiRouter<Services> {
 ))]
 async fn health(State(services): State<Services>) -> Json<Health> {
     Json(Health::of(&services))
+}
+
+/// Keeps a metric for each part, so that alerts need no probe of the route.
+pub(super) async fn export(services: Services) {
+    loop {
+        for (part, is_well) in Health::of(&services).parts() {
+            telemetry::unhealthy(part).set(u8::from(!is_well));
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
 }

@@ -27,6 +27,9 @@ pub(super) fn start(address: Option<SocketAddr>) -> Result<Option<AbortOnDropHan
     metrics::set_global_recorder(both.build()).map_err(|_| taken())?;
     // A series must start at zero for an alert to see its first rise.
     telemetry::panics().absolute(0);
+    for status in [401, 503] {
+        telemetry::api_requests(status).absolute(0);
+    }
     let render = async move || ([(CONTENT_TYPE, "text/plain; version=0.0.4")], recorder.render());
     let routes = reply::with_fallbacks(Router::new().route("/metrics", get(render)));
     let listener = Listener::bind("metrics", address, 64)?;

@@ -7,6 +7,7 @@ mod folder;
 mod layers;
 mod merge;
 mod parse;
+mod scheduled;
 mod tagged;
 mod text;
 mod watch;

@@ -52,4 +52,17 @@ impl Health {
             logs: logs.map(|logs| word(logs, "failing")),
         }
     }
+
+    /// Each part that this server has, and whether it is well.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        let words = [
+            ("cache", Some(self.cache)),
+            ("database", Some(self.database)),
+            ("repair", Some(self.repair)),
+            ("markers", Some(self.markers)),
+            ("config", self.config),
+            ("logs", self.logs),
+        ];
+        words.into_iter().filter_map(|(part, word)| Some((part, word? == "ok")))
+    }
 }

@@ -11,6 +11,8 @@ use anyhow::{Context, Result};
 use rustls::pki_types::ServerName;
 use url::Host;
 
+use super::files::{self, Readers};
+
 /// A host as a certificate spells it: lower-case ASCII, and an IPv6 address with no brackets.
 pub(crate) fn normalise(host: &str) -> Result<String> {
     let name = match (host.parse::<IpAddr>(), Host::parse(host.trim_end_matches('.'))) {
@@ -39,9 +41,12 @@ pub(crate) fn add(list: &Path, name: &str) -> Result<()> {
     if read(list)?.iter().any(|listed| listed == name) {
         return Ok(());
     }
-    let ends_mid_line = fs::read(list).is_ok_and(|text| !text.ends_with(b"\n"));
+    // The server may run as another user, who must read it whatever our umask is.
+    files::create(list, Readers::Anyone, b"")?;
+    let ends_mid_line =
+        fs::read(list).is_ok_and(|text| text.last().is_some_and(|end| *end != b'\n'));
     let line = format!("{}{name}\n", if ends_mid_line { "\n" } else { "" });
-    let file = File::options().create(true).append(true).open(list);
+    let file = File::options().append(true).open(list);
     file.and_then(|mut file| file.write_all(line.as_bytes()))
         .with_context(|| format!("cannot write {}", list.display()))
 }

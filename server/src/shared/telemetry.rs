@@ -76,6 +76,12 @@ pub(crate) fn certificate_seconds_left() -> Gauge {
     gauge!(NAME)
 }
 
+pub(crate) fn unhealthy(part: &'static str) -> Gauge {
+    const NAME: &str = "dispatch_unhealthy";
+    describe_gauge!(NAME, "1 while this part of /healthz is not ok, and otherwise 0");
+    gauge!(NAME, "part" => part)
+}
+
 pub(crate) fn panics() -> Counter {
     const NAME: &str = "dispatch_panics_total";
     describe_counter!(NAME, "Requests that a bug ended");

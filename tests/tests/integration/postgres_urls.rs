@@ -254,7 +254,7 @@ async fn certificates_are_judged_as_psql_judges_them() {
                 (FULL, Encrypted),
                 (BOUND, Encrypted),
                 (&calling("other.test"), MISNAMED),
-                (other, Refused("version 1")),
+                (other, Refused("is not trusted")),
                 (&trusting("version_1"), UNTRUSTED),
             ],
         ),

@@ -38,10 +38,10 @@ pub(super) fn describe(identity: &Identity, before: Option<&Identity>) {
     tracing::info!(?names, %expires, ?ca, "serving --tls-cert, to agents that trust this CA");
 
     if !server.has_alternative_names() {
+        let what = if server.version < 3 { "is version 1, and has" } else { "has" };
         tracing::warn!(
-            "the certificate is version {} and has no subjectAltName, so agents accept it only \
-            under its common name, and many other clients not at all: {HOW_TO_NAME}",
-            server.version
+            "the certificate {what} no subjectAltName, so agents accept it only under its common \
+            name, and many other clients not at all: {HOW_TO_NAME}"
         );
     }
     for issuer in issuers.iter().filter(|it| !it.may_issue() || it.is_weakly_signed()) {
@@ -58,10 +58,24 @@ pub(super) fn describe(identity: &Identity, before: Option<&Identity>) {
             "the chain in --tls-cert has a gap: add the intermediate that is missing"
         );
     }
-    if let Some(old_ca) = before.map(needed_ca).filter(|old_ca| *old_ca != ca) {
+    if let Some(before) = before {
+        compare(before, identity);
+    }
+}
+
+/// Warns if agents that accepted the old certificate may refuse the new one.
+fn compare(old: &Identity, new: &Identity) {
+    let tops = old.path.last().zip(new.path.last());
+    // OpenSSL takes a self-signed server only if it trusts that very certificate.
+    if new.path[0].is_root() && new.path[0] != old.path[0] {
         tracing::warn!(
-            ?ca,
-            ?old_ca,
+            "the new certificate is its own CA, so agents refuse it until it is in their \
+            --tls_server_certs"
+        );
+    } else if tops.is_some_and(|(old, new)| !old.shares_issuer_with(new)) {
+        tracing::warn!(
+            ca = ?needed_ca(new),
+            old_ca = ?needed_ca(old),
             "the new chain ends at another CA: if that is an intermediate, add it to --tls-cert, \
             and if it is a root, agents must trust it"
         );

@@ -16,7 +16,7 @@ use super::{
     Withheld,
     folder::{DEFAULT, Snapshot},
     merge::merge,
-    parse,
+    parse, scheduled,
 };
 use crate::shared::limits;
 
@@ -53,6 +53,8 @@ impl Layers {
                 bail!("{file}: {} is for the same tag, since letter case is ignored", twin.file);
             }
         }
+        let tag_files = by_tag.values().map(|layer| (layer.file.as_str(), &layer.config));
+        scheduled::check_each_has_sql(&Vec::from_iter(tag_files.chain([(DEFAULT, &default)])))?;
         let layers = Self { default, by_tag, merged: Mutex::default(), too_large: OnceLock::new() };
         // Finds what is too large before any node asks, but for combinations of tags.
         _ = layers.merged(|_| false);

@@ -18,6 +18,18 @@ use crate::shared::limits;
 /// The name under which `packs` takes many packs at once.
 const MANY: &str = "*";
 
+/// The keys at the top whose members have names of the user's choice.
+const OPEN_SECTIONS: [&str; 8] = [
+    "auto_table_construction",
+    "exclude_paths",
+    "feature_vectors",
+    "file_paths",
+    "file_paths_query",
+    "options",
+    "views",
+    "yara",
+];
+
 pub(super) fn config(folder: &Snapshot, name: &str) -> Result<Value> {
     file(folder, name, Place::Config, 0)
 }
@@ -46,6 +58,8 @@ enum Place {
     PackFile,
     Queries,
     Query,
+    /// Under a key that may be a wrapper, such as another server puts around a config.
+    Unknown,
     Other,
 }
 
@@ -66,6 +80,11 @@ impl Place {
             {
                 return Err("osquery would not know this key here, or in this spelling");
             }
+            (Self::Unknown, "schedule" | "packs") => {
+                return Err("osquery looks for this key only at the top of a config");
+            }
+            (Self::Config, _) if !OPEN_SECTIONS.contains(&key) => Self::Unknown,
+            (Self::Unknown, _) => Self::Unknown,
             (Self::Packs, MANY) => Self::ManyPacks,
             (Self::Packs | Self::ManyPacks, _) => Self::Pack,
             (Self::Queries, _) => Self::Query,
@@ -91,7 +110,9 @@ impl Reader<'_> {
     /// Takes a value that is not an object, where one may stand.
     fn plain<E: Error>(self, value: impl Into<Value>) -> Result<Value, E> {
         let expected = || E::custom("expected an object");
-        (self.place == Place::Other).then(|| value.into()).ok_or_else(expected)
+        matches!(self.place, Place::Unknown | Place::Other)
+            .then(|| value.into())
+            .ok_or_else(expected)
     }
 
     /// The files in `packs/` that a path names. One `*` in it stands for any text, if `wild`.

@@ -74,6 +74,8 @@ async fn fault_names(server: &Server, place: &str) {
     eventually(place, async || names(server.health().await)).await;
     let health = server.health().await;
     assert_eq!((&health["status"], &health["config"]), (&json!("degraded"), &json!("broken")));
+    let gauge = async || server.metric(r#"dispatch_unhealthy{part="config"}"#).await == 1.0;
+    eventually("the metric to show it", gauge).await;
 }
 
 async fn tags_given_on_one_instance_reach_another(database: &str, direct: &str) {

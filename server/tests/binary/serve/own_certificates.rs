@@ -132,6 +132,26 @@ async fn a_renewal_is_watched_with_no_client_and_a_worse_one_is_not_taken() {
 }
 
 #[tokio::test]
+#[ignore = "needs openssl: run tests/run"]
+async fn a_renewal_that_keeps_the_cas_name_and_shuts_agents_out_is_warned_of() {
+    let folder = Arc::new(openssl::certificates());
+    for (key, ca, old, new, warning) in [
+        ("rsa_key", "own_ca", "own_ca", "own_ca_again", "is its own CA, so agents refuse it"),
+        ("key", "root", "usual", "under_twin", "ends at another CA"),
+    ] {
+        let path = |name| folder.path().join(name);
+        fs::copy(path(old), path("live")).unwrap();
+        let flags = ["--tls-cert", "live", "--tls-key", key];
+        let server = Server::start_in(Arc::clone(&folder), &flags).await;
+        assert!(accepts(&server, ca, "localhost"));
+
+        fs::rename(path(new), path("live")).unwrap();
+        eventually(warning, async || server.log().contains(warning)).await;
+        assert!(!accepts(&server, ca, "localhost"));
+    }
+}
+
+#[tokio::test]
 async fn an_expired_generated_ca_is_named() {
     let (folder, key) = (Arc::new(TempDir::new().unwrap()), KeyPair::generate().unwrap());
     let mut ca = CertificateParams::default();

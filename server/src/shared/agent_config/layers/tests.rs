@@ -47,6 +47,8 @@ fn a_fault_is_named_with_the_line_that_an_editor_shows() {
         ("{\"queries\": {}}", "line 1: only a pack"),
         ("{\"Schedule\": {}}", "line 1: osquery would not know"),
         ("{\"packs\": {\"p\": {\"schedule\": {}}}}", "line 1: osquery would not know"),
+        ("{\"tls_plugin\": {\n\"schedule\": {}}}", "line 2: osquery looks for this key only"),
+        ("{\"spec\": {\"config\": {\"packs\": {}}}}", "line 1: osquery looks for this key only"),
         (&deep, "line 2: agents refuse more than 32 levels"),
     ] {
         let fault = fault(&[(DEFAULT, file)]);
@@ -54,6 +56,18 @@ fn a_fault_is_named_with_the_line_that_an_editor_shows() {
     }
     assert!(fault(&[(DEFAULT, "{\0}\0")]).contains("UTF-16"));
     config(&[(DEFAULT, &deep.replacen('[', "", 1).replacen(']', "", 1))], &[]);
+}
+
+#[test]
+fn a_query_needs_sql_from_one_of_the_files() {
+    let default = (DEFAULT, r#"{"file_paths": {"packs": ["/srv/packs/%"]}}"#);
+    let defines = ("tags/a.json", r#"{"schedule": {"up": {"query": "SELECT 1", "interval": 9}}}"#);
+    let adjusts = ("tags/b.json", r#"{"schedule": {"up": {"interval": 5}}}"#);
+    assert_eq!(config(&[default, defines, adjusts], &["a", "b"])["schedule"]["up"]["interval"], 5);
+    assert!(fault(&[default, adjusts]).starts_with(r#"tags/b.json: "up" in the schedule has no"#));
+
+    let misspelt = (DEFAULT, r#"{"packs": {"p": {"queries": {"up": {"sql": "SELECT 1"}}}}}"#);
+    assert!(fault(&[misspelt, defines]).starts_with(r#"default.json: "up" in the pack "p" has"#));
 }
 
 #[test]
