@@ -9,6 +9,7 @@ mod idempotency;
 mod nodes;
 mod openapi;
 mod paging;
+mod platforms;
 mod queries;
 mod recording;
 mod refusals;
@@ -68,6 +69,7 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(tokens::whoami))
         .routes(routes!(audit::list_audit))
+        .routes(routes!(platforms::list_platforms))
         .routes(routes!(tags::list_tags))
         .routes(routes!(tags::change_tags))
         .routes(routes!(openapi::get_openapi))

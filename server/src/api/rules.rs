@@ -31,6 +31,7 @@ const RULES: &[(&str, Role, Audit)] = &[
     ("DELETE /nodes/{id}", Admin, Always),
     ("PUT /nodes/{id}/tags/{tag}", Admin, Always),
     ("DELETE /nodes/{id}/tags/{tag}", Admin, Always),
+    ("GET /platforms", Read, Refusals),
     ("GET /tags", Read, Refusals),
     ("POST /tags", Admin, Always),
     // Carves.

@@ -197,6 +197,15 @@ pub(crate) struct Node {
     pub(crate) details: Box<RawValue>,
 }
 
+/// A platform that is in use.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct PlatformCount {
+    /// Empty for the nodes that gave none.
+    pub(crate) platform: String,
+    /// How many nodes are on it.
+    pub(crate) nodes: u64,
+}
+
 /// One page of a list.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct List<T> {

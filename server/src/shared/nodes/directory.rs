@@ -16,7 +16,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::shared::{limits, telemetry::throttled_warning};
+use crate::shared::{limits, telemetry::throttled_warning, wire::PlatformCount};
 
 const PAGE: usize = 10_000;
 
@@ -77,6 +77,17 @@ impl Directory {
             }
         });
         Self { tables, entries, _follower: Some(AbortOnDropHandle::new(follower)) }
+    }
+
+    /// How many nodes are on each platform, in alphabetical order.
+    pub(crate) async fn platforms(&self) -> Result<Vec<PlatformCount>, Error> {
+        let entries = self.current().await?;
+        let mut counts = BTreeMap::<&str, u64>::new();
+        for entry in entries.nodes.values() {
+            *counts.entry(&*entry.platform).or_default() += 1;
+        }
+        let counts = counts.into_iter();
+        Ok(counts.map(|(name, nodes)| PlatformCount { platform: name.to_owned(), nodes }).collect())
     }
 
     /// The nodes as they are in the database now.

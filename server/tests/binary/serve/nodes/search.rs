@@ -108,3 +108,15 @@ async fn a_node_must_pass_every_filter(database: ScratchDatabase) {
     assert_eq!(found(&server, "platform=x&unseen_for=60").await, [405, 10_405]);
     assert_eq!(server.list("/nodes?platform=x&unseen_for=60").await.len(), 2);
 }
+
+#[tokio::test]
+async fn platforms_count_the_nodes_that_are_enrolled_now() {
+    let server = Server::start(&["--plain-http"]).await;
+    assert_eq!(server.get("/platforms").await, json!({"items": [], "next": null}));
+    for (name, mask) in [("a", 9), ("b", 21), ("c", 9), ("gone", 2)] {
+        enroll(&server, name, name, mask).await;
+    }
+    assert_eq!(send(server.api(Method::DELETE, "/nodes/4")).await.0, 204);
+    let counts = json!([{"platform": "darwin", "nodes": 1}, {"platform": "linux", "nodes": 2}]);
+    assert_eq!(server.get("/platforms").await["items"], counts);
+}

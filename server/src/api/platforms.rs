@@ -1,0 +1,23 @@
+//! `/api/v1/platforms`.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State};
+
+use super::state::Api;
+use crate::{
+    http::reply::Refusal,
+    shared::wire::{List, PlatformCount},
+};
+
+/// Lists the platforms that nodes are on, in alphabetical order, with how many are on each. There
+/// is one page, and its counts add up to the fleet.
+#[utoipa::path(get, path = "/api/v1/platforms", tag = "nodes",
+    responses((status = 200, description = "Every platform", body = List<PlatformCount>)),
+)]
+pub(super) async fn list_platforms(
+    State(api): State<Arc<Api>>,
+) -> Result<Json<List<PlatformCount>>, Refusal> {
+    let items = api.services.directory.platforms().await?;
+    Ok(Json(List { items, next: None, unmatched: Vec::new() }))
+}
