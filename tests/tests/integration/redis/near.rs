@@ -227,6 +227,9 @@ async fn does_without(primaries: &[&Redis], url: &str, reason: &str) {
     primaries.iter().for_each(|primary| primary.run("CLIENT KILL TYPE normal"));
     assert!(cache.invalidate(NODE).await.is_err());
     wait_until_writable(&cache).await;
+    // Behind a proxy, each connection learns of the kill at its own next call.
+    eventually("leases to recover", async || cache.lease(NODE, HOUR).await.is_ok()).await;
+    eventually("reads to recover", async || cache.has_no_pending_queries(NODE).await.is_ok()).await;
     copy(&cache, NODE).await;
 
     let reads = || primaries.iter().map(|p| p.statistic("cmdstat_mget:calls=")).sum::<usize>();
