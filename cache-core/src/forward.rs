@@ -1,10 +1,10 @@
-//! Wrappers that are caches because what they hold is one.
+//! Wrappers that are caches or wake channels because what they hold is one.
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use crate::{CacheError, DispatchCache, Lease, NodeId};
+use crate::{CacheError, DispatchCache, Lease, NodeId, Wake, WakeChannel};
 
 macro_rules! forward_through {
     ($pointer:ident) => {
@@ -33,6 +33,17 @@ macro_rules! forward_through {
 
             async fn invalidate_many(&self, nodes: &[NodeId]) -> Result<(), CacheError> {
                 (**self).invalidate_many(nodes).await
+            }
+        }
+
+        #[async_trait]
+        impl<W: WakeChannel + ?Sized> WakeChannel for $pointer<W> {
+            fn send(&self, nodes: &[NodeId]) {
+                (**self).send(nodes);
+            }
+
+            async fn listen(&self, hear: &(dyn Fn(Wake) + Send + Sync)) {
+                (**self).listen(hear).await;
             }
         }
     };

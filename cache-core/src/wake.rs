@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
 use crate::NodeId;
@@ -37,15 +35,4 @@ pub enum Wake {
     Nodes(Vec<NodeId>),
     /// Any node may have work. The engine asks the database which, in one scan for all waiters.
     Any,
-}
-
-#[async_trait]
-impl<W: WakeChannel + ?Sized> WakeChannel for Arc<W> {
-    fn send(&self, nodes: &[NodeId]) {
-        (**self).send(nodes);
-    }
-
-    async fn listen(&self, hear: &(dyn Fn(Wake) + Send + Sync)) {
-        (**self).listen(hear).await;
-    }
 }

@@ -132,7 +132,7 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     pub fn health(&self) -> Health {
         Health {
             cache_failing: self.shared.cache_outage.is_failing(),
-            reads_failing: self.shared.read_outage.is_failing(),
+            database_failing: self.shared.read_outage.is_failing(),
             writes_failing: self.shared.write_outage.is_failing(),
             repair_overdue: self.shared.repair_is_overdue(Instant::now()),
             markers_wrong: self

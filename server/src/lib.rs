@@ -1,6 +1,7 @@
 //! `qdispatch`: a distributed-query server for osquery agents, its command line and a simulator.
 //!
-//! This crate is that program. To build a service of your own, use `dispatch-queries`.
+//! This crate is that program, and has no Rust API. To build a service of your own, use
+//! `dispatch-queries`.
 //!
 //! Each part uses only those in the rows below it:
 //!
@@ -32,6 +33,7 @@ use std::process::ExitCode;
 /// Runs the command in this process's arguments, and returns its exit status.
 ///
 /// It takes over the process: its signals, log, metrics and TLS provider. Call it once, from `main`.
+#[doc(hidden)]
 #[tokio::main]
 pub async fn run() -> ExitCode {
     shared::crypto::provider().install_default().expect("no earlier provider");

@@ -119,7 +119,12 @@ impl ScratchDatabase {
         if self.folder.is_some() {
             self.execute(&format!("VACUUM INTO '{}'", file.replace('\'', "''"))).await;
         } else {
-            fs::write(file, SERVER.dump(&self.url).0).unwrap();
+            let dump = String::from_utf8(SERVER.dump(&self.url).0).unwrap();
+            // An older psql does not know these commands, and must be able to restore the file.
+            let is_new =
+                |line: &str| line.starts_with("\\restrict") || line.starts_with("\\unrestrict");
+            let lines = dump.split_inclusive('\n').filter(|line| !is_new(line));
+            fs::write(file, lines.collect::<String>()).unwrap();
         }
     }
 

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use super::{Queries, lookout::Channel, settings::Settings};
 use crate::{DispatchCache, Error, WakeChannel, WorkSource};
@@ -27,13 +27,19 @@ pub struct QueriesBuilder<C, Db> {
     cache: C,
     store: Db,
     pub(super) settings: Settings,
-    channel: Channel,
+    /// Wrapped so that the builder stays unwind-safe, as it was released. It never calls this.
+    channel: AssertUnwindSafe<Channel>,
 }
 
 impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// Prepares an engine with other settings.
     pub fn builder(cache: C, store: Db) -> QueriesBuilder<C, Db> {
-        QueriesBuilder { cache, store, settings: Settings::default(), channel: None }
+        QueriesBuilder {
+            cache,
+            store,
+            settings: Settings::default(),
+            channel: AssertUnwindSafe(None),
+        }
     }
 }
 
@@ -104,7 +110,7 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
     /// [waits for it](Queries::wait_for_work). Without it, a waiter gets another instance's work
     /// within `max_staleness`.
     pub fn wake_through(mut self, channel: impl WakeChannel) -> Self {
-        self.channel = Some(Arc::new(channel));
+        self.channel.0 = Some(Arc::new(channel));
         self
     }
 
@@ -124,7 +130,7 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
     /// [`InvalidSetting`](crate::ErrorKind::InvalidSetting), naming the setting that is out of range.
     pub async fn start(self) -> Result<Queries<C, Db>, Error> {
         self.settings.validate()?;
-        Ok(Queries::repairing(self.cache, self.store, self.settings, self.channel).await)
+        Ok(Queries::repairing(self.cache, self.store, self.settings, self.channel.0).await)
     }
 
     /// Builds an engine as [`Queries::without_repair`] does. Its markers live for `max_staleness`,
@@ -135,7 +141,7 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
     /// [`InvalidSetting`](crate::ErrorKind::InvalidSetting), naming the setting that is out of range.
     pub fn without_repair(self) -> Result<Queries<C, Db>, Error> {
         self.settings.validate()?;
-        Ok(Queries::unrepaired(self.cache, self.store, self.settings, self.channel))
+        Ok(Queries::unrepaired(self.cache, self.store, self.settings, self.channel.0))
     }
 }
 

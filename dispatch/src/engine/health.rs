@@ -2,7 +2,7 @@
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     pub(super) cache_failing: bool,
-    pub(super) reads_failing: bool,
+    pub(super) database_failing: bool,
     pub(super) writes_failing: bool,
     pub(super) repair_overdue: bool,
     pub(super) markers_wrong: bool,
@@ -14,14 +14,11 @@ impl Health {
         self.cache_failing
     }
 
-    /// Whether [reads](Self::reads_failing) or [writes](Self::writes_failing) are failing.
-    pub fn database_failing(&self) -> bool {
-        self.reads_failing || self.writes_failing
-    }
-
     /// Whether the latest read for a check-in or for repair failed, or was refused.
-    pub fn reads_failing(&self) -> bool {
-        self.reads_failing
+    ///
+    /// It clears by itself once reads work. For writes, see [`writes_failing`](Self::writes_failing).
+    pub fn database_failing(&self) -> bool {
+        self.database_failing
     }
 
     /// Whether a create, an add or a report has failed, and none has stored anything since.

@@ -139,16 +139,16 @@ async fn only_a_write_that_stores_something_clears_a_write_that_failed() {
     let report = async || _ = queries.report(NODE, QueryId::unique(), outcome()).await;
 
     add().await;
-    assert!(!queries.health().database_failing(), "a refusal is no failure");
+    assert!(!queries.health().writes_failing(), "a refusal is no failure");
     report().await;
     queries.node_queries(NODE).await.unwrap();
     report().await;
     add().await;
     add().await;
     let health = queries.health();
-    assert!(health.writes_failing() && health.database_failing() && !health.reads_failing());
+    assert!(health.writes_failing() && !health.database_failing());
     report().await;
-    assert!(!queries.health().database_failing());
+    assert!(!queries.health().writes_failing());
 
     queries.create(NewQuery::new("SELECT 1"), &[NODE]).await.unwrap_err();
     assert!(queries.health().writes_failing());

@@ -36,7 +36,7 @@ pub struct Unmatched {
 
 impl Unmatched {
     /// Which of the target's lists it is in: 0 for the first that was added.
-    pub fn list(&self) -> usize {
+    pub fn list_index(&self) -> usize {
         self.list
     }
 

@@ -88,7 +88,7 @@ async fn find(api: &Api, targets: &Targets) -> Result<Found, Refusal> {
 /// `fields` names the target's lists, in order.
 pub(super) fn unmatched(selection: &Selection, fields: &[Field]) -> Vec<Unmatched> {
     let described = |unmatched: &dispatch_queries::Unmatched| Unmatched {
-        field: fields[unmatched.list()],
+        field: fields[unmatched.list_index()],
         value: unmatched.value().to_owned(),
         nearest: unmatched.nearest().map(str::to_owned),
     };

@@ -33,7 +33,7 @@ impl Health {
     pub(crate) fn of(services: &Services) -> Self {
         let health = services.queries.health();
         // The store sees every write, and the engine only some: no enrolment, for one.
-        let database = health.reads_failing() || services.queries.store().writes_failing();
+        let database = health.database_failing() || services.queries.store().writes_failing();
         let (cache, repair, markers) =
             (health.cache_failing(), health.repair_overdue(), health.markers_wrong());
         let config_fault = services.config.as_ref().and_then(|config| config.fault());

@@ -5,7 +5,7 @@ mod agent;
 mod carver;
 mod server;
 
-use std::{env, process::Command, sync::LazyLock};
+use std::{env, ffi::OsStr, process::Command, sync::LazyLock};
 
 pub(crate) use agent::Agent;
 pub(crate) use carver::Upload;
@@ -20,7 +20,17 @@ pub(crate) static POSTGRES: LazyLock<Postgres> = LazyLock::new(Postgres::start);
 
 /// The binary, with no setting or proxy from the environment of whoever runs the tests.
 pub(crate) fn qdispatch() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_qdispatch"));
+    isolated(env!("CARGO_BIN_EXE_qdispatch"))
+}
+
+/// The last release's binary, in the same way.
+pub(crate) fn released_qdispatch() -> Command {
+    const PROGRAM: &str = "DISPATCH_TEST_RELEASED";
+    isolated(env::var_os(PROGRAM).unwrap_or_else(|| panic!("set {PROGRAM} to a qdispatch")))
+}
+
+fn isolated(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         let lower = name.to_string_lossy().to_lowercase();
         if lower.starts_with("qdispatch_") || lower.ends_with("_proxy") {

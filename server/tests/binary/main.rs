@@ -5,6 +5,7 @@ mod command;
 mod demo;
 mod harness;
 mod osqueryd;
+mod released;
 mod scripted;
 mod serve;
 mod simulate;

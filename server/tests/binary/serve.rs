@@ -21,6 +21,7 @@ mod outages;
 mod own_certificates;
 mod page;
 mod raw;
+mod released_databases;
 mod rented_redis;
 mod results;
 mod secrets;

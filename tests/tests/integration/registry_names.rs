@@ -52,7 +52,7 @@ async fn each_value_that_matches_nothing_comes_with_the_nearest(database: Scratc
     let selection = registry.select(&target).await.unwrap();
     assert_eq!(selection.nodes(), &nodes[..1]);
     let found =
-        selection.unmatched().iter().map(|it| (it.list(), it.value(), it.nearest().unwrap()));
+        selection.unmatched().iter().map(|it| (it.list_index(), it.value(), it.nearest().unwrap()));
     let expected = [
         (0, "databse", "database"),
         (0, "wbe", "web"),

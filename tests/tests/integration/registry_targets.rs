@@ -61,7 +61,7 @@ async fn a_node_needs_all_of_some_tags_and_none_of_others(database: ScratchDatab
 
     let typos = any().all_tags(["web", "prdo"]).not_tags(["fragil"]);
     let selection = registry.select(&typos).await.unwrap();
-    let named = selection.unmatched().iter().map(|it| (it.list(), it.value(), it.nearest()));
+    let named = selection.unmatched().iter().map(|it| (it.list_index(), it.value(), it.nearest()));
     let expected = [(0, "prdo", Some("prod")), (1, "fragil", Some("fragile"))];
     assert_eq!(named.collect::<Vec<_>>(), expected);
     assert!(registry.resolve(&typos).await.unwrap_err().to_string().contains("prdo"));

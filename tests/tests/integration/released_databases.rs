@@ -26,7 +26,7 @@ on_both_databases!(
 async fn the_database_of_each_release_opens_whole(like: ScratchDatabase) {
     let fixtures = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")).unwrap();
     let mut fixtures: Vec<_> = fixtures.map(|file| file.unwrap().path()).collect();
-    fixtures.retain(|file| file.extension().unwrap() == like.backup_extension());
+    fixtures.retain(|file| file.extension().is_some_and(|it| it == like.backup_extension()));
     assert!(!fixtures.is_empty());
     for fixture in fixtures {
         assert_whole(&ScratchDatabase::from_backup(&fixture)).await;

@@ -14,7 +14,7 @@ use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Agent, client_trusting, qdispatch, send};
+use super::{Agent, client_trusting, qdispatch, released_qdispatch, send};
 
 /// A running `qdispatch serve`, killed when dropped.
 pub(crate) struct Server {
@@ -41,6 +41,11 @@ impl Server {
     /// Starts a server in a working folder that another may have used, or be using.
     pub(crate) async fn start_in(folder: Arc<TempDir>, flags: &[&str]) -> Self {
         Self::start_as(qdispatch(), folder, flags).await
+    }
+
+    /// Starts the last release's server in a new folder.
+    pub(crate) async fn start_released(flags: &[&str]) -> Self {
+        Self::start_as(released_qdispatch(), Arc::new(TempDir::new().unwrap()), flags).await
     }
 
     /// Starts a server through a command that ends by running its arguments in its own place.
@@ -159,9 +164,14 @@ impl Server {
         child.wait().unwrap()
     }
 
+    /// Every series, as Prometheus is sent them.
+    pub(crate) async fn metrics(&self) -> String {
+        self.client.get(&self.metrics_url).send().await.unwrap().text().await.unwrap()
+    }
+
     /// The value of a series, written as Prometheus writes it.
     pub(crate) async fn metric(&self, series: &str) -> f64 {
-        let text = self.client.get(&self.metrics_url).send().await.unwrap().text().await.unwrap();
+        let text = self.metrics().await;
         let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
         value.unwrap_or_else(|| panic!("no {series} in:\n{text}")).parse().unwrap()
     }
