@@ -9,7 +9,7 @@ use dispatch_queries::{
 };
 
 use super::network::{Lost, Network};
-use crate::instance::WITNESS;
+use crate::{checker::Witness, instance::WITNESS};
 
 /// All that a database holds: a backup, when cloned.
 #[derive(Clone, Default)]
@@ -77,14 +77,16 @@ impl FakeStore {
         Ok(self.network.read(move || select(&database.lock().unwrap().tables)).await?)
     }
 
-    /// Tells the history the very moment of the commit, even if the writer never learns of it.
+    /// Tells any history the very moment of the commit, even if the writer never learns of it.
     async fn commit<T: Send + 'static>(
         &self,
         transaction: impl FnOnce(&mut Database) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (database, witness) = (Arc::clone(&self.server.0), WITNESS.get());
-        let commit =
-            move || transaction(&mut database.lock().unwrap()).inspect(|_| witness.committed());
+        let (database, witness) = (Arc::clone(&self.server.0), WITNESS.try_with(Clone::clone).ok());
+        let commit = move || {
+            transaction(&mut database.lock().unwrap())
+                .inspect(|_| witness.iter().for_each(Witness::committed))
+        };
         self.network.write(commit).await?
     }
 }
