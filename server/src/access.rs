@@ -11,12 +11,18 @@ use std::{
 
 use dispatch_queries::{Error, NewQuery, QueryId, SqlStore, extension::Connection};
 use serde_json::Value;
-pub(crate) use statements::audit::{Attempt, EntryId, Filter};
-use statements::{audit, query_tokens};
+use statements::{audit, origins};
+pub(crate) use statements::{
+    audit::{Attempt, EntryId, Filter},
+    origins::Origin,
+};
 pub(crate) use tokens::{TokenName, Tokens, Verdict};
 pub(crate) use trail::Trail;
 
-use crate::shared::{accepted::Accepted, wire::access::Role};
+use crate::shared::{
+    accepted::Accepted,
+    wire::{Doubts, access::Role},
+};
 
 pub(crate) struct Access {
     pub(crate) tokens: Tokens,
@@ -32,6 +38,16 @@ impl Access {
     ) -> Result<Self, Error> {
         let tokens = Tokens::new(store, own_tokens, max_staleness);
         Ok(Self { tokens, trail: Trail::open(store).await? })
+    }
+
+    pub(crate) fn signature(
+        &self,
+        caller: &Caller,
+        query: &NewQuery,
+        doubts: &Doubts,
+    ) -> Signature {
+        let origin = Origin { token_name: caller.name.clone(), doubts: doubts.worth_keeping() };
+        Signature { entry: caller.entry, origin, sql: self.tokens.hide_in(query.sql()) }
     }
 }
 
@@ -67,17 +83,24 @@ pub(crate) struct Caller {
     pub(crate) entry: Option<EntryId>,
 }
 
-impl Caller {
-    /// Ties a query to this token and this request's entry, in the transaction that creates it.
-    pub(crate) async fn sign(
+/// What ties a new query to its token, and to its request's entry.
+pub(crate) struct Signature {
+    entry: Option<EntryId>,
+    origin: Origin,
+    /// With no token in it.
+    sql: String,
+}
+
+impl Signature {
+    /// Call it in the transaction that creates the query.
+    pub(crate) async fn store(
         &self,
         transaction: &mut Connection<'_>,
         id: QueryId,
-        query: &NewQuery,
         nodes: usize,
     ) -> Result<(), Error> {
         let Some(entry) = self.entry else { return Ok(()) };
-        query_tokens::insert(transaction, id, &self.name).await?;
-        audit::set_query(transaction, entry, id, query.sql(), nodes).await
+        origins::insert(transaction, id, &self.origin).await?;
+        audit::set_query(transaction, entry, id, &self.sql, nodes).await
     }
 }

@@ -18,7 +18,6 @@ mod results;
 mod rules;
 mod standings;
 mod state;
-mod statements;
 mod stats;
 mod tags;
 mod targets;
@@ -86,6 +85,7 @@ pub(crate) fn router(
     let (router, own_routes) = routes().split_for_parts();
     let mut document = openapi::document(own_routes.merge_from(other_routes));
     let rules = Rules::stated_in(&mut document);
+    audit::list_actions_in(&mut document, &rules);
     let reads = Semaphore::new(limits::api_reads(bodies.capacity()));
     let api = Arc::new(Api { reads, services, carves, access, rules, bodies, document });
     router

@@ -27,7 +27,7 @@ use tokio::sync::Semaphore;
 pub(crate) use upload::{Announcement, Block, Rejected};
 
 use crate::{
-    access::Caller,
+    access::Signature,
     shared::{services::Services, tables, wire::carves::CarveState},
 };
 
@@ -66,7 +66,7 @@ impl Carves {
         wanted: &Wanted,
         query: &NewQuery,
         nodes: &[NodeId],
-        caller: &Caller,
+        signature: &Signature,
     ) -> Result<Carve, Error> {
         let running = carves::count_running(&mut self.tables.read().await?).await;
         if tables::required(running)? >= limits::RUNNING_CARVES {
@@ -81,7 +81,7 @@ impl Carves {
         for nodes in nodes.chunks(TARGETS_PER_INSERT) {
             targets::insert(&mut transaction, carve.seq, nodes).await?;
         }
-        caller.sign(&mut transaction, id, query, nodes.len()).await?;
+        signature.store(&mut transaction, id, nodes.len()).await?;
         transaction.commit_with_query(id, query, nodes).await?;
         // Repair makes up for an invalidation that fails.
         self.services.queries.invalidate(nodes).await;

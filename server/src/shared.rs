@@ -20,6 +20,7 @@ pub(crate) mod secret;
 pub(crate) mod server_names;
 pub(crate) mod services;
 pub(crate) mod serving;
+pub(crate) mod sql;
 pub(crate) mod tables;
 pub(crate) mod telemetry;
 pub(crate) mod totals;

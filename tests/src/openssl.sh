@@ -21,6 +21,9 @@ commonName = supplied
 [authority]
 basicConstraints = critical,CA:TRUE
 subjectKeyIdentifier = hash
+[constrained]
+basicConstraints = critical,CA:TRUE
+nameConstraints = critical,permitted;DNS:example
 [self_signed]
 basicConstraints = critical,CA:TRUE
 subjectAltName = DNS:localhost
@@ -72,7 +75,9 @@ self_signed p521 p521_key localhost -extensions self_signed
 self_signed nameless key "" -subj /O=nobody -extensions authority
 issue middle middle_key middle root root_key -extensions authority
 issue expired_middle middle_key middle root root_key -extensions authority $past
+issue narrow_middle middle_key middle root root_key -extensions constrained
 
+issue under_p521 key server p521 p521_key -extensions server
 issue usual key server root root_key -extensions server
 issue under_twin key server twin_root other_key -extensions server
 issue deep key server middle middle_key -extensions server
@@ -93,4 +98,6 @@ cat middle deep root middle deep key >jumbled_with_key
 cat expired usual >renewed
 cat deep expired_middle >lapsed_chain
 cat deep root >gap
+cat deep expired_middle middle >both_middles
+cat deep narrow_middle >outside_its_cas_names
 rm -r issued

@@ -292,6 +292,15 @@ impl Certificate {
         names.chain(common.map(|name| text("CN=", &name))).collect()
     }
 
+    /// Those names of an older certificate that this one is not for.
+    pub fn lost_names(&self, old: &Self) -> Vec<String> {
+        let is_kept = |name: &String| {
+            let host = name.split_once([':', '=']).map_or("", |(_kind, host)| host);
+            self.names().contains(name) || self.is_for(host, Rules::OpenSsl, false)
+        };
+        old.names().into_iter().filter(|name| !is_kept(name)).collect()
+    }
+
     /// What to call it in a message.
     pub fn subject_name(&self) -> String {
         label(&self.subject)

@@ -4,6 +4,8 @@ use std::{error::Error, fmt, io, sync::Arc};
 
 use rustls::{CertificateError, OtherError};
 
+use super::Certificate;
+
 /// A cause, with its fix, in words that follow "the certificate".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Flaw {
@@ -15,6 +17,8 @@ pub enum Flaw {
     NotForServers,
     /// Nothing that is trusted vouches for it. The text says where the chain breaks.
     Untrusted(String),
+    /// A signature in its chain is wrong, or of a kind that we cannot check. The text says which.
+    Unverified(String),
     /// A revocation list has it.
     Revoked,
     /// It is for other hosts.
@@ -29,6 +33,15 @@ pub enum Flaw {
 }
 
 impl Flaw {
+    /// The flaw of a certificate whose issuer may not issue any.
+    pub fn of_issuer(issuer: &Certificate) -> Self {
+        Self::Untrusted(format!(
+            "its CA {:?} is not allowed to issue it: a CA needs CA:TRUE, keyCertSign in any \
+            keyUsage, serverAuth in any extendedKeyUsage, and no unknown critical extension",
+            issuer.subject_name()
+        ))
+    }
+
     /// The flaw that caused this error, if one did.
     pub fn behind<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Self> {
         if let Some(rustls::Error::InvalidCertificate(CertificateError::Other(other))) =
@@ -53,7 +66,7 @@ impl fmt::Display for Flaw {
                 "has extensions that do not allow its use by a server: issue it with \
                 extendedKeyUsage=serverAuth and keyUsage=digitalSignature",
             ),
-            Self::Untrusted(cause) => {
+            Self::Untrusted(cause) | Self::Unverified(cause) => {
                 write!(f, "does not lead to a current root certificate: {cause}")
             }
             Self::Revoked => f.write_str("is revoked"),

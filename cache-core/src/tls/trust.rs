@@ -92,7 +92,7 @@ impl Trust {
         }
         let broken = || self.break_in_chain(server, sent, now, algorithms);
         if server.is_root() && self.rules == Rules::OpenSsl {
-            return Err(Flaw::Untrusted(broken().unwrap_or_default()));
+            return Err(broken().unwrap_or(Flaw::Untrusted(String::new())));
         }
 
         let all = sent.iter().chain(&self.certificates);
@@ -127,7 +127,7 @@ impl Trust {
                 }
             }
         }
-        Err(Flaw::Untrusted(broken().unwrap_or(cause)))
+        Err(broken().unwrap_or(Flaw::Untrusted(cause)))
     }
 
     fn check_chain(
@@ -172,20 +172,21 @@ impl Trust {
         sent: &[Certificate],
         now: UnixTime,
         algorithms: Algorithms,
-    ) -> Option<String> {
+    ) -> Option<Flaw> {
+        let untrusted = |cause| Some(Flaw::Untrusted(cause));
         let path = server.path(sent.iter().chain(&self.certificates), algorithms);
         for (issued, issuer) in path.iter().zip(&path[1..]) {
             let name = issuer.subject_name();
             if let Some(words) = issuer.out_of_date(now) {
-                return Some(format!("its CA {name:?} {words}"));
+                return untrusted(format!("its CA {name:?} {words}"));
             } else if !issuer.may_issue() {
-                return Some(format!("its CA {name:?} is not allowed to issue it: see CA:TRUE"));
+                return Some(Flaw::of_issuer(issuer));
             } else if !issued.is_signed_by(issuer, algorithms) {
                 let (whose, version) = (issued.subject_name(), issued.version);
-                return Some(format!(
+                return Some(Flaw::Unverified(format!(
                     "the signature on {whose:?} (version {version}) is by another CA of the name \
-                    {name:?}, or uses SHA-1, P-521 or RSA below 2048 bits"
-                ));
+                    {name:?}, or uses SHA-1, P-521, RSA-PSS or RSA below 2048 bits"
+                )));
             }
         }
         let top = path.last()?;
@@ -194,8 +195,8 @@ impl Trust {
         match top.is_root() {
             _ if self.rules == Rules::PartialChain && path.iter().any(is_trusted) => None,
             true if is_trusted(top) => None,
-            true => Some(format!("the self-signed {issuer:?} is not trusted (UnknownIssuer)")),
-            false => Some(format!(
+            true => untrusted(format!("the self-signed {issuer:?} is not trusted (UnknownIssuer)")),
+            false => untrusted(format!(
                 "the CA {issuer:?} is unknown (UnknownIssuer): if it is a root, trust it, and if \
                 it is an intermediate, add it to the server's chain"
             )),

@@ -10,6 +10,9 @@ use crate::{
 /// under while it is shown under a better one.
 pub const PLACEHOLDERS: &[&str] = &names::PLACEHOLDERS;
 
+/// A node with fewer `rapid_enrollments` is not contested.
+pub const CONTESTED_AFTER: u64 = super::node::CONTESTED_AFTER;
+
 /// The form in which hosts, tags and platforms are compared.
 pub fn fold(text: &str) -> String {
     super::fold(text)

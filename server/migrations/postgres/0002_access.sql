@@ -15,9 +15,10 @@ CREATE TABLE dispatch_tokens (
 );
 
 -- Apart from the audit trail, because it is kept for as long as its query is.
-CREATE TABLE dispatch_query_tokens (
+CREATE TABLE dispatch_query_origins (
     query_id   TEXT PRIMARY KEY,
-    token_name TEXT NOT NULL
+    token_name TEXT NOT NULL,
+    doubts     TEXT
 );
 
 -- An entry is committed before its request is acted on. The columns from status to sql_text are

@@ -12,9 +12,10 @@ CREATE TABLE dispatch_tokens (
     expires_at INTEGER
 );
 
-CREATE TABLE dispatch_query_tokens (
+CREATE TABLE dispatch_query_origins (
     query_id   TEXT PRIMARY KEY,
-    token_name TEXT NOT NULL
+    token_name TEXT NOT NULL,
+    doubts     TEXT
 ) WITHOUT ROWID;
 
 CREATE TABLE dispatch_audit (

@@ -1,7 +1,7 @@
 //! Every statement on the tables of tokens and of the audit trail, by table.
 
 pub(super) mod audit;
-pub(super) mod query_tokens;
+pub(super) mod origins;
 pub(super) mod tokens;
 
 use clap::ValueEnum;

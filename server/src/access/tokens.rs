@@ -6,6 +6,7 @@
 
 use std::{
     collections::HashMap,
+    ops::RangeInclusive,
     str::FromStr,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -105,6 +106,32 @@ impl Tokens {
     /// Whether this is one of the server's own tokens, or was ever made here.
     pub(crate) fn is_token(&self, text: &str) -> bool {
         self.is_sealed(text) || self.own.includes(text)
+    }
+
+    /// The text with no token in it. People paste one where its name belongs.
+    pub(crate) fn hide_in(&self, text: &str) -> String {
+        const HIDDEN: &str = "(a token)";
+        /// A shorter word is more likely to be a token by chance, and hiding it would garble SQL.
+        const LENGTHS: RangeInclusive<usize> = 16..=1_024;
+        // A text of several lines is not a token, though one of its lines may be.
+        let is_token = |word: &str| {
+            LENGTHS.contains(&word.len())
+                && !word.contains(['\n', '\r', '\u{feff}'])
+                && self.is_token(word)
+        };
+        if text.len() < *LENGTHS.start() {
+            return text.to_owned();
+        }
+        if is_token(text) {
+            return HIDDEN.to_owned();
+        }
+        let is_gap = |it: char| !it.is_ascii_alphanumeric() && !"_-".contains(it);
+        let mut safe = String::with_capacity(text.len());
+        for part in text.split_inclusive(is_gap) {
+            let word = part.trim_end_matches(is_gap);
+            safe.extend([if is_token(word) { HIDDEN } else { word }, &part[word.len()..]]);
+        }
+        safe
     }
 
     /// Returns the token and its secret, or `None` if the name is taken.

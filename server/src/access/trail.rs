@@ -16,8 +16,8 @@ use dispatch_queries::{
 };
 
 use super::{
-    Attempt, Caller, EntryId, Filter,
-    statements::{audit, query_tokens},
+    Attempt, Caller, EntryId, Filter, Origin,
+    statements::{audit, origins},
 };
 use crate::shared::{limits::MIB, tables, wire::access::AuditEntry};
 
@@ -93,10 +93,10 @@ impl Trail {
         Ok((audit::entries(&mut db, ids).await?, next))
     }
 
-    /// The name of the token that made each of these queries, where that is known.
-    pub(crate) async fn makers(&self, ids: &[QueryId]) -> Result<HashMap<QueryId, String>, Error> {
-        let names = unless_missing(query_tokens::of(&mut self.tables.read().await?, ids).await)?;
-        Ok(names.into_iter().flatten().collect())
+    /// Of those queries that were made with an entry.
+    pub(crate) async fn origins(&self, ids: &[QueryId]) -> Result<HashMap<QueryId, Origin>, Error> {
+        let found = unless_missing(origins::of(&mut self.tables.read().await?, ids).await)?;
+        Ok(found.into_iter().flatten().collect())
     }
 
     /// Deletes the entries that are at least `age` old, and returns how many. It also forgets who
@@ -117,13 +117,12 @@ impl Trail {
             None => 0,
         };
         loop {
-            let gone =
-                query_tokens::orphans(&mut self.tables.read().await?, ROWS_AT_A_TIME).await?;
+            let gone = origins::orphans(&mut self.tables.read().await?, ROWS_AT_A_TIME).await?;
             if gone.is_empty() {
                 return Ok(deleted);
             }
             let mut transaction = self.tables.begin_clearing().await?;
-            query_tokens::delete(&mut transaction, &gone).await?;
+            origins::delete(&mut transaction, &gone).await?;
             transaction.commit().await?;
         }
     }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use axum::{Json, extract::State};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{paging::Paging, refusals::Parameters, state::Api};
+use super::{paging::Paging, refusals::Parameters, rules::Rules, state::Api};
 use crate::{
     access::{Filter, REMOVE_UNSEEN},
     http::reply::Refusal,
@@ -43,11 +44,24 @@ pub(super) async fn list_audit(
         return Err(Refusal::bad_request("token_name is blank, or holds a control character"));
     }
     // A misspelt action would read as proof that nobody did it.
-    let mut actions: Vec<_> = api.rules.actions().chain([REMOVE_UNSEEN]).collect();
+    let actions = actions(&api.rules);
     if filter.action.is_some_and(|action| !actions.contains(&action)) {
-        actions.sort_unstable();
         return Err(Refusal::bad_request(format!("action must be one of {}", actions.join(", "))));
     }
     let (items, next) = api.access.trail.page(range.after, &filter, range.limit).await?;
     Ok(Json(List { items, next: next.map(|id| id.to_string()), unmatched: Vec::new() }))
+}
+
+/// Gives the `action` parameter its values, which only the finished document can tell.
+pub(super) fn list_actions_in(document: &mut Value, rules: &Rules) {
+    let parameters = document["paths"]["/api/v1/audit"]["get"]["parameters"].as_array_mut();
+    for parameter in parameters.into_iter().flatten().filter(|it| it["name"] == "action") {
+        parameter["schema"] = json!({"type": "string", "enum": actions(rules)});
+    }
+}
+
+fn actions(rules: &Rules) -> Vec<&str> {
+    let mut actions: Vec<_> = rules.actions().chain([REMOVE_UNSEEN]).collect();
+    actions.sort_unstable();
+    actions
 }

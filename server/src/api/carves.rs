@@ -24,7 +24,7 @@ use super::{
     targets,
 };
 use crate::{
-    access::Caller,
+    access::{Caller, Origin},
     carves::{self, Archive, Wanted},
     http::reply::Refusal,
     shared::{
@@ -60,7 +60,8 @@ pub(super) async fn create_carve(
     if !request.glob && request.path.contains(['*', '%']) {
         doubts.warnings.push("* and % are wildcards only in a glob, and this is none".to_owned());
     }
-    let carve = Carve::from(api.carves.create(&wanted, &query, &nodes, &caller).await?);
+    let signature = api.access.signature(&caller, &query, &doubts);
+    let carve = described(api.carves.create(&wanted, &query, &nodes, &signature).await?, None);
     let (path, nodes) = (&carve.path, carve.expected);
     tracing::info!(carve = %carve.id, ?path, nodes, created_by, "created a carve");
     Ok((StatusCode::CREATED, Json(CreatedCarve { carve, doubts })))
@@ -77,11 +78,11 @@ pub(super) async fn list_carves(
     let range = paging.by_number()?;
     let mut carves = api.carves.list(range.after, range.to_fetch()).await?;
     let next = range.cut(&mut carves, |carve| carve.seq);
-    Ok(Json(List {
-        items: carves.into_iter().map(Carve::from).collect(),
-        next,
-        unmatched: Vec::new(),
-    }))
+    let ids: Vec<_> = carves.iter().map(|carve| carve.id).collect();
+    let mut origins = api.access.trail.origins(&ids).await?;
+    let items =
+        carves.into_iter().zip(ids).map(|(carve, id)| described(carve, origins.remove(&id)));
+    Ok(Json(List { items: items.collect(), next, unmatched: Vec::new() }))
 }
 
 /// Gives a carve and its progress.
@@ -93,7 +94,9 @@ pub(super) async fn get_carve(
     State(api): State<Arc<Api>>,
     InPath(id): InPath<String>,
 ) -> Result<Json<Carve>, Refusal> {
-    Ok(Json(api.carves.get(carve_id(&id)?).await?.into()))
+    let id = carve_id(&id)?;
+    let carve = api.carves.get(id).await?;
+    Ok(Json(described(carve, api.access.trail.origins(&[id]).await?.remove(&id))))
 }
 
 /// Lists how a carve stands on each of its nodes, by id.
@@ -161,23 +164,22 @@ fn carve_id(text: &str) -> Result<QueryId, Refusal> {
     text.parse().map_err(|_| Refusal::bad_request("a carve's id must be a UUID"))
 }
 
-impl From<carves::Carve> for Carve {
-    fn from(carve: carves::Carve) -> Self {
-        let carves::Finished { done, no_such_file, failed } = carve.finished;
-        Self {
-            id: carve.id.to_string(),
-            path: carve.path,
-            glob: carve.is_glob,
-            status: if carve.has_ended { CarveStatus::Completed } else { CarveStatus::Running },
-            created_by: carve.created_by,
-            created_at: timestamp(carve.created_at),
-            expires_at: timestamp(carve.expires_at),
-            expected: carve.expected,
-            waiting: carve.expected - carve.uploading - done - no_such_file - failed,
-            uploading: carve.uploading,
-            done,
-            no_such_file,
-            failed,
-        }
+fn described(carve: carves::Carve, origin: Option<Origin>) -> Carve {
+    let carves::Finished { done, no_such_file, failed } = carve.finished;
+    Carve {
+        id: carve.id.to_string(),
+        path: carve.path,
+        glob: carve.is_glob,
+        status: if carve.has_ended { CarveStatus::Completed } else { CarveStatus::Running },
+        created_by: carve.created_by,
+        created_at: timestamp(carve.created_at),
+        expires_at: timestamp(carve.expires_at),
+        expected: carve.expected,
+        waiting: carve.expected - carve.uploading - done - no_such_file - failed,
+        uploading: carve.uploading,
+        done,
+        no_such_file,
+        failed,
+        doubts: origin.and_then(|origin| origin.doubts),
     }
 }

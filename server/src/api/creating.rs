@@ -8,15 +8,17 @@ use dispatch_queries::{
 
 use super::{
     idempotency::{FirstUse, Key},
-    queries::{described, with_maker},
+    queries::{described, with_origin},
     standings,
     state::Api,
-    statements,
 };
 use crate::{
     access::Caller,
     http::reply::Refusal,
-    shared::wire::{CreatedQuery, Doubts, Setback},
+    shared::{
+        sql,
+        wire::{CreatedQuery, Doubts, Query, Setback},
+    },
 };
 
 pub(super) type Reply = (StatusCode, Json<CreatedQuery>);
@@ -53,7 +55,7 @@ pub(super) async fn create(
         }
     }
     let Plan { query, nodes, mut doubts } = plan.await?;
-    doubts.warnings.extend(statements::warning(query.sql()).into_iter().chain(warning));
+    doubts.warnings.extend(sql::warning(query.sql()).into_iter().chain(warning));
 
     let (id, mut transaction) = (QueryId::unique(), tables.begin().await?);
     if let Some(key) = &key
@@ -64,14 +66,15 @@ pub(super) async fn create(
         let ran_out = || Refusal::unavailable("the Idempotency-Key has just run out: try again");
         return replay(api, key, first.ok_or_else(ran_out)?).await;
     }
-    caller.sign(&mut transaction, id, &query, nodes.len()).await?;
+    api.access.signature(caller, &query, &doubts).store(&mut transaction, id, nodes.len()).await?;
     transaction.commit_with_query(id, &query, &nodes).await?;
     let (invalidated, created_by) = (queries.invalidate(&nodes).await, query.creator());
     tracing::info!(query = %id, nodes = nodes.len(), created_by, invalidated, "created a query");
     let status = queries.store().status(id).await.map_err(|error| {
         Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
     })?;
-    let query = described(&status, caller.entry.map(|_| caller.name.clone()));
+    let token_name = caller.entry.map(|_| caller.name.clone());
+    let query = Query { token_name, ..described(&status, None) };
     Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts, replayed: false })))
 }
 
@@ -96,6 +99,6 @@ async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Reply, Refusal>
         queries.invalidate(&waiting.iter().map(|target| target.node).collect::<Vec<_>>()).await;
     }
     tracing::info!(query = %id, "gave a retry the query that it had created");
-    let query = with_maker(api, &status).await?;
+    let query = Query { doubts: None, ..with_origin(api, &status).await? };
     Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts: first.doubts, replayed: true })))
 }

@@ -47,6 +47,9 @@ pub(super) fn document(routes: openapi::OpenApi) -> Value {
     for (path, operations) in members(&mut document["paths"]) {
         members(operations).for_each(|(_, operation)| add_failures(path, operation));
     }
+    // A derive can say that a body is optional only by also allowing `null`.
+    document["paths"]["/api/v1/queries/{id}/rerun"]["post"]["requestBody"]["required"] =
+        false.into();
     schemas::complete(&mut document["components"]["schemas"]);
     document
 }

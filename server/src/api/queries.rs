@@ -12,13 +12,13 @@ use super::{
     paging::{Paging, list},
     refusals::{InPath, Parameters},
     state::Api,
-    statements, targets,
+    targets,
 };
 use crate::{
-    access::Caller,
+    access::{Caller, Origin},
     http::reply::Refusal,
     shared::{
-        limits,
+        limits, sql,
         wire::{
             CreateQuery, CreatedQuery, Failure, List, PendingNode, Query, Status, access::Role,
             timestamp,
@@ -59,7 +59,7 @@ pub(super) async fn create_query(
 
 /// Keeps SQL that could carve for those who may carve.
 pub(super) fn permit(caller: &Caller, sql: &str) -> Result<(), Refusal> {
-    match statements::way_to_carve(sql) {
+    match sql::way_to_carve(sql) {
         Some(name) => guard::require(caller, Role::Admin, &format!("SQL that names `{name}`")),
         None => Ok(()),
     }
@@ -91,8 +91,8 @@ pub(super) async fn list_queries(
 ) -> Result<Json<List<Query>>, Refusal> {
     let page = api.services.queries.store().queries(paging.request()?).await?;
     let ids: Vec<_> = page.items().iter().map(QueryStatus::id).collect();
-    let mut makers = api.access.trail.makers(&ids).await?;
-    let queries = page.items().iter().map(|query| described(query, makers.remove(&query.id())));
+    let mut origins = api.access.trail.origins(&ids).await?;
+    let queries = page.items().iter().map(|query| described(query, origins.remove(&query.id())));
     Ok(list(queries.collect(), page.next()))
 }
 
@@ -104,7 +104,7 @@ pub(super) async fn get_query(
     State(api): State<Arc<Api>>,
     InPath(id): InPath<String>,
 ) -> Result<Json<Query>, Refusal> {
-    Ok(Json(with_maker(&api, &api.services.queries.store().status(id.parse()?).await?).await?))
+    Ok(Json(with_origin(&api, &api.services.queries.store().status(id.parse()?).await?).await?))
 }
 
 /// Stops offering a query, and keeps its results. One that has ended stays as it is.
@@ -121,7 +121,7 @@ pub(super) async fn cancel_query(
     permit(&caller, store.status(id).await?.sql())?;
     let status = store.cancel(id).await?;
     tracing::info!(query = %status.id(), status = %status.state(), "asked to cancel a query");
-    Ok(Json(with_maker(&api, &status).await?))
+    Ok(Json(with_origin(&api, &status).await?))
 }
 
 /// Lists the targets that have not answered a query, even if it has ended.
@@ -156,12 +156,13 @@ pub(super) async fn named(api: &Api, ids: &[NodeId]) -> Result<Vec<(PendingNode,
     Ok(ids.iter().map(name).collect())
 }
 
-/// A query, with the name of the token that made it.
-pub(super) async fn with_maker(api: &Api, query: &QueryStatus) -> Result<Query, Error> {
-    Ok(described(query, api.access.trail.makers(&[query.id()]).await?.remove(&query.id())))
+/// A query, with who made it and what they were warned of.
+pub(super) async fn with_origin(api: &Api, query: &QueryStatus) -> Result<Query, Error> {
+    Ok(described(query, api.access.trail.origins(&[query.id()]).await?.remove(&query.id())))
 }
 
-pub(super) fn described(query: &QueryStatus, token_name: Option<String>) -> Query {
+pub(super) fn described(query: &QueryStatus, origin: Option<Origin>) -> Query {
+    let (token_name, doubts) = origin.map(|it| (it.token_name, it.doubts)).unzip();
     Query {
         id: query.id().to_string(),
         query: query.sql().to_owned(),
@@ -178,5 +179,6 @@ pub(super) fn described(query: &QueryStatus, token_name: Option<String>) -> Quer
         expected: query.expected(),
         succeeded: query.succeeded(),
         failed: query.failed(),
+        doubts: doubts.flatten(),
     }
 }

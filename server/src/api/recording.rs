@@ -1,12 +1,13 @@
 //! Making an audit entry from a request and its reply, so that no handler has to.
 
-use std::{mem, net::IpAddr, ops::RangeInclusive, time::Duration};
+use std::{mem, net::IpAddr, time::Duration};
 
 use axum::{
     body::{Body, to_bytes},
     extract::Request,
     response::{IntoResponse, Response},
 };
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
@@ -26,8 +27,6 @@ const REFUSED_BYTES: usize = 64 << 10;
 const ERROR_BYTES: usize = 1_000;
 /// How long a reply that is ready waits for the trail.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A shorter word is more likely to be a token by chance, and hiding it would garble the SQL.
-const HIDDEN_LENGTHS: RangeInclusive<usize> = 16..=1_024;
 
 /// Commits the entry of a request that is about to be acted on.
 pub(super) async fn begin(
@@ -71,11 +70,12 @@ pub(super) async fn refuse(
 pub(super) async fn end(api: &Api, entry: Option<EntryId>, mut reply: Response) -> Response {
     let Some(entry) = entry else { return reply };
     let (status, mut error) = (reply.status(), None);
+    tracing::info!(entry, status = status.as_u16(), "audit outcome");
     // Only a failure's body is read. That of a success may be a token, or a file.
     if !status.is_success() {
         let body = to_bytes(mem::take(reply.body_mut()), usize::MAX).await.unwrap_or_default();
         if let Ok(failure) = serde_json::from_slice::<Failure>(&body) {
-            let text = without_tokens(api, &failure.error);
+            let text = api.access.tokens.hide_in(&failure.error);
             error = Some(printable(&text[..text.floor_char_boundary(ERROR_BYTES)]));
         }
         *reply.body_mut() = Body::from(body);
@@ -95,7 +95,7 @@ fn attempt<'a>(api: &Api, rule: &'a Rule, request: &Request, body: &[u8]) -> Att
         forwarded_for: forwarded_for(request),
         action: &rule.action,
         method: request.method().to_string(),
-        path: without_tokens(api, path),
+        path: path_without_tokens(api, path),
         request: rule.fields.as_ref().and_then(|known| known_fields(api, known, body)),
     }
 }
@@ -120,33 +120,16 @@ fn known_fields(api: &Api, known: &[String], body: &[u8]) -> Option<String> {
 
 fn hide_tokens(api: &Api, value: &mut Value) {
     match value {
-        Value::String(text) => *text = without_tokens(api, text),
+        Value::String(text) => *text = api.access.tokens.hide_in(text),
         Value::Array(values) => values.iter_mut().for_each(|value| hide_tokens(api, value)),
         Value::Object(fields) => fields.values_mut().for_each(|value| hide_tokens(api, value)),
         _ => {}
     }
 }
 
-/// People paste a token where its name belongs.
-fn without_tokens(api: &Api, text: &str) -> String {
-    const HIDDEN: &str = "(a token)";
-    // A text of several lines is not a token, though one of its lines may be.
-    let is_token = |word: &str| {
-        HIDDEN_LENGTHS.contains(&word.len())
-            && !word.contains(['\n', '\r', '\u{feff}'])
-            && api.access.tokens.is_token(word)
-    };
-    if text.len() < *HIDDEN_LENGTHS.start() {
-        return text.to_owned();
-    }
-    if is_token(text) {
-        return HIDDEN.to_owned();
-    }
-    let is_gap = |it: char| !it.is_ascii_alphanumeric() && !"_-".contains(it);
-    let mut safe = String::with_capacity(text.len());
-    for part in text.split_inclusive(is_gap) {
-        let word = part.trim_end_matches(is_gap);
-        safe.extend([if is_token(word) { HIDDEN } else { word }, &part[word.len()..]]);
-    }
-    safe
+/// The path as it came, unless its escapes would keep a token in it from being found.
+fn path_without_tokens(api: &Api, path: &str) -> String {
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    let safe = api.access.tokens.hide_in(&decoded);
+    if safe == decoded { api.access.tokens.hide_in(path) } else { printable(&safe) }
 }

@@ -12,7 +12,6 @@ use super::{
     refusals::InPath,
     standings::{self, Standing},
     state::Api,
-    statements,
 };
 use crate::{
     access::Caller,
@@ -20,6 +19,7 @@ use crate::{
     shared::{
         limits,
         output::counted,
+        sql,
         wire::{CreatedQuery, Doubts, Failure, RerunQuery, Setback},
     },
 };
@@ -27,7 +27,7 @@ use crate::{
 /// Creates a query with the SQL of an earlier one, for those of its targets that are not removed.
 #[utoipa::path(post, path = "/api/v1/queries/{id}/rerun", tag = "queries",
     params(("id" = String, Path, format = "uuid"), KeyHeader),
-    request_body = Option<RerunQuery>,
+    request_body = RerunQuery,
     responses(
         (status = 201, description = "The new query", body = CreatedQuery),
         (status = 422, description = "No node is left, it is a carve, or the key is taken", body = Failure),
@@ -64,7 +64,7 @@ async fn plan(
     let first = api.services.queries.store().status(id).await?;
     permit(caller, first.sql())?;
     // Its nodes would pack their files, and then have no carve to upload them to.
-    if statements::way_to_carve(first.sql()).is_some() && api.carves.get(id).await.is_ok() {
+    if sql::way_to_carve(first.sql()).is_some() && api.carves.get(id).await.is_ok() {
         let cause = format!("query {id} belongs to a carve: create another carve instead");
         return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
     }
@@ -87,7 +87,14 @@ async fn plan(
         return Err(Error::new(ErrorKind::NoTargets, left_out.unwrap_or_else(none)).into());
     }
 
-    let mut doubts = Doubts { warnings: left_out.into_iter().collect(), ..Doubts::default() };
+    // It has no node that the first query lacked, so it misses whatever that one did.
+    let earlier = api.access.trail.origins(&[id]).await?.remove(&id).and_then(|it| it.doubts);
+    let Doubts { unmatched, unseen, .. } = earlier.unwrap_or_default();
+    let mut doubts = Doubts { unmatched, unseen, warnings: left_out.into_iter().collect() };
+    if unseen > 0 {
+        let nodes = counted(unseen, "node");
+        doubts.warnings.push(format!("query {id} left out {nodes} that had not been seen"));
+    }
     let waiting = targets.iter().filter(|it| it.setback == Some(Setback::Unanswered)).count();
     if first.state() == QueryState::Running && waiting > 0 {
         doubts.warnings.push(format!(

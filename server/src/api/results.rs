@@ -62,7 +62,7 @@ pub(super) async fn list_results(
         });
         let items = described(&api, answers.collect()).await?;
         let next = page.next().map(|cursor| cursor.to_string());
-        return Ok(Json(ResultPage { items, next, read_to: None }));
+        return Ok(Json(ResultPage { items, next, read_to: None, contested: None }));
     };
 
     let range = paging.by_number()?;
@@ -77,7 +77,9 @@ pub(super) async fn list_results(
     let items = described(&api, answers.collect()).await?;
     let read_to = page.read_to.to_string();
     let next = page.has_more.then(|| read_to.clone());
-    Ok(Json(ResultPage { items, next, read_to: Some(read_to) }))
+    let nodes = named(&api, &page.maybe_contested).await?;
+    let contested = nodes.iter().filter(|(_, is_contested)| *is_contested).count() as u64;
+    Ok(Json(ResultPage { items, next, read_to: Some(read_to), contested: Some(contested) }))
 }
 
 async fn described(api: &Api, answers: Vec<Answer<'_>>) -> Result<Vec<QueryResult>, Error> {

@@ -116,11 +116,25 @@ impl Command {
             }
             Self::Show { id, wait, format } => {
                 let id = id.to_string();
-                interruptible(&id, show(api, &id, wait, format.format)).await
+                interruptible(&id, recalling(api, &id, show(api, &id, wait, format.format))).await
             }
-            Self::Get(get) => interruptible(&get.id.to_string(), get.run(api)).await,
+            Self::Get(get) => {
+                let id = get.id.to_string();
+                interruptible(&id, recalling(api, &id, get.run(api))).await
+            }
         }
     }
+}
+
+/// Follows the work with what the carve's maker was warned of.
+async fn recalling(
+    api: &Api,
+    id: &str,
+    work: impl Future<Output = Result<ExitCode>>,
+) -> Result<ExitCode> {
+    let status = work.await?;
+    targets::recall(api.get::<Carve>(&["carves", id]).await?.doubts.as_ref());
+    Ok(status)
 }
 
 impl Run {

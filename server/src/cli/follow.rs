@@ -216,14 +216,15 @@ impl Gatherer<'_> {
         self.query = self.api.get(&["queries", &self.query.id]).await?;
         self.progress.set_length(self.query.expected);
         loop {
-            let ResultPage { items: results, next, read_to } =
+            let ResultPage { items: results, next, read_to, contested } =
                 self.api.results(&self.query.id, self.only, self.cursor.as_deref()).await?;
             let last = results.last().map(|result| result.cursor.clone());
             self.cursor = read_to.or(last).or(self.cursor.take());
             self.taken.extend(results.iter().map(|result| result.node_id));
             self.answered = self.answered.max(self.taken.len() as u64);
             self.failed += results.iter().filter(|result| result.error.is_some()).count() as u64;
-            self.contested += results.iter().filter(|result| result.contested).count() as u64;
+            let listed = || results.iter().filter(|result| result.contested).count() as u64;
+            self.contested += contested.unwrap_or_else(listed);
             // Only now has every result that the status counts been looked at.
             if self.only.is_some() && next.is_none() {
                 self.answered = self.answered.max(self.query.succeeded + self.query.failed);

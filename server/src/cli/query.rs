@@ -23,6 +23,7 @@ use super::{
 use crate::shared::{
     duration::{YEAR, within},
     output::{self, Format, counted, table::Table},
+    sql,
     wire::{
         CreateQuery, CreatedQuery, Doubts, Only, PendingNode, Query, RerunQuery, Setback,
         idempotency_key,
@@ -126,7 +127,10 @@ impl Command {
             Self::Rerun(rerun) => return rerun.run(api).await,
             Self::Results { id, wait, only, format } => {
                 let (query, wait) = follow::find(api, id, wait).await?;
-                return follow::print_results(api, query, wait, only, format.format).await;
+                let doubts = query.doubts.clone();
+                let status = follow::print_results(api, query, wait, only, format.format).await;
+                targets::recall(doubts.as_ref());
+                return status;
             }
             Self::List { limit, format } => {
                 let mut listing = Listing::of::<Query>(format.format);
@@ -134,10 +138,14 @@ impl Command {
                     .await?;
                 listing.finish()?;
             }
-            Self::Show { id, format } => match format.format {
-                Format::Table => describe(api, &fetch(id).await?).await?,
-                format => print_record(&fetch(id).await?, format)?,
-            },
+            Self::Show { id, format } => {
+                let query = fetch(id).await?;
+                match format.format {
+                    Format::Table => describe(api, &query).await?,
+                    format => print_record(&query, format)?,
+                }
+                targets::recall(query.doubts.as_ref());
+            }
             Self::Cancel { id } => {
                 let query = api.cancel(&id.to_string()).await?;
                 let (answered, of) =
@@ -156,7 +164,8 @@ impl Run {
     async fn run(self, api: &Api) -> Result<ExitCode> {
         let sql = self.sql.read()?;
         if self.dry_run {
-            NewQuery::new(sql).validate()?;
+            NewQuery::new(&sql).validate()?;
+            sql::warning(&sql).into_iter().for_each(targets::warn);
             return self.targets.dry_run(api, self.sending.format.format).await;
         }
         let request = CreateQuery {

@@ -4,10 +4,10 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::error::{ContextKind, ErrorKind};
 use dispatch_queries::NewQuery;
 
@@ -27,6 +27,9 @@ pub(super) struct SqlArgs {
 impl SqlArgs {
     pub(super) fn read(&self) -> Result<String> {
         match (self.sql.as_deref(), &self.file) {
+            (Some(name), _) if name != "-" && Path::new(name).is_file() => {
+                bail!("{name:?} is a file, and not SQL: give it with --file")
+            }
             (Some(sql), _) if sql != "-" => Ok(sql.trim_start_matches('\u{feff}').to_owned()),
             (_, Some(file)) if file.as_os_str() != "-" => {
                 let sql = File::open(file).map_err(Into::into).and_then(read);

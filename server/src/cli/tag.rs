@@ -4,7 +4,7 @@ mod host_file;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{
     api::Api,
@@ -66,6 +66,9 @@ impl Command {
                 Ok(ExitCode::SUCCESS)
             }
             Self::Add(change) => {
+                if let Some(list) = change.tags.iter().find(|tag| tag.contains(',')) {
+                    bail!("{list:?} would be one tag: put a space between several");
+                }
                 change.send(api, ChangeTags { add: change.tags.clone(), ..change.request()? }).await
             }
             Self::Remove(change) => {

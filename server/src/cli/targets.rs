@@ -129,6 +129,14 @@ pub(super) fn report(doubts: &Doubts) {
     doubts.warnings.iter().for_each(warn);
 }
 
+/// Repeats what the maker of a query or a carve was told, for whoever reads its results.
+pub(super) fn recall(doubts: Option<&Doubts>) {
+    let Some(Doubts { unmatched, warnings, .. }) = doubts else { return };
+    for doubt in unmatched.iter().map(Unmatched::to_string).chain(warnings.iter().cloned()) {
+        warn(format_args!("as of its creation: {doubt}"));
+    }
+}
+
 /// The text may come from the server, and so from a node.
 pub(super) fn warn(text: impl Display) {
     output::note(format_args!("warning: {}", printable(&text.to_string())));

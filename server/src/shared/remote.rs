@@ -92,7 +92,7 @@ impl Remote {
         let (cause, advice) = match Flaw::behind(&error) {
             Some(flaw) => {
                 let advice = match flaw {
-                    Flaw::Untrusted(_) => GIVE_CA,
+                    Flaw::Untrusted(_) | Flaw::Unverified(_) => GIVE_CA,
                     Flaw::Misnamed { .. } => " (put one of those in --url)",
                     _ => "",
                 };

@@ -21,6 +21,8 @@ use tracing::level_filters::LevelFilter;
 
 use super::{limits, output};
 
+const TAGS_LABELS: [&str; 4] = ["enrolltags", "enroltags", "enrolltag", "enroltag"];
+
 /// A secret, and how to point at it without showing it.
 pub(crate) struct Located {
     pub(crate) secret: SecretString,
@@ -113,17 +115,17 @@ fn in_text(name: &str, text: &str, mut warn: impl FnMut(String)) -> Result<Vec<L
         if !line.starts_with('#') {
             if line.contains(" #") || line.contains("\t#") {
                 warn(format!("all of {place} is the secret: a comment needs a line of its own"));
+            } else if ["// ", "-- ", "; "].iter().any(|mark| line.starts_with(mark)) {
+                warn(format!("{place} is a secret: only # starts a comment"));
             }
             secrets.push(Located { secret: line.into(), place, tags: mem::take(&mut tags) });
-        } else if let Some(list) =
-            after_label(line, &["enrolltags", "enroltags", "enrolltag", "enroltag"])
-        {
+        } else if let Some(list) = after_label(line, &TAGS_LABELS) {
             tags.extend(tags_in(list).with_context(|| format!("cannot use the tags on {place}"))?);
             tags_line = number;
             if list.split(',').any(|tag| tag.trim().contains([' ', ';'])) {
                 warn(format!("a tag on {place} has a space or a semicolon: only commas part tags"));
             }
-        } else if after_label(line, &["tags", "tag"]).is_some() {
+        } else if after_label(line, &["tags", "tag"]).is_some() || lacks_its_colon(line) {
             warn(format!("{place} is only a comment: `# enroll-tags:` gives an enrol secret tags"));
         } else if line.trim_start_matches('#').starts_with(|next: char| !next.is_whitespace()) {
             warn(format!(
@@ -148,7 +150,15 @@ fn in_text(name: &str, text: &str, mut warn: impl FnMut(String)) -> Result<Vec<L
 /// What follows the colon in a comment, if the letters before it spell one of `labels`.
 fn after_label<'a>(comment: &'a str, labels: &[&str]) -> Option<&'a str> {
     let (label, rest) = comment.split_once(':')?;
-    labels.contains(&&*label.replace(['#', ' ', '\t', '-', '_'], "").to_lowercase()).then_some(rest)
+    labels.contains(&&*letters(label)).then_some(rest)
+}
+
+fn lacks_its_colon(comment: &str) -> bool {
+    TAGS_LABELS.iter().any(|label| letters(comment).starts_with(label))
+}
+
+fn letters(comment: &str) -> String {
+    comment.replace(['#', ' ', '\t', '-', '_'], "").to_lowercase()
 }
 
 fn tags_in(list: &str) -> Result<Vec<String>> {
@@ -215,6 +225,10 @@ mod tests {
         assert!(warnings[0].starts_with("line 3 of it is a comment"), "{warnings:?}");
         assert!(warnings[1].starts_with("all of line 4 of it is the secret"), "{warnings:?}");
         assert!(!warnings.concat().contains("hunter"));
+
+        let (_, warnings) = parse("// ops team\n# enroll-tags laptops\nhunter2");
+        assert_eq!(warnings[0], "line 1 of it is a secret: only # starts a comment");
+        assert!(warnings[1].starts_with("line 2 of it is only a comment"), "{warnings:?}");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::iter;
 const BOM: char = '\u{feff}';
 
 /// osquery runs every statement, but gives all their rows the columns of the first.
-pub(super) fn warning(sql: &str) -> Option<String> {
+pub(crate) fn warning(sql: &str) -> Option<String> {
     match count(sql) {
         0 => Some("the SQL has no statement: a -- comment runs to the end of its line".to_owned()),
         1 => None,
@@ -21,7 +21,7 @@ pub(super) fn warning(sql: &str) -> Option<String> {
 ///
 /// SQLite cannot compute a name, and a name has no escapes. So such SQL spells one out: bare, or
 /// alone within quotes of any kind, since a string does for a name where no value can stand.
-pub(super) fn way_to_carve(sql: &str) -> Option<&'static str> {
+pub(crate) fn way_to_carve(sql: &str) -> Option<&'static str> {
     // With the last, an old osquery lets SQL write a view's text as a computed string.
     const NAMES: [&str; 3] = ["carves", "carve", "writable_schema"];
     let is = |text: &str| NAMES.into_iter().find(|name| text.eq_ignore_ascii_case(name));

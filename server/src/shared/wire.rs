@@ -108,6 +108,10 @@ pub(crate) struct Query {
     pub(crate) succeeded: u64,
     /// How many answered with an error.
     pub(crate) failed: u64,
+    /// Present if its maker was warned that it may not do what was meant. The reply to a create has
+    /// the same fields at its top level instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) doubts: Option<Doubts>,
 }
 
 /// Where a query stands. Only a running one is offered to nodes.
@@ -163,6 +167,9 @@ pub(crate) struct ResultPage {
     /// a running query, so that those that were passed over are not read again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) read_to: Option<String>,
+    /// With `only`: how many of the results that were looked at, listed or not, are `contested`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) contested: Option<u64>,
 }
 
 /// A target that has not answered.

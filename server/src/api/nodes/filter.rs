@@ -19,6 +19,7 @@ pub(crate) struct NodeFilter {
     pub(super) host: Option<String>,
     /// Only those with this in their identifier or host name, in any letter case. No character is
     /// a wildcard. It must not be blank.
+    #[param(min_length = 1)]
     search: Option<String>,
     /// Only those with this tag. Repeat it for any of up to 32.
     #[param(required = false)]

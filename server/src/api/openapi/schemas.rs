@@ -14,6 +14,8 @@ pub(super) fn complete(schemas: &mut Value) {
             *schema = Value::Object(flattened(schema, &derived));
         }
     }
+    let has = |list: &str| json!({"required": [list], "properties": {list: {"minItems": 1}}});
+    schemas["ChangeTags"]["anyOf"] = json!([has("add"), has("remove")]);
 }
 
 /// No value is blank, and there is either `all` or a list. Only `not_tags` can go with `all`.

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use dispatch_queries::{
     Error, ErrorKind, NodeId, Outcome, QueryId,
-    extension::{Connection, List, Sql, Tables},
+    extension::{Connection, List, Sql, Tables, registry},
 };
 
 use crate::shared::{limits, wire::Only};
@@ -17,6 +17,8 @@ pub(super) struct Page {
     /// The ordinal up to which every result is on the page, or was passed over.
     pub(super) read_to: i64,
     pub(super) has_more: bool,
+    /// The nodes that may be contested, of all whose results were looked at.
+    pub(super) maybe_contested: Vec<NodeId>,
 }
 
 pub(super) struct Stored {
@@ -49,9 +51,11 @@ pub(super) async fn page(
     let last = ordinals.last().copied().filter(|_| ordinals.len() < candidates.len());
     let mut results = fetch(&mut db, query, ordinals).await?;
     results.retain(|result| result.outcome.rows().is_none_or(|rows| rows.contains('{')));
+    let read_to = last.unwrap_or(answered.max(after));
+    let maybe_contested = maybe_contested(&mut db, query, (after, read_to)).await?;
     // Retention may have begun to delete the results, and what is left must not pass for all.
     progress(&mut db, id).await?.ok_or_else(missing)?;
-    Ok(Page { results, read_to: last.unwrap_or(answered.max(after)), has_more: last.is_some() })
+    Ok(Page { results, read_to, has_more: last.is_some(), maybe_contested })
 }
 
 /// A query's number, and how many results it has.
@@ -83,6 +87,20 @@ async fn candidates(
     let select = sql.bind(query).bind(after).bind(up_to).bind(i64::from(only == Only::Failed));
     db.all(select.bind(limit), |row| Ok((row.get("ordinal")?, row.get::<u64>("bytes")? as usize)))
         .await
+}
+
+async fn maybe_contested(
+    db: &mut Connection<'_>,
+    query: i64,
+    (after, up_to): (i64, i64),
+) -> Result<Vec<NodeId>, Error> {
+    let sql = Sql::same(
+        "SELECT node_id FROM dispatch_results
+        WHERE query_seq = $1 AND ordinal > $2 AND ordinal <= $3
+            AND node_id IN (SELECT id FROM dispatch_nodes WHERE rapid_enrollments >= $4)",
+    );
+    let select = sql.bind(query).bind(after).bind(up_to).bind(registry::CONTESTED_AFTER as i64);
+    db.all(select, |row| row.get("node_id")).await
 }
 
 async fn fetch(

@@ -77,6 +77,13 @@ fn for_own_chain(
     };
     chosen.map_err(|flaw| {
         let fix = match flaw {
+            Flaw::Unverified(_) => {
+                return anyhow!(
+                    "cannot confirm the server's certificate, which {flaw}. Agents do take P-521 and \
+                    RSA-PSS: if `openssl verify` accepts the chain, give its root with --ca and add \
+                    --unchecked"
+                );
+            }
             Flaw::Untrusted(_) => "; give its root with --ca",
             Flaw::Misnamed { .. } => "; use one of those, or add this one to its subjectAltName",
             _ => "",

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use dispatch_cache_core::tls::{Flaw, Identity, IdentityError};
+use dispatch_cache_core::tls::{Certificate, Flaw, Identity, IdentityError, Rules, Trust};
+use rustls::pki_types::UnixTime;
 
 use crate::shared::{crypto, pem_files};
 
@@ -44,14 +45,20 @@ pub(super) fn describe(identity: &Identity, before: Option<&Identity>) {
             name, and many other clients not at all: {HOW_TO_NAME}"
         );
     }
-    for issuer in issuers.iter().filter(|it| !it.may_issue() || it.is_weakly_signed()) {
+    for issuer in issuers.iter().filter(|it| it.is_weakly_signed()) {
         tracing::warn!(
             certificate = ?issuer.subject_name(),
-            "agents may refuse a CA in --tls-cert: it needs CA:TRUE, and a SHA-256 signature"
+            "agents may refuse a CA in --tls-cert: it needs a SHA-256 signature"
         );
     }
+    if let Some(flaw) = flaw_within(identity) {
+        tracing::warn!(cause = ?format!("it {flaw}"), "agents may refuse the chain in --tls-cert");
+    }
     let is_whole = identity.path.last().is_some_and(|top| top.is_root());
-    if let Some(stray) = identity.others.iter().find(|other| !is_whole && other.may_issue()) {
+    let is_stray = |other: &&Certificate| {
+        other.may_issue() && issuers.iter().all(|used| used.subject_name() != other.subject_name())
+    };
+    if let Some(stray) = identity.others.iter().find(is_stray).filter(|_| !is_whole) {
         tracing::warn!(
             missing = ?ca,
             unused = ?stray.subject_name(),
@@ -63,8 +70,28 @@ pub(super) fn describe(identity: &Identity, before: Option<&Identity>) {
     }
 }
 
+/// What is wrong with the chain even for one who trusts its top. Dates have their own warnings.
+fn flaw_within(identity: &Identity) -> Option<Flaw> {
+    let [server, between @ .., top] = &identity.path[..] else { return None };
+    let now = UnixTime::now();
+    if identity.path.iter().any(|it| it.out_of_date(now).is_some()) {
+        return None;
+    }
+    if !top.may_issue() {
+        return Some(Flaw::of_issuer(top));
+    }
+    let algorithms = crypto::provider().signature_verification_algorithms.all;
+    Trust::new(&[top.der()], Rules::PartialChain)
+        .check(server, between, None, now, algorithms)
+        .err()
+}
+
 /// Warns if agents that accepted the old certificate may refuse the new one.
 fn compare(old: &Identity, new: &Identity) {
+    let lost = new.path[0].lost_names(&old.path[0]);
+    if !lost.is_empty() {
+        tracing::warn!(?lost, "the new certificate lacks names, so agents that use them refuse it");
+    }
     let tops = old.path.last().zip(new.path.last());
     // OpenSSL takes a self-signed server only if it trusts that very certificate.
     if new.path[0].is_root() && new.path[0] != old.path[0] {

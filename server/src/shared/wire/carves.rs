@@ -13,6 +13,7 @@ use super::{Doubts, Targets};
 pub(crate) struct CreateCarve {
     /// The file's full path on the nodes, in at most 4,096 bytes and with no comma.
     #[schema(min_length = 1, max_length = 4096, example = "/etc/hosts")]
+    #[schema(pattern = r"^[\s\x85\uFEFF]*(/|[A-Za-z]:[/\\]|\\\\)[^,\x00]*$")]
     pub(crate) path: String,
     /// Whether `*` and `%` in the path match any part of a name. Otherwise it is taken as written.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -60,6 +61,10 @@ pub(crate) struct Carve {
     pub(crate) done: u64,
     pub(crate) no_such_file: u64,
     pub(crate) failed: u64,
+    /// Present if its maker was warned that it may not do what was meant. The reply to a create has
+    /// the same fields at its top level instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) doubts: Option<Doubts>,
 }
 
 /// A carve runs for as long as any node is waiting or uploading.

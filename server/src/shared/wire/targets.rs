@@ -119,6 +119,23 @@ pub(crate) struct Doubts {
     pub(crate) warnings: Vec<String>,
 }
 
+impl Doubts {
+    /// How many unmatched values are stored with a query, and so sent with it each time.
+    const MOST_KEPT: usize = 20;
+
+    /// What to store with a query, if anything.
+    pub(crate) fn worth_keeping(&self) -> Option<Self> {
+        let shortened = |it: &Unmatched| Unmatched { value: it.excerpt().to_owned(), ..it.clone() };
+        let unmatched = self.unmatched.iter().take(Self::MOST_KEPT).map(shortened).collect();
+        let mut warnings = self.warnings.clone();
+        if let more @ 1.. = self.unmatched.len().saturating_sub(Self::MOST_KEPT) {
+            warnings.push(format!("{more} more of the target's values matched no node"));
+        }
+        let has_any = !self.unmatched.is_empty() || !warnings.is_empty();
+        has_any.then_some(Self { unmatched, unseen: self.unseen, warnings })
+    }
+}
+
 /// A value that no enrolled node has.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Unmatched {
@@ -134,6 +151,10 @@ impl Unmatched {
     /// How many a failure's `error` names. Its `unmatched` has them all.
     pub(crate) const MOST_IN_ERROR: usize = 10;
 
+    fn excerpt(&self) -> &str {
+        &self.value[..self.value.floor_char_boundary(256)]
+    }
+
     /// Words to follow the value, if anything is near it.
     pub(crate) fn hint(&self) -> String {
         self.nearest.as_ref().map(|it| format!(" (the nearest is {it:?})")).unwrap_or_default()
@@ -147,7 +168,7 @@ impl fmt::Display for Unmatched {
             Field::Tags | Field::AllTags | Field::NotTags => "tag",
             Field::Platforms => "platform",
         };
-        let value = &self.value[..self.value.floor_char_boundary(256)];
+        let value = self.excerpt();
         let effect = if self.field == Field::NotTags { ", so it leaves none out" } else { "" };
         write!(f, "no node has the {noun} {value:?}{}{effect}", self.hint())
     }

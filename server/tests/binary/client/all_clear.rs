@@ -152,6 +152,45 @@ async fn one_answer_for_several_clones_comes_with_a_warning() {
     clone.answer(&server, &id, json!([])).await;
     let results = beside(&server, &format!("query results {id} --format jsonl")).await.exited(0);
     assert_eq!(results.said("one machine answered for several").json()[0]["contested"], true);
+    let hunt = beside(&server, &format!("query results {id} --only rows")).await.exited(0);
+    hunt.said("Showing 0 nodes").said("one machine answered for several");
+}
+
+#[tokio::test]
+async fn whoever_reads_the_results_later_is_warned_too() {
+    let (server, [a, _]) = fleet().await;
+    let typo = r#"no node has the tag "databse" (the nearest is "database")"#;
+    let run = async |command: &str, status| {
+        beside(&server, command).await.exited(status).said(typo).stdout.trim().to_owned()
+    };
+    let first = run("query run SQL --tag web --tag databse", 5).await;
+    a.answer(&server, &first, json!([])).await;
+    run(&format!("query results {first} --only rows"), 0).await;
+    let again = run(&format!("query rerun {first}"), 0).await;
+    run(&format!("query show {again}"), 0).await;
+    let carve = run("carve run /etc/hosts --tag web --tag databse", 5).await;
+    run(&format!("carve show {carve}"), 0).await;
+
+    let tags: Vec<_> = (0..22).map(|number| format!("t{number}")).chain(["web".into()]).collect();
+    create(&server, json!({"query": "SELECT 1", "tag_list": tags})).await;
+    server.ask_all().await;
+    let queries = server.list("/queries").await;
+    assert_eq!(queries[0].get("doubts"), None);
+    assert_eq!(queries[1]["doubts"]["unmatched"].as_array().unwrap().len(), 20);
+    assert_eq!(
+        queries[1]["doubts"]["warnings"][0],
+        "2 more of the target's values matched no node"
+    );
+}
+
+#[tokio::test]
+async fn a_slip_in_an_argument_is_named_before_anything_is_sent() {
+    let (server, _) = fleet().await;
+    beside(&server, "query run qdispatch-data/url --all").await.exited(1).said("with --file");
+    beside(&server, "query run A;B --all --dry-run").await.exited(0).said("has 2 statements");
+    beside(&server, "tag add pci,prod --all").await.exited(1).said("would be one tag");
+    assert!(server.list("/queries").await.is_empty());
+    assert_eq!(server.list("/tags").await.len(), 2);
 }
 
 #[tokio::test]

@@ -168,6 +168,9 @@ async fn every_route_holds_to_its_parameters_and_lists_its_statuses() {
                     assert_eq!(with(name, "7").await, 400, "{template}");
                     assert_eq!(with(name, "00000000-0000-0000-0000-000000000000").await, 404);
                 }
+                for value in schema["enum"].as_array().into_iter().flatten() {
+                    assert_eq!(with(name, &text(value.clone())).await, 200, "{name} of {template}");
+                }
                 if schema.get("pattern").is_some() {
                     assert_eq!(with(name, "a%00").await, 400, "{name} of {template}");
                 }

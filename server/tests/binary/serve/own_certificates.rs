@@ -138,6 +138,7 @@ async fn a_renewal_that_keeps_the_cas_name_and_shuts_agents_out_is_warned_of() {
     for (key, ca, old, new, warning) in [
         ("rsa_key", "own_ca", "own_ca", "own_ca_again", "is its own CA, so agents refuse it"),
         ("key", "root", "usual", "under_twin", "ends at another CA"),
+        ("key", "root", "usual", "elsewhere", "lacks names"),
     ] {
         let path = |name| folder.path().join(name);
         fs::copy(path(old), path("live")).unwrap();
@@ -149,6 +150,23 @@ async fn a_renewal_that_keeps_the_cas_name_and_shuts_agents_out_is_warned_of() {
         eventually(warning, async || server.log().contains(warning)).await;
         assert!(!accepts(&server, ca, "localhost"));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs openssl: run tests/run"]
+async fn a_chain_is_judged_as_a_whole_and_no_verdict_is_guessed() {
+    let server = serving("outside_its_cas_names", "key").await;
+    assert!(!accepts(&server, "root", "localhost"));
+    assert!(server.log().contains("NameConstraintViolation"), "{}", server.log());
+
+    let server = serving("both_middles", "key").await;
+    assert!(accepts(&server, "root", "localhost"));
+    assert!(!server.log().contains("--tls-cert has a gap") && !server.log().contains("may refuse"));
+
+    let server = serving("under_p521", "key").await;
+    assert!(accepts(&server, "p521", "localhost"));
+    beside(&server, "agent-files localhost --ca p521").await.exited(1).said("Agents do take P-521");
+    beside(&server, "agent-files localhost --ca p521 --unchecked").await.exited(0);
 }
 
 #[tokio::test]

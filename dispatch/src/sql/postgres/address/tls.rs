@@ -237,7 +237,9 @@ fn explain(flaw: &Flaw) -> String {
         Flaw::Misnamed { names, .. } => {
             format!("is not for this host's name, since its names are {names:?}")
         }
-        Flaw::Untrusted(_) => format!("{flaw}; `sslrootcert` names the roots to trust"),
+        Flaw::Untrusted(_) | Flaw::Unverified(_) => {
+            format!("{flaw}; `sslrootcert` names the roots to trust")
+        }
         Flaw::Revoked => format!("{flaw} in `sslcrl`"),
         _ => flaw.to_string(),
     }

@@ -121,7 +121,7 @@ async fn entries_and_queries_each_have_their_own_retention(database: ScratchData
 
     let server = with(&["--audit-retention", "1s"]).await;
     eventually("the entries to go", async || server.list("/audit").await.is_empty()).await;
-    let makers = "SELECT count(*) FROM dispatch_query_tokens";
+    let makers = "SELECT count(*) FROM dispatch_query_origins";
     eventually("its maker to go", async || database.number(makers).await == 1).await;
     assert_eq!(server.get(&format!("/queries/{kept}")).await["token_name"], "server:1");
 }
@@ -150,4 +150,22 @@ async fn a_crash_leaves_no_query_without_its_entry() {
     let entry =
         json!({"status": null, "outcome": "done", "query_id": query["id"], "request": request});
     assert_has(&last_entry(&server).await, entry);
+}
+
+#[tokio::test]
+async fn a_token_in_sql_or_in_an_escaped_path_stays_out_of_the_trail_and_the_log() {
+    let server = Server::start(&[]).await;
+    server.enroll("a").await;
+    let token = server.new_token("zoe", "read").await;
+    server.create(json!({"query": format!("SELECT '{token}'"), "all": true})).await;
+    assert_eq!(last_entry(&server).await["sql"], "SELECT '(a token)'");
+
+    let path = format!("/nodes/1/tags/Bearer%20{token}");
+    assert_eq!(send(server.api_as(&token, Method::PUT, &path)).await.0, 403);
+    assert_eq!(last_entry(&server).await["path"], "/api/v1/nodes/1/tags/Bearer (a token)");
+    eventually("the outcome in the log", async || {
+        server.log().lines().any(|line| line.contains("audit outcome") && line.contains(":403"))
+    })
+    .await;
+    assert!(!server.log().contains(&token));
 }
