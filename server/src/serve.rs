@@ -119,7 +119,8 @@ pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result
     }
     let router = reply::with_fallbacks(router);
     let address = listener.address();
-    tracing::info!(%address, url, role = %args.role, cache = backend.name(), "listening");
+    let (cache, near_cache) = (backend.name(), args.cache.near_cache);
+    tracing::info!(%address, url, role = %args.role, cache, near_cache, "listening");
 
     let retention = retention::run(services.queries.store().clone(), carves, args.retention);
     let retention = AbortOnDropHandle::new(tokio::spawn(retention));

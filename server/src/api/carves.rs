@@ -57,9 +57,7 @@ pub(super) async fn create_carve(
     let query = new_query(wanted.sql(), request.expires_in, created_by)?;
 
     let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
-    if !request.glob && request.path.contains(['*', '%']) {
-        doubts.warnings.push("* and % are wildcards only in a glob, and this is none".to_owned());
-    }
+    doubts.warnings.extend(wanted.warning().map(str::to_owned));
     let signature = api.access.signature(&caller, &query, &doubts);
     let carve = described(api.carves.create(&wanted, &query, &nodes, &signature).await?, None);
     let (path, nodes) = (&carve.path, carve.expected);

@@ -17,6 +17,8 @@ pub(crate) struct Wanted {
     pub(super) is_glob: bool,
 }
 
+const WILDCARDS: [char; 2] = ['*', '%'];
+
 impl Wanted {
     /// Refuses a path for which osqueryd would fetch other files, or wrongly find none.
     pub(crate) fn new(path: &str, is_glob: bool) -> Result<Self, Error> {
@@ -43,15 +45,31 @@ impl Wanted {
             && (path.contains(['?', '[', ']', '{', '}']) || is_unix && path.contains('\\'))
         {
             r"is a glob, in which osquery cannot match ? [ ] { } or an escape: write * in their place"
+        } else if is_glob && is_unix && is_recursive(path) && path.split('/').any(matches_parent) {
+            "has `.*` and `**`, so osquery would search all of `..`: name the folder, as in .ssh/**"
         } else {
             return Ok(Self { path: path.to_owned(), is_glob });
         };
         Err(Error::new(ErrorKind::InvalidInput, format!("the path {fault}")))
     }
 
+    /// Why it may not fetch what was meant.
+    pub(crate) fn warning(&self) -> Option<&'static str> {
+        if !self.is_glob {
+            let is_wild = self.path.contains(WILDCARDS);
+            return is_wild.then_some("* and % are wildcards only in a glob, and this is none");
+        }
+        let is_whole_folder =
+            self.path.starts_with('/') && self.path.replace('%', "*").ends_with("/**");
+        is_whole_folder.then_some(
+            "** leaves out the names directly in that folder that start with a dot: carve its \
+            files with .* and its folders by name, as in .ssh/**",
+        )
+    }
+
     /// The carver alone gives no row both when it is off and when nothing matches. It also takes
     /// on a file that is missing, and waits for good on a pipe. So `osquery_flags` tells whether it
-    /// is off, and `file` picks the paths, as one list with commas.
+    /// is off, and `file` picks the paths, as one list with commas. `.*` also matches `.` and `..`.
     pub(crate) fn sql(&self) -> String {
         let text = self.path.replace('\'', "''");
         let (operator, text) = match self.is_glob {
@@ -60,14 +78,29 @@ impl Wanted {
             // Each match must also be LIKE the pattern, and Windows gives them with backslashes.
             true => ("LIKE", text.replace('*', "%").replace('/', r"\")),
         };
+        let detours = if self.is_glob && self.path.split('/').any(matches_parent) {
+            " AND instr(path, '/../') = 0 AND instr(path, '/./') = 0"
+        } else {
+            ""
+        };
         format!(
             "SELECT carve_guid, status FROM carves WHERE carve = 1 AND path = (\
                 SELECT group_concat(path) FROM file WHERE path {operator} '{text}' \
-                AND type IN ('regular', 'disk', 'symbolic') AND instr(path, ',') = 0) \
+                AND type IN ('regular', 'disk', 'symbolic') AND instr(path, ',') = 0{detours}) \
             UNION ALL SELECT '', '{CARVER_OFF}' FROM osquery_flags \
                 WHERE name = 'disable_carver' AND value = 'true'"
         )
     }
+}
+
+fn is_recursive(glob: &str) -> bool {
+    glob.replace('%', "*").ends_with("**")
+}
+
+/// Whether this part of a glob has a wildcard, and matches `..`.
+fn matches_parent(part: &str) -> bool {
+    let dots = part.replace(WILDCARDS, "");
+    part.starts_with('.') && dots != part && matches!(&*dots, "." | "..")
 }
 
 /// What a node said to a carve's query.
@@ -129,6 +162,16 @@ mod tests {
     }
 
     #[test]
+    fn a_glob_neither_leaves_its_folder_nor_misses_hidden_files_in_silence() {
+        let glob = |path| Wanted::new(path, true).unwrap();
+        assert!(glob("/home/u/.*/config").sql().contains("instr(path, '/../') = 0"));
+        assert!(glob("/home/u/**").warning().unwrap().contains("start with a dot"));
+        for path in ["/home/u/.*", "/home/u/.s**", r"C:\Users\**"] {
+            assert_eq!(glob(path).warning(), None, "{path}");
+        }
+    }
+
+    #[test]
     fn a_path_that_osquery_would_misread_is_refused() {
         for (path, is_glob, cause) in [
             ("", false, "full"),
@@ -138,6 +181,8 @@ mod tests {
             ("/a,/etc/shadow", false, "comma"),
             ("/a/../b", false, ".."),
             (r"C:\a\..\b", false, ".."),
+            ("/home/u/.*/**", true, "search all of `..`"),
+            ("/home/u/.%%", true, "search all of `..`"),
             ("/etc/", false, "folder"),
             ("/a/[bc]", true, "glob"),
             (r"/a\*", true, "glob"),

@@ -56,7 +56,7 @@ pub(crate) struct CacheArgs {
     /// Keep a copy of Redis's markers in this process, so that a hit needs no round trip.
     /// Give it to every instance, or to none
     #[arg(long, env = "QDISPATCH_NEAR_CACHE", value_parser = BoolishValueParser::new())]
-    near_cache: bool,
+    pub(crate) near_cache: bool,
 }
 
 #[derive(Clone, Debug)]

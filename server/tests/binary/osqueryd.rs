@@ -131,6 +131,20 @@ async fn it_carves_a_file_whose_name_is_not_sql() {
 
 #[tokio::test]
 #[ignore = "needs osqueryd: set DISPATCH_TEST_OSQUERYD"]
+async fn a_glob_does_not_lead_it_into_the_parent_folder() {
+    let server = Server::start(&[]).await;
+    let _agent = join(&server, &["--live", "--carver"], &[]).await;
+    fs::create_dir(server.folder().join("home")).unwrap();
+    fs::write(server.folder().join("diary"), "not asked for").unwrap();
+
+    let glob = format!("{}/home/.*/diary", server.folder().display());
+    let carve = run(server.folder(), &["carve", "run", &glob, "--glob", "--all"]).await.exited(0);
+    let path = format!("/carves/{}", carve.stdout.trim());
+    eventually("no such file", async || server.get(&path).await["no_such_file"] == 1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs osqueryd: set DISPATCH_TEST_OSQUERYD"]
 async fn it_outlasts_a_server_restart_with_its_key() {
     let server = Server::start(&[]).await;
     let _agent = join(&server, &["--live"], &[]).await;

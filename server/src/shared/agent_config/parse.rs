@@ -11,9 +11,10 @@ use serde::{
     de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
+use strsim::osa_distance;
 
-use super::{folder::Snapshot, text::Text};
-use crate::shared::limits;
+use super::{folder::Snapshot, scheduled, text::Text};
+use crate::shared::{limits, output::text::excerpt};
 
 /// The name under which `packs` takes many packs at once.
 const MANY: &str = "*";
@@ -65,7 +66,10 @@ enum Place {
 
 impl Place {
     fn of_member(self, key: &str) -> Result<Self, &'static str> {
-        let is = |name: &str| key.trim().eq_ignore_ascii_case(name);
+        const MISSPELT: &str = "osquery would not know this key here, or in this spelling";
+        let folded = key.trim().to_ascii_lowercase();
+        let is = |name: &str| folded == name;
+        let is_near = |name: &str| key != name && osa_distance(&folded, name) <= 1;
         Ok(match (self, key) {
             (Self::Config, "schedule") | (Self::Pack | Self::PackFile, "queries") => Self::Queries,
             (Self::Config, "packs") => Self::Packs,
@@ -78,8 +82,10 @@ impl Place {
             (Self::Config | Self::Pack | Self::PackFile, _)
                 if ["schedule", "packs", "queries"].into_iter().any(is) =>
             {
-                return Err("osquery would not know this key here, or in this spelling");
+                return Err(MISSPELT);
             }
+            (Self::Config, _) if is_near("schedule") || is_near("packs") => return Err(MISSPELT),
+            (Self::Query, _) if is_near("interval") || is_near("query") => return Err(MISSPELT),
             (Self::Unknown, "schedule" | "packs") => {
                 return Err("osquery looks for this key only at the top of a config");
             }
@@ -208,9 +214,13 @@ impl<'de> Visitor<'de> for Reader<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
         let mut object = Map::new();
         while let Some(key) = members.next_key::<String>()? {
-            let place = self.place.of_member(&key).map_err(Error::custom)?;
+            let at_key = |cause| Error::custom(format!("{cause}: {:?}", excerpt(&key)));
+            let place = self.place.of_member(&key).map_err(at_key)?;
             insert(&mut object, key.clone(), Value::Null)?;
             object[&key] = members.next_value_seed(self.within(place))?;
+            if self.place == Place::Query {
+                scheduled::check_field(&key, &object[&key]).map_err(Error::custom)?;
+            }
         }
         // Under their own names, so that a tag can change one. Those named here take precedence.
         if self.place == Place::Packs
@@ -224,5 +234,9 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
 /// Of two that share a name, osquery keeps the first in some places and the last in others.
 fn insert<E: Error>(object: &mut Map<String, Value>, key: String, value: Value) -> Result<(), E> {
-    object.insert(key, value).map_or(Ok(()), |_| Err(E::custom("this name is given twice")))
+    if object.contains_key(&key) {
+        return Err(E::custom(format!("this name is given twice: {:?}", excerpt(&key))));
+    }
+    object.insert(key, value);
+    Ok(())
 }

@@ -1,9 +1,30 @@
-//! Finding scheduled queries that have no SQL, which an agent would pass over in silence.
+//! Finding scheduled queries that an agent would pass over or misread, in silence.
 
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
+
+/// osquery's limit, which is a week.
+const LONGEST_INTERVAL: u64 = 604_800;
+
+/// An agent drops a query whose interval is out of range, and reads `"1h"` as one second.
+pub(super) fn check_field(name: &str, value: &Value) -> Result<()> {
+    let seconds = || value.as_u64().or_else(|| value.as_str()?.parse().ok());
+    match name {
+        _ if value.is_null() => {}
+        "interval" => ensure!(
+            seconds().is_some_and(|seconds| (1..=LONGEST_INTERVAL).contains(&seconds)),
+            "`interval` must be a whole number of seconds, from 1 to {LONGEST_INTERVAL}"
+        ),
+        "query" => ensure!(
+            value.as_str().is_some_and(|sql| !sql.trim().is_empty()),
+            "`query` must be a string of SQL"
+        ),
+        _ => {}
+    }
+    Ok(())
+}
 
 /// One file may adjust a query that another defines, so any of them can give the SQL.
 pub(super) fn check_each_has_sql(files: &[(&str, &Value)]) -> Result<()> {

@@ -49,6 +49,9 @@ fn a_fault_is_named_with_the_line_that_an_editor_shows() {
         ("{\"packs\": {\"p\": {\"schedule\": {}}}}", "line 1: osquery would not know"),
         ("{\"tls_plugin\": {\n\"schedule\": {}}}", "line 2: osquery looks for this key only"),
         ("{\"spec\": {\"config\": {\"packs\": {}}}}", "line 1: osquery looks for this key only"),
+        (r#"{"schedul": {}}"#, "line 1: osquery would not know"),
+        (r#"{"schedule": {"q": {"Interval": 5}}}"#, "line 1: osquery would not know"),
+        (r#"{"schedule": {"q": {"query": " "}}}"#, "line 1: `query` must be"),
         (&deep, "line 2: agents refuse more than 32 levels"),
     ] {
         let fault = fault(&[(DEFAULT, file)]);
@@ -56,6 +59,23 @@ fn a_fault_is_named_with_the_line_that_an_editor_shows() {
     }
     assert!(fault(&[(DEFAULT, "{\0}\0")]).contains("UTF-16"));
     config(&[(DEFAULT, &deep.replacen('[', "", 1).replacen(']', "", 1))], &[]);
+}
+
+#[test]
+fn an_interval_is_one_that_an_agent_reads_as_it_was_meant() {
+    let with =
+        |interval| format!(r#"{{"schedule": {{"q": {{"query": "1", "interval": {interval}}}}}}}"#);
+    for good in ["1", "604800", r#""3600""#] {
+        assert!(config(&[(DEFAULT, &with(good))], &[])["schedule"]["q"].is_object());
+    }
+    for bad in [r#""1h""#, "50.0", "0", "-5", "604801", "true"] {
+        assert!(fault(&[(DEFAULT, &with(bad))]).contains("line 1: `interval` must be"), "{bad}");
+    }
+}
+
+#[test]
+fn a_fault_in_a_file_of_one_line_names_its_key() {
+    assert!(fault(&[(DEFAULT, r#"{"tls": {"packs": {}}}"#)]).ends_with(r#": "packs""#));
 }
 
 #[test]
