@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { existsSync, readFileSync } from "node:fs";
 import { test } from "node:test";
-import { becomes, button, link, newPage, shows } from "./harness/browser";
+import { becomes, button, download, link, newPage, shows } from "./harness/browser";
 import { qdispatch } from "./harness/process";
 
-test("the demo's link signs in once, and every screen fits a phone", async (t) => {
+test("the demo's link signs in once, its screens fit a phone, and it carves", async (t) => {
   const demo = await qdispatch(["demo"], /(http\S+sign-in\?code=\S+)\s/);
   const { origin } = new URL(demo.found);
   const page = await newPage(t, origin);
@@ -41,4 +42,24 @@ test("the demo's link signs in once, and every screen fits a phone", async (t) =
     async () => /^[\d.]+%$/.test(await page.locator(".figures strong").first().innerText()),
     true,
   );
+
+  const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+  assert.equal(await background(), "rgb(245, 246, 248)");
+  await page.emulateMedia({ colorScheme: "dark" });
+  await becomes(background, "rgb(15, 18, 23)");
+
+  await page.goto("/#/carves/new");
+  await page.getByLabel("Full path").fill("/etc/passwd");
+  await button(page, "database 16").click();
+  await button(page, "Carve").click();
+  await button(page, "16 done").waitFor();
+  const { bytes } = await download(page, "Download the archive of db-01.iad.example");
+  assert.match(String(execFileSync("tar", ["-xOf", "-"], { input: bytes })), /db-01\.iad/);
+  await fits();
+
+  const folder = demo.output().match(/--data-dir '(.*)\/data'/)?.[1] ?? "";
+  assert.ok(existsSync(folder), demo.output());
+  await page.close();
+  await demo.stop("SIGINT");
+  assert.ok(!existsSync(folder));
 });

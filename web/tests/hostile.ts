@@ -63,3 +63,38 @@ scenario(
     await becomes(() => page.locator(".tag a").allTextContents(), [MARKUP, "a&tag=b#c"]);
   },
 );
+
+scenario("no name or error crowds out the others, or hides its node", async (page, server) => {
+  const wide = "W".repeat(120);
+  const nodes = [await server.enrol(wide, "linux", [wide]), await server.enrol(" ")];
+  const { id } = await server.api("POST", "/queries", {
+    query: "SELECT 1",
+    all: true,
+    created_by: wide.slice(20),
+  });
+  const carve = await server.api("POST", "/carves", { path: `/${wide}`, all: true });
+  for (const node of nodes)
+    for (const each of [id, carve.id]) await node.fail(each, wide.repeat(8));
+
+  await signIn(page, "/health");
+  const lists = ["/nodes", `/queries/${id}?show=failed`, `/carves/${carve.id}`];
+  for (const address of [...lists, "/queries"]) {
+    await page.goto(`/#${address}`);
+    await page.reload();
+    await (lists.includes(address) ? link(page, "id-2").waitFor() : shows(page, "Ended, 2 failed"));
+    for (const width of [1200, 360]) {
+      await page.setViewportSize({ width, height: 740 });
+      const tooLarge = await page
+        .locator("html, .card, tr")
+        .evaluateAll((all) =>
+          all
+            .filter(
+              (it) =>
+                it.scrollWidth > it.clientWidth + 1 || (it.matches("tr") && it.clientHeight > 200),
+            )
+            .map((it) => `${it.tagName} ${it.className}`),
+        );
+      assert.deepEqual(tooLarge, [], `${address} at ${width}`);
+    }
+  }
+});

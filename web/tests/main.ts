@@ -4,6 +4,7 @@ import "./access";
 import "./carves";
 import "./demo";
 import "./hostile";
+import "./large";
 import "./nodes";
 import "./queries";
 import "./restart";

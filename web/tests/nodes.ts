@@ -54,3 +54,21 @@ scenario(
   },
   /status of 404.*nodes\/3$/,
 );
+
+scenario("a key that is pressed just as a search starts is not lost", async (page, server) => {
+  for (const name of ["web-1", "web-2"]) await server.enrol(name);
+  await signIn(page, "/nodes");
+  await page.evaluate(() => {
+    const replaceState = history.replaceState.bind(history);
+    history.replaceState = (...args) => {
+      history.replaceState = replaceState;
+      replaceState(...args);
+      document.execCommand("insertText", false, "2");
+    };
+  });
+  await page.getByLabel("Search by name").fill("web-");
+  await page.waitForURL(/search=web-2$/);
+  await becomes(() => page.locator("td.lead a").allTextContents(), ["web-2"]);
+  await link(page, "Nodes").click();
+  await becomes(() => page.getByLabel("Search by name").inputValue(), "");
+});

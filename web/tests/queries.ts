@@ -38,6 +38,7 @@ scenario(
     await broken.fail(id, "no such table: processes");
     await shows(page, "No rows, but this is not an all-clear");
     await shows(page, "1 node failed; 3 nodes may yet answer.");
+    await shows(page, "web-broken: no such table: processes");
     await ten.answer(id, [
       { pid: "100", name: "nginx" },
       { pid: "20", name: "sshd" },
@@ -58,12 +59,20 @@ scenario(
     await page.getByLabel("Filter the rows").fill("nginx");
     await becomes(() => gridLines(page), [header, c, a]);
     await page.reload();
+    await becomes(() => gridLines(page), [header, c, a]);
+    await button(page, "pid").click();
     await becomes(() => gridLines(page), [header, a, c]);
     assert.equal((await download(page, "Download CSV")).name, `query-${id}-4-of-5-nodes.csv`);
 
     await button(page, "1 failed").click();
     await shows(page.getByRole("row", { name: "web-broken" }), "no such table: processes");
+    await page.getByLabel("Search by node or error").fill("disk");
+    await shows(page, "No failure matches");
     await button(page, "1 waited for").click();
+    await link(page, "web-asleep").waitFor();
+    await page.getByLabel("Search by name").fill("web-9");
+    await shows(page, "No node matches");
+    await page.getByLabel("Search by name").fill("ASLEEP");
     await link(page, "web-asleep").waitFor();
     await button(page, "Cancel").click();
     await button(page, "Cancel the query").click();
@@ -100,6 +109,8 @@ scenario("by keyboard alone, a query runs on all nodes only after asking", async
   await page.keyboard.type("wrong");
   await press("Control+a");
   await page.keyboard.type("SELECT n FROM t");
+  // The table name that is offered must not outlast Ctrl+Enter, and take the next Tab.
+  await page.getByRole("option", { name: "time", exact: true }).waitFor();
   await press("Control+Enter");
   await shows(page, "Pick the nodes first.");
   await press("Tab", "Space", "Control+Enter");
@@ -154,3 +165,19 @@ scenario(
     await shows(page, "No rows, but this is not an all-clear");
   },
 );
+
+scenario("picking one of two hosts with the same name asks only that one", async (page, server) => {
+  const [spared, picked] = [await server.enrol("MacBook"), await server.enrol("MacBook")];
+  await signIn(page);
+  await page.getByLabel("SQL").fill("SELECT path FROM file");
+  await page.getByLabel("Find a host").fill("mac");
+  await page.getByRole("option", { name: "id-2" }).click();
+  await button(page, "MacBook").waitFor();
+  await button(page, "Run").click();
+  await shows(page, "Sent to 1 node");
+  assert.deepEqual(
+    [await spared.offered(), await picked.offered()],
+    [[], ["SELECT path FROM file"]],
+  );
+  assert.deepEqual(await page.locator(".tok-keyword").allTextContents(), ["SELECT", "FROM"]);
+});

@@ -5,9 +5,10 @@ import { test } from "node:test";
 import type { Result, Stats } from "../src/api/types";
 import { ratesOf, record } from "../src/health/samples";
 import { findingsOf } from "../src/health/words";
-import { listed, spreadsheetCell } from "../src/lib/text";
+import { listed, printable, spreadsheetCell } from "../src/lib/text";
 import { Scanner } from "../src/results/scanner";
 import { Table } from "../src/results/table";
+import { orderOf, Sorter } from "../src/results/view";
 import { NOBODY, targetsOf } from "../src/targets/choice";
 
 test("the scanner takes JSON of any spacing, and stops at JSON that is cut short", () => {
@@ -82,4 +83,31 @@ test("a table that has left something out says so", () => {
   assert.equal(table.isFull, false);
   add([{}]);
   assert.deepEqual([table.rows.length, table.answers, table.isFull], [500_000, 2, true]);
+});
+
+test("what a browser would not draw, or would pile up, is spelled out, and words are not", () => {
+  assert.equal(printable("ad\u00admin\u200d\u3164"), String.raw`ad\u{ad}min\u{200d}\u{3164}`);
+  assert.equal(printable(`e${"\u0301".repeat(5)}`), `e${"\u0301".repeat(4)}\\u{301}`);
+  for (const words of [
+    "👩\u200d💻",
+    "❤\ufe0f",
+    "1\ufe0f\u20e3",
+    "می\u200cروم",
+    "Vie\u0323\u0302t",
+  ]) {
+    assert.equal(printable(words), words);
+  }
+});
+
+test("numbers of any length sort before text, and digits in text sort as numbers", () => {
+  const numbers = ["-5", "2.5", "10", "9007199254740992", "9007199254740993", "1e30"];
+  const texts = ["web", "web-1", "WEB-1a", "web-2", "web-10", "web-19", "web-100", "web-a"];
+  const sorted = (order: string, cells: string[]) => {
+    const [table, json] = [new Table(), JSON.stringify(cells.map((cell) => ({ cell })))];
+    table.add({ result: { hostname: "a", error: null } as Result, json, rows: json });
+    return new Sorter(orderOf(order), false).linesOf(table).map(({ cells }) => cells[0]);
+  };
+  const rising = [...numbers, ...texts, ""];
+  assert.deepEqual(sorted("2", rising.toReversed()), rising);
+  assert.deepEqual(sorted("-2", rising), [...numbers.toReversed(), ...texts.toReversed(), ""]);
 });

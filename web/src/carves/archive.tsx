@@ -5,7 +5,7 @@ import { api, open } from "../api/client";
 import type { CarveNode } from "../api/types";
 import { useAction } from "../lib/action";
 import { save } from "../lib/save";
-import { hostOf, printable } from "../lib/text";
+import { hostOf, nameOf } from "../lib/text";
 import { Failure } from "../ui/notice";
 
 declare global {
@@ -31,7 +31,7 @@ export function ArchiveButton({ carve, node }: { carve: string; node: CarveNode 
       <button
         type="button"
         class="small"
-        aria-label={`Download the archive of ${printable(hostOf(node))}`}
+        aria-label={`Download the archive of ${nameOf(node)}`}
         aria-busy={action.isBusy}
         onClick={() => action.run(start)}
       >

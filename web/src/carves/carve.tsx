@@ -82,7 +82,9 @@ function CarveNodes({ carve }: { carve: Carve }) {
             <td class="tight">
               <Badge tone={STATES[node.state].tone}>{STATES[node.state].label}</Badge>
             </td>
-            <td class={node.error ? "error" : "muted fill"}>{detailOf(node)}</td>
+            <td class={node.error ? "error" : "muted fill"}>
+              <p>{detailOf(node)}</p>
+            </td>
             <td class="end">
               {node.state === "done" && <ArchiveButton carve={carve.id} node={node} />}
             </td>

@@ -1,25 +1,34 @@
-// Keeps text from other machines as text: on screen, in JSON and in a spreadsheet. The rules are
-// those of the command line, in server/src/shared/output/text.rs.
+// Keeps text from other machines as text: on screen, in JSON and in a spreadsheet. The rules for
+// files are those of the command line, in server/src/shared/output/text.rs.
 
 /** What can hide, or reorder what is around it. Words and emoji need U+200C and U+200D. */
 const ACTIVE =
   /[\p{Cc}\p{Cs}\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb\u{e0000}-\u{e007f}]/gu;
+/**
+ * A browser also draws nothing for these, as for the soft hyphen, so one name could pass for
+ * another. Joiners and variation selectors have a use only after a character outside ASCII. And it
+ * piles up accents without limit, over the lines above.
+ */
+const DECEPTIVE =
+  /(?![\p{Join_C}\p{VS}])\p{DI}|(?<=^|\p{ASCII})[\p{Join_C}\p{VS}](?!\u20e3)|(?<=\p{M}{4})\p{M}/gu;
+const NOT_PLAIN = /[^ -~]/;
 const SHORT: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 
 function spelled(character: string): string {
   return SHORT[character] ?? `\\u{${character.codePointAt(0)?.toString(16)}}`;
 }
 
-/** The text on one line, with each active character spelled out. */
+/** The text on one line, with each active or deceptive character spelled out. */
 export function printable(text: string): string {
-  return text.replace(ACTIVE, spelled);
+  return NOT_PLAIN.test(text) ? text.replace(ACTIVE, spelled).replace(DECEPTIVE, spelled) : text;
 }
 
 /** The same, but lines and tabs stay. */
 export function printableLines(text: string): string {
   return text
     .replaceAll("\r\n", "\n")
-    .replace(ACTIVE, (it) => ("\n\t".includes(it) ? it : spelled(it)));
+    .replace(ACTIVE, (it) => ("\n\t".includes(it) ? it : spelled(it)))
+    .replace(DECEPTIVE, spelled);
 }
 
 export function clipped(text: string, length: number): string {
@@ -40,12 +49,23 @@ export function isNumber(text: string): boolean {
 export function spreadsheetCell(text: string): string {
   const isFormula = (part: string) => /^[\s"]*[=+\-@＝＋－＠]/.test(part) && !isNumber(part);
   // Where the comma is the decimal mark, spreadsheets start a new cell at each semicolon.
-  const parts = printable(text).split(";");
+  const parts = text.replace(ACTIVE, spelled).split(";");
   return parts.map((part) => (isFormula(part) ? `'${part}` : part)).join(";");
 }
 
-export function hostOf(node: { hostname: string; host_identifier: string }): string {
+export interface Named {
+  hostname: string;
+  host_identifier: string;
+}
+
+export function hostOf(node: Named): string {
   return node.hostname || node.host_identifier;
+}
+
+/** What to call a node on screen. It is never blank, or there would be nothing to click. */
+export function nameOf(node: Named, length = 64): string {
+  const name = [node.hostname, node.host_identifier].find((it) => /[^\s\u2800]/.test(it));
+  return clipped(printable(name?.trim() ?? "(no name)"), length);
 }
 
 /** A test for the words anywhere in a text, in any letter case. */

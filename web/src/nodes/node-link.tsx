@@ -1,9 +1,9 @@
-import { clipped, hostOf, printable } from "../lib/text";
+import { type Named, nameOf } from "../lib/text";
 
-export function NodeLink(props: {
-  id: number;
-  node: { hostname: string; host_identifier: string };
-}) {
-  const name = printable(clipped(hostOf(props.node), 64)) || `node ${props.id}`;
-  return <a href={`#/nodes/${props.id}`}>{name}</a>;
+export function NodeLink({ id, node }: { id: number; node: Named }) {
+  return (
+    <a class="name" href={`#/nodes/${id}`} title={nameOf(node, 256)}>
+      {nameOf(node)}
+    </a>
+  );
 }

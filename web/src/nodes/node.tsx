@@ -6,8 +6,8 @@ import { useAction } from "../lib/action";
 import { exact, number } from "../lib/format";
 import { useLoad } from "../lib/load";
 import { navigate } from "../lib/router";
-import { clipped, hostOf, printable } from "../lib/text";
-import { queryHosts } from "../queries/draft";
+import { nameOf, printable } from "../lib/text";
+import { queryNodes } from "../queries/draft";
 import { platformName } from "../targets/fleet";
 import { Badge } from "../ui/badge";
 import { Confirm } from "../ui/dialog";
@@ -30,7 +30,7 @@ export function NodeScreen({ id }: { id: string }) {
   const node = loaded.value;
   return (
     <Screen
-      title={node ? printable(clipped(hostOf(node), 100)) : "Node"}
+      title={node ? nameOf(node, 100) : "Node"}
       badge={node && <Badge>{printable(platformName(node.platform))}</Badge>}
       about={
         node && (
@@ -84,7 +84,7 @@ function Actions({ node }: { node: Node }) {
           Remove
         </button>
       )}
-      <button type="button" class="primary" onClick={() => queryHosts([node.host_identifier])}>
+      <button type="button" class="primary" onClick={() => queryNodes([node])}>
         Query this node
       </button>
       {isRemoving && (

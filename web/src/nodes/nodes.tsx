@@ -4,7 +4,7 @@ import type { Node } from "../api/types";
 import { counted, DAY, HOUR } from "../lib/format";
 import { usePages } from "../lib/pages";
 import { param, route, setParam } from "../lib/router";
-import { hostOf, printable } from "../lib/text";
+import { nameOf, printable } from "../lib/text";
 import { Chips, Row } from "../targets/chips";
 import { DoubtList } from "../targets/doubts";
 import { type Fleet, platformName, useFleet } from "../targets/fleet";
@@ -76,7 +76,7 @@ export function Nodes() {
         empty={<Empty title="No node matches" />}
         row={(node) => (
           <tr key={node.id}>
-            {may("run") && <td class="box">{box(`Select ${printable(hostOf(node))}`, [node])}</td>}
+            {may("run") && <td class="box">{box(`Select ${nameOf(node)}`, [node])}</td>}
             <td class="lead tight">
               <NodeLink id={node.id} node={node} />{" "}
               {node.contested && <Badge tone="warn">Clones</Badge>}

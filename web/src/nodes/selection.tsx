@@ -1,7 +1,7 @@
 import { may } from "../access/session";
 import type { Node } from "../api/types";
 import { number } from "../lib/format";
-import { queryHosts } from "../queries/draft";
+import { queryNodes } from "../queries/draft";
 import { retagNodes } from "./retag";
 import { TagForm } from "./tag-form";
 
@@ -21,11 +21,7 @@ export function Selection(props: { nodes: Node[]; onChange(): void; onClear(): v
           onChange={props.onChange}
         />
       )}
-      <button
-        type="button"
-        class="primary"
-        onClick={() => queryHosts(nodes.map((node) => node.host_identifier))}
-      >
+      <button type="button" class="primary" onClick={() => queryNodes(nodes)}>
         Query these
       </button>
     </section>

@@ -2,7 +2,8 @@
 
 import { navigate } from "../lib/router";
 import { stored } from "../lib/stored";
-import { NOBODY } from "../targets/choice";
+import type { Named } from "../lib/text";
+import { NOBODY, pickedHost } from "../targets/choice";
 
 export const draftSql = stored("sql", "", "browser");
 export const draftChoice = stored("query-targets", NOBODY, "tab");
@@ -12,7 +13,7 @@ export function editSql(sql: string) {
   navigate("/");
 }
 
-export function queryHosts(hosts: string[]) {
-  draftChoice.value = { ...NOBODY, hosts };
+export function queryNodes(nodes: Named[]) {
+  draftChoice.value = { ...NOBODY, hosts: nodes.map(pickedHost) };
   navigate("/");
 }

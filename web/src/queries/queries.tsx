@@ -60,7 +60,9 @@ export function QueryRow({ query }: { query: Query }) {
           {number(query.succeeded)} of {number(query.expected)}
         </div>
       </td>
-      <td class="muted tight">{clipped(authorOf(query), 40)}</td>
+      <td class="muted tight">
+        <span class="name">{authorOf(query)}</span>
+      </td>
       <td class="muted tight">
         <Time at={query.created_at} />
       </td>

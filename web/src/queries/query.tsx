@@ -61,7 +61,10 @@ function Answers({ query }: { query: Query }) {
         <Progress
           shares={sharesOf(query)}
           chosen={tab}
-          onChoose={(name) => setParam("show", name)}
+          onChoose={(name) => {
+            setParam("search", "");
+            setParam("show", name);
+          }}
         />
       </div>
       <DoubtList doubts={doubtsOf(query.id)} />

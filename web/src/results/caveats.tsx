@@ -3,6 +3,7 @@
 import { doubtsOf } from "../api/create";
 import type { Query } from "../api/types";
 import { counted, number, sentence } from "../lib/format";
+import { clipped, nameOf, printable } from "../lib/text";
 import { unanswered } from "../queries/standing";
 import { Notice } from "../ui/notice";
 import { Empty } from "../ui/states";
@@ -48,10 +49,17 @@ export function NoLines({ query, table, isFiltered }: Props & { isFiltered: bool
     unread > 0 && `the page has not read ${counted(unread, "answer")}`,
     (table.contested > 0 || doubtsOf(query.id)) && "there is a warning above",
   ].filter(Boolean);
+  // After a slip in the SQL, this is all that the user needs.
+  const failure = table.firstFailure;
   const title = isFiltered ? "No row matches the filter" : "No rows";
   return gaps.length ? (
     <Empty title={`${title}, but this is not an all-clear`}>
       <span class="gaps">{sentence(gaps.join("; "))}</span>
+      {failure && !isFiltered && (
+        <pre class="block">
+          {nameOf(failure)}: {printable(clipped(failure.error ?? "", 500))}
+        </pre>
+      )}
     </Empty>
   ) : (
     <Empty title={title}>Every node that was asked has answered, without an error.</Empty>

@@ -12,15 +12,23 @@ const OWN_COLUMNS = ["node_id", "node_host", "node_rows", "node_error"];
 /** The most that SQLite, and so osquery, can return. Each column lengthens every line. */
 const MOST_CSV_COLUMNS = 2000;
 
+export interface Job {
+  query: Query;
+  /** The columns that the page has found so far. */
+  columns: string[];
+  onProgress(answers: number): void;
+}
+
 /** The pages of a query's first `most` answers. */
-async function* pagesOf(id: string, most = Infinity): AsyncGenerator<Answer[]> {
+async function* pagesOf({ query, onProgress }: Job, most = Infinity): AsyncGenerator<Answer[]> {
   let after: string | undefined;
-  for (let left = most; left > 0; ) {
-    const { answers, hasMore } = await readAnswers(id, after);
-    yield answers.slice(0, left);
+  for (let read = 0; read < most; ) {
+    onProgress(read);
+    const { answers, hasMore } = await readAnswers(query.id, after);
+    yield answers.slice(0, most - read);
     if (!hasMore) return;
     after = answers.at(-1)?.result.cursor;
-    left -= answers.length;
+    read += answers.length;
   }
 }
 
@@ -30,32 +38,34 @@ function nameOf(query: Query, answers: number, extension: string): string {
   return `query-${query.id}${part}.${extension}`;
 }
 
-export async function downloadJsonLines(query: Query) {
+export async function downloadJsonLines(job: Job) {
   const parts: Blob[] = [];
   let count = 0;
-  for await (const answers of pagesOf(query.id)) {
+  for await (const answers of pagesOf(job)) {
     parts.push(new Blob([answers.map(({ json }) => `${jsonLine(json)}\n`).join("")]));
     count += answers.length;
   }
-  save(nameOf(query, count, "jsonl"), new Blob(parts));
+  save(nameOf(job.query, count, "jsonl"), new Blob(parts));
 }
 
-/** Reads the results twice, because the header needs every node's columns. */
-export async function downloadCsv(query: Query) {
+/** The header needs every node's columns, so the results are read again if one turns out new. */
+export async function downloadCsv(job: Job, most = Infinity): Promise<void> {
   const columns = new Columns(MOST_CSV_COLUMNS);
+  columns.shapeOf(job.columns);
+  const width = columns.names.length;
+  const parts = [new Blob([csvLine(headerOf(columns.names))])];
   let count = 0;
-  for await (const answers of pagesOf(query.id)) {
+  for await (const answers of pagesOf(job, most)) {
     for (const answer of answers) eachRow(answer, ({ names }) => columns.shapeOf(names));
     count += answers.length;
     if (columns.isOverfull) {
       throw new Error(`the results have over ${MOST_CSV_COLUMNS} columns: download JSON Lines`);
     }
-  }
-  const parts = [new Blob([csvLine(headerOf(columns.names))])];
-  for await (const answers of pagesOf(query.id, count)) {
+    if (columns.names.length > width) continue;
     parts.push(new Blob([answers.flatMap((answer) => linesOf(answer, columns)).join("")]));
   }
-  save(nameOf(query, count, "csv"), new Blob(parts));
+  if (columns.names.length > width) return downloadCsv({ ...job, columns: columns.names }, count);
+  save(nameOf(job.query, count, "csv"), new Blob(parts));
 }
 
 /** Names that all differ as printed, so that no node's column can pass for one of ours. */

@@ -1,5 +1,5 @@
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { clipped, hostOf, printable } from "../lib/text";
+import { clipped, nameOf, printable } from "../lib/text";
 import { cellOf, type Line, type Snapshot } from "./table";
 import { HOST, type Order } from "./view";
 
@@ -129,7 +129,7 @@ function Cells({ line, columns }: { line: Line; columns: number }) {
   const shown = (text = "") => printable(clipped(text, 120));
   return (
     <>
-      <th scope="row">{shown(hostOf(line.result) || `node ${line.result.node_id}`)}</th>
+      <th scope="row">{nameOf(line.result)}</th>
       {line.shape ? (
         Array.from({ length: columns + 1 }, (_, column) => (
           <td key={column}>{shown(cellOf(line, column))}</td>

@@ -3,35 +3,33 @@ import type { Query } from "../api/types";
 import { useAction } from "../lib/action";
 import { counted, exact, number } from "../lib/format";
 import { param, setParam } from "../lib/router";
-import { clipped, hostOf, printable } from "../lib/text";
+import { nameOf } from "../lib/text";
 import { Dialog } from "../ui/dialog";
 import { Facts } from "../ui/facts";
 import { Check, SearchBox } from "../ui/form";
 import { Failure } from "../ui/notice";
 import { Caveats, NoLines } from "./caveats";
-import { downloadCsv, downloadJsonLines } from "./download";
+import { downloadCsv, downloadJsonLines, type Job } from "./download";
 import { Grid } from "./grid";
 import type { Line, Snapshot } from "./table";
-import { linesOf, type Order } from "./view";
+import { filtered, nextOrder, orderOf, Sorter } from "./view";
 
 export function Results({ query, table }: { query: Query; table: Snapshot }) {
   const [filter, withRowless] = [param("filter"), param("nodes") === "all"];
-  const [order, setOrder] = useState<Order | null>(null);
+  const order = orderOf(param("sort"));
   const [opened, setOpened] = useState<Line | null>(null);
   const download = useAction();
-  const lines = useMemo(
-    () => linesOf(table, filter, withRowless, order),
-    [table.answers, filter, withRowless, order],
-  );
-  const sort = (column: number) => {
-    if (order?.column !== column) setOrder({ column, isDescending: false });
-    else setOrder(order.isDescending ? null : { column, isDescending: true });
-  };
-  const button = (words: string, save: (query: Query) => Promise<void>) => (
+  const [downloaded, setDownloaded] = useState(0);
+  const sorter = useMemo(() => new Sorter(order, withRowless), [param("sort"), withRowless]);
+  const sorted = useMemo(() => sorter.linesOf(table), [sorter, table.answers]);
+  const lines = useMemo(() => filtered(sorted, filter), [sorted, filter]);
+  const button = (words: string, save: (job: Job) => Promise<void>) => (
     <button
       type="button"
       aria-busy={download.isBusy}
-      onClick={() => download.run(() => save(query))}
+      onClick={() =>
+        download.run(() => save({ query, columns: table.columns.names, onProgress: setDownloaded }))
+      }
     >
       <span class="spoken">Download </span>
       <span aria-hidden="true">↓</span> {words}
@@ -58,6 +56,12 @@ export function Results({ query, table }: { query: Query; table: Snapshot }) {
           {button("JSON Lines", downloadJsonLines)}
         </div>
       </div>
+      {download.isBusy && (
+        <p class="muted">
+          Making the file: {number(downloaded)} of{" "}
+          {counted(query.succeeded + query.failed, "answer")} read…
+        </p>
+      )}
       <Failure error={download.error} />
       {lines.length ? (
         <Grid
@@ -65,7 +69,7 @@ export function Results({ query, table }: { query: Query; table: Snapshot }) {
           table={table}
           lines={lines}
           order={order}
-          onSort={sort}
+          onSort={(column) => setParam("sort", nextOrder(order, column))}
           onOpen={setOpened}
         />
       ) : (
@@ -79,7 +83,7 @@ export function Results({ query, table }: { query: Query; table: Snapshot }) {
 function LineDialog({ line, onClose }: { line: Line; onClose(): void }) {
   const { result, shape, cells } = line;
   return (
-    <Dialog title={printable(clipped(hostOf(result), 200))} isWide onClose={onClose}>
+    <Dialog title={nameOf(result, 200)} isWide onClose={onClose}>
       <p class="muted">
         <a href={`#/nodes/${result.node_id}`}>Node {result.node_id}</a> answered at{" "}
         {exact(result.answered_at)}

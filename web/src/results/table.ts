@@ -33,6 +33,7 @@ export class Table {
   answers = 0;
   nodesWithRows = 0;
   contested = 0;
+  firstFailure?: Result;
   cursor?: string;
   /** Whether it has had to leave rows out. */
   isFull = false;
@@ -49,6 +50,7 @@ export class Table {
     });
     if (this.rows.length > before) this.nodesWithRows++;
     else if (result.error === null) this.rowless.push({ result, cells: [] });
+    else this.firstFailure ??= result;
     if (result.contested) this.contested++;
     this.hostLength = Math.max(this.hostLength, (result.hostname || result.host_identifier).length);
     this.characters += answer.json.length;

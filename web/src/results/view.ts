@@ -11,37 +11,91 @@ export interface Order {
   isDescending: boolean;
 }
 
-export function linesOf(
-  table: Snapshot,
-  filter: string,
-  withRowless: boolean,
-  order: Order | null,
-) {
+/** In an address, columns count from 1, and a minus turns the order round. */
+export function orderOf(text: string): Order | null {
+  if (!/^-?[1-9]\d*$/.test(text)) return null;
+  return { column: Math.abs(Number(text)) - 1 + HOST, isDescending: text.startsWith("-") };
+}
+
+/** What a press on a column leads to: ascending, descending, and then as the rows came. */
+export function nextOrder(order: Order | null, column: number): string {
+  const number = column - HOST + 1;
+  if (order?.column !== column) return `${number}`;
+  return order.isDescending ? "" : `-${number}`;
+}
+
+export function filtered(lines: Line[], filter: string): Line[] {
+  if (!filter.trim()) return lines;
   const matches = containing(filter);
-  const keep = (line: Line) => matches(hostOf(line.result)) || line.cells.some(matches);
-  const all = table.rows.concat(withRowless ? table.rowless : []);
-  const lines = filter.trim() ? all.filter(keep) : all;
-  return order ? sorted(lines, order) : lines;
+  return lines.filter((line) => matches(hostOf(line.result)) || line.cells.some(matches));
 }
 
-/** Numbers, then text, then blanks. Only the order within the first two turns round. */
-function sorted(lines: Line[], { column, isDescending }: Order): Line[] {
-  const groups = new Map<string, Line[]>();
-  for (const line of lines) {
-    const text = column === HOST ? hostOf(line.result) : (cellOf(line, column) ?? "");
-    const group = groups.get(text);
-    if (group) group.push(line);
-    else groups.set(text, [line]);
+/** The lines that have one value in the column, in the order they came. */
+interface Group {
+  rank: number;
+  key: number | bigint | string;
+  lines: Line[];
+}
+
+/** Keeps a growing table in order, with no need to sort again what it has sorted. */
+export class Sorter {
+  private readonly byText = new Map<string, Group>();
+  private readonly groups: Group[] = [];
+  private taken = { rows: 0, rowless: 0 };
+
+  constructor(
+    private readonly order: Order | null,
+    private readonly withRowless: boolean,
+  ) {}
+
+  /** Numbers, then text, then blanks. Only the order within the first two turns round. */
+  linesOf(table: Pick<Snapshot, "rows" | "rowless">): Line[] {
+    const [rows, rowless] = [table.rows, this.withRowless ? table.rowless : []];
+    if (!this.order) return rows.concat(rowless);
+    const { column, isDescending } = this.order;
+    for (const line of rows.slice(this.taken.rows).concat(rowless.slice(this.taken.rowless))) {
+      this.add(line, column === HOST ? hostOf(line.result) : (cellOf(line, column) ?? ""));
+    }
+    this.taken = { rows: rows.length, rowless: rowless.length };
+    // Browsers sort by merging runs, so the part that is in order costs one pass.
+    const sign = isDescending ? -1 : 1;
+    this.groups.sort((a, b) => a.rank - b.rank || sign * compare(a.key, b.key));
+    const lines: Line[] = [];
+    for (const group of this.groups) for (const line of group.lines) lines.push(line);
+    return lines;
   }
-  const values = [...groups].map(([text, lines]) => ({ lines, ...keyOf(text) }));
-  const sign = isDescending ? -1 : 1;
-  values.sort((a, b) => a.rank - b.rank || sign * (a.key < b.key ? -1 : a.key > b.key ? 1 : 0));
-  return values.flatMap(({ lines }) => lines);
+
+  private add(line: Line, text: string) {
+    const group = this.byText.get(text);
+    if (group) group.lines.push(line);
+    else {
+      const group = groupOf(text, [line]);
+      this.byText.set(text, group);
+      this.groups.push(group);
+    }
+  }
 }
 
-function keyOf(text: string): { rank: number; key: number | string } {
-  if (isNumber(text)) return { rank: 0, key: Number(text) };
-  // Each run of digits gets its length before it, so that web-9 comes before web-10.
-  const counted = (digits: string) => `0${String.fromCharCode(digits.length)}${digits}`;
-  return { rank: text ? 1 : 2, key: text.slice(0, 500).toLowerCase().replace(/\d+/g, counted) };
+function groupOf(text: string, lines: Line[]): Group {
+  if (!isNumber(text)) return { rank: text ? 1 : 2, key: text.slice(0, 500).toLowerCase(), lines };
+  // Inodes and times in nanoseconds have more digits than a float holds.
+  return { rank: 0, key: /^-?\d{16,40}$/.test(text) ? BigInt(text) : Number(text), lines };
+}
+
+/** In text, a shorter run of digits comes first, so that web-9 comes before web-10. */
+function compare(a: Group["key"], b: Group["key"]): number {
+  if (typeof a !== "string" || typeof b !== "string") return a < b ? -1 : a > b ? 1 : 0;
+  const shared = Math.min(a.length, b.length);
+  let at = 0;
+  while (at < shared && a.charCodeAt(at) === b.charCodeAt(at)) at++;
+  if (at === shared) return a.length - b.length;
+  const [inA, inB] = [digitsFrom(a, at), digitsFrom(b, at)];
+  const isInNumbers = (inA > 0 && inB > 0) || (at > 0 && digitsFrom(a, at - 1) > 0);
+  return (isInNumbers && inA - inB) || a.charCodeAt(at) - b.charCodeAt(at);
+}
+
+function digitsFrom(text: string, start: number): number {
+  let end = start;
+  while (end < text.length && text.charCodeAt(end) >= 0x30 && text.charCodeAt(end) <= 0x39) end++;
+  return end - start;
 }

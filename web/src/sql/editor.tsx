@@ -8,7 +8,6 @@ import {
   startCompletion,
 } from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
-import { SQLite } from "@codemirror/lang-sql";
 import { bracketMatching, syntaxHighlighting } from "@codemirror/language";
 import {
   EditorView,
@@ -18,13 +17,19 @@ import {
   placeholder,
 } from "@codemirror/view";
 import { useLayoutEffect, useRef } from "preact/hooks";
+import { language } from "./language";
 import { TABLES } from "./tables";
 import { colours, theme } from "./theme";
 
+/** The screen runs the query. Here the key must only end the typing, and not break the line. */
+function finish(view: EditorView): boolean {
+  closeCompletion(view);
+  return true;
+}
+
 const keys = keymap.of([
-  // The screen acts on these. Here they must only not break the line.
-  { key: "Ctrl-Enter", run: () => true },
-  { key: "Meta-Enter", run: () => true },
+  { key: "Ctrl-Enter", run: finish },
+  { key: "Meta-Enter", run: finish },
   // Enter never completes a word, and Tab leaves the editor unless it does.
   { key: "Tab", run: acceptCompletion },
   { key: "Ctrl-Space", run: startCompletion },
@@ -61,7 +66,7 @@ export function Editor({ sql, onChange }: { sql: string; onChange(sql: string): 
         highlightSpecialChars(),
         placeholder("SQL for the nodes to run"),
         autocompletion({ override: [tables], defaultKeymap: false, icons: false }),
-        SQLite.language,
+        language,
         syntaxHighlighting(colours),
         theme,
         EditorView.lineWrapping,

@@ -1,8 +1,8 @@
-import { SQLite } from "@codemirror/lang-sql";
 import { classHighlighter, highlightCode } from "@lezer/highlight";
 import type { ComponentChild } from "preact";
 import { useMemo } from "preact/hooks";
 import { printableLines } from "../lib/text";
+import { language } from "./language";
 
 /** Longer SQL is shown plain. */
 const MOST_HIGHLIGHTED = 20_000;
@@ -17,7 +17,7 @@ function highlighted(sql: string): ComponentChild {
   const parts: ComponentChild[] = [];
   highlightCode(
     sql,
-    SQLite.language.parser.parse(sql),
+    language.parser.parse(sql),
     classHighlighter,
     (text, classes) => parts.push(classes ? <span class={classes}>{text}</span> : text),
     () => parts.push("\n"),

@@ -1,6 +1,18 @@
 // What the user has picked, and the target that it stands for.
 
 import type { Targets } from "../api/types";
+import { type Named, nameOf } from "../lib/text";
+
+/** What goes into the target, and what its chip says. */
+export interface Host {
+  value: string;
+  label: string;
+}
+
+/** By its identifier, since many machines may have its name. */
+export function pickedHost(node: Named): Host {
+  return { value: node.host_identifier, label: nameOf(node) };
+}
 
 export interface Choice {
   all: boolean;
@@ -9,7 +21,7 @@ export interface Choice {
   /** Whether a node needs every one of `tags`, and not just one. */
   needsEveryTag: boolean;
   notTags: string[];
-  hosts: string[];
+  hosts: Host[];
   /** In seconds, or 0 for no limit. */
   seenWithin: number;
 }
@@ -33,7 +45,7 @@ export function targetsOf(choice: Choice): Targets | null {
     all: all || undefined,
     platform_list: given(platforms),
     [choice.needsEveryTag ? "all_tags" : "tag_list"]: given(tags),
-    host_list: given(hosts),
+    host_list: given(hosts.map(({ value }) => value)),
     not_tags: given(choice.notTags),
     seen_within: choice.seenWithin || undefined,
   };

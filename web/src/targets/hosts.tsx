@@ -3,16 +3,21 @@ import { api, get } from "../api/client";
 import type { List, Node } from "../api/types";
 import { counted } from "../lib/format";
 import { useLoad } from "../lib/load";
-import { hostOf, listed, printable, toggled } from "../lib/text";
+import { hostOf, listed, nameOf, printable, toggled } from "../lib/text";
 import { useSettled } from "../ui/form";
 import { causeOf } from "../ui/notice";
 import { Chip } from "./chips";
+import { type Host, pickedHost } from "./choice";
 import { platformName } from "./fleet";
 
 const MOST_CHIPS = 12;
 
+function typedHosts(text: string): Host[] {
+  return listed(text).map((value) => ({ value, label: value }));
+}
+
 /** A search for hosts, which also takes a whole name or a pasted list. */
-export function Hosts({ hosts, onChange }: { hosts: string[]; onChange(hosts: string[]): void }) {
+export function Hosts({ hosts, onChange }: { hosts: Host[]; onChange(hosts: Host[]): void }) {
   const id = useId();
   const [text, setText] = useState("");
   const [active, setActive] = useState(-1);
@@ -22,16 +27,17 @@ export function Hosts({ hosts, onChange }: { hosts: string[]; onChange(hosts: st
   );
   const nodes = (text.trim() && found.value) || [];
   const isCurrent = search === text.trim() && !found.isStale;
+  const isShared = (node: Node) => nodes.some((it) => it !== node && hostOf(it) === hostOf(node));
 
-  const add = (names: string[]) => {
-    onChange([...new Set([...hosts, ...names])]);
+  const add = (more: Host[]) => {
+    onChange([...new Map([...hosts, ...more].map((host) => [host.value, host])).values()]);
     setText("");
     setActive(-1);
   };
   // A name that is left in the box must count, or more nodes would be asked than were meant.
   const addTyped = () => {
     const node = nodes[active] ?? (isCurrent && nodes.length === 1 ? nodes[0] : undefined);
-    add(node ? [hostOf(node)] : listed(text));
+    add(node ? [pickedHost(node)] : typedHosts(text));
   };
   const onKeyDown = (event: KeyboardEvent) => {
     if (!text.trim()) return;
@@ -43,7 +49,7 @@ export function Hosts({ hosts, onChange }: { hosts: string[]; onChange(hosts: st
     event.preventDefault();
   };
   const onPaste = (event: ClipboardEvent) => {
-    const names = listed(event.clipboardData?.getData("text") ?? "");
+    const names = typedHosts(event.clipboardData?.getData("text") ?? "");
     if (names.length < 2) return;
     event.preventDefault();
     add(names);
@@ -52,7 +58,12 @@ export function Hosts({ hosts, onChange }: { hosts: string[]; onChange(hosts: st
   return (
     <>
       {hosts.slice(0, MOST_CHIPS).map((host) => (
-        <Chip key={host} name={host} isOn onClick={() => onChange(toggled(hosts, host))} />
+        <Chip
+          key={host.value}
+          name={host.label}
+          isOn
+          onClick={() => onChange(toggled(hosts, host))}
+        />
       ))}
       {hosts.length > MOST_CHIPS && (
         <button type="button" class="link" onClick={() => onChange([])}>
@@ -89,10 +100,11 @@ export function Hosts({ hosts, onChange }: { hosts: string[]; onChange(hosts: st
               aria-selected={place === active}
               onMouseDown={(event) => {
                 event.preventDefault();
-                add([hostOf(node)]);
+                add([pickedHost(node)]);
               }}
             >
-              <span class="name">{printable(hostOf(node))}</span>
+              <span class="name">{nameOf(node)}</span>
+              {isShared(node) && <code class="name muted">{printable(node.host_identifier)}</code>}
               <span class="muted">{printable(platformName(node.platform))}</span>
             </div>
           ))}

@@ -4,7 +4,7 @@ import { api, send } from "../api/client";
 import type { CheckedTargets, Targets } from "../api/types";
 import { counted } from "../lib/format";
 import { type Loaded, useLoad } from "../lib/load";
-import { clipped, hostOf, printable } from "../lib/text";
+import { nameOf } from "../lib/text";
 import { causeOf } from "../ui/notice";
 
 export function checkTargets(body: Targets, signal?: AbortSignal): Promise<CheckedTargets> {
@@ -24,7 +24,7 @@ export function Matching({ matching }: { matching: Loaded<CheckedTargets | null>
   const words = () => {
     if (error) return `The nodes cannot be counted. ${causeOf(error)}`;
     if (!value) return isStale ? "Counting…" : "Pick the nodes.";
-    const names = value.nodes.slice(0, 3).map((node) => printable(clipped(hostOf(node), 40)));
+    const names = value.nodes.slice(0, 3).map((node) => nameOf(node, 40));
     return (
       <>
         <strong>

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useId, useState } from "preact/hooks";
+import { useEffect, useId, useRef, useState } from "preact/hooks";
 import { param, setParam } from "../lib/router";
 
 export function Form(props: { class?: string; onSubmit(): void; children: ComponentChildren }) {
@@ -72,8 +72,14 @@ export function SearchBox(props: { label: string; param: string }) {
   const inAddress = param(props.param);
   const [text, setText] = useState(inAddress);
   const settled = useSettled(text);
-  useEffect(() => setText(inAddress), [inAddress]);
+  // What the box wrote there must not come back, over what has been typed since.
+  const known = useRef(inAddress);
   useEffect(() => {
+    if (inAddress !== known.current) setText(inAddress);
+    known.current = inAddress;
+  }, [inAddress]);
+  useEffect(() => {
+    known.current = settled;
     if (settled !== param(props.param)) setParam(props.param, settled);
   }, [settled]);
   return (
