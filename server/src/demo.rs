@@ -11,6 +11,7 @@ use std::{
     path::Path,
     process::ExitCode,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -21,6 +22,7 @@ use tempfile::TempDir;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
+    time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -38,6 +40,8 @@ use crate::{
 
 /// The open files that the demo can use. It makes do with fewer.
 const FILES: u64 = 1_024;
+/// How long the server has to stop. It would wait longer for a request, but its data is about to go.
+const STOP_TIME: Duration = Duration::from_secs(2);
 
 struct Demo {
     folder: DataDir,
@@ -54,18 +58,29 @@ pub(crate) async fn run() -> Result<ExitCode> {
     let temporary =
         TempDir::with_prefix("qdispatch-demo-").context("cannot make a temporary folder")?;
     let demo = Demo::new(DataDir::at(temporary.path().join("data")))?;
+    let flags = demo.flags()?;
 
     let ((started, services), stop) = (oneshot::channel(), CancellationToken::new());
     let embedding = Embedding { routes: demo.sign_in.routes(), started, stop: stop.clone() };
+    let serving = async {
+        let late = async {
+            stop.cancelled().await;
+            sleep(STOP_TIME).await;
+        };
+        tokio::select! {
+            served = serve::run_with(flags, Some(embedding)) => served,
+            () = late => Ok(ExitCode::SUCCESS),
+        }
+    };
     let showing = async {
-        let _stops_the_server = stop.drop_guard();
+        let _stops_the_server = stop.clone().drop_guard();
         tokio::select! {
             shown = demo.show(services) => shown,
             () = interrupt.first() => Ok(()),
             _ = hangups.recv() => Ok(()),
         }
     };
-    let (served, shown) = tokio::join!(serve::run_with(demo.flags()?, Some(embedding)), showing);
+    let (served, shown) = tokio::join!(serving, showing);
     temporary.close().context("cannot remove the demo's folder")?;
     served.and_then(|status| shown.map(|()| status))
 }

@@ -7,6 +7,10 @@ use nix::sys::signal::Signal;
 use reqwest::{Client, Method};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::{
     command::{self, Running},
@@ -185,4 +189,24 @@ async fn a_signal_while_it_starts_leaves_nothing_behind() {
         demo.stop(signal).await.exited(0);
         assert_eq!(entries(folder.path()), 0, "{signal}");
     }
+}
+
+#[tokio::test]
+async fn ctrl_c_does_not_wait_for_a_stalled_request() {
+    let folder = TempDir::new().unwrap();
+    let demo = command::start(folder.path(), &["demo"]);
+    demo.prints("Ctrl-C stops").await;
+    let (url, _) = last_link(&demo);
+    let address = url.trim_start_matches("http://").trim_end_matches('/');
+    let mut stalled = TcpStream::connect(address).await.unwrap();
+    let head = "POST /demo/sign-in HTTP/1.1\r\nHost: demo\r\n\
+        Content-Length: 9\r\nExpect: 100-continue\r\n\r\n";
+    stalled.write_all(head.as_bytes()).await.unwrap();
+    let mut reply = [0; 12];
+    stalled.read_exact(&mut reply).await.unwrap();
+    assert_eq!(&reply, b"HTTP/1.1 100");
+
+    let stopped = demo.stop(Signal::SIGINT).await.exited(0);
+    assert!(!stopped.stderr.contains("gave up waiting"), "{stopped:#?}");
+    assert_eq!(entries(folder.path()), 0);
 }
