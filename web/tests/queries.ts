@@ -137,7 +137,7 @@ scenario("by keyboard alone, a query runs on all nodes only after asking", async
 });
 
 scenario(
-  "a value that matches no node is named before a query runs, and after",
+  "a value that matches no node is named before a query runs, and to all who read it",
   async (page, server) => {
     const node = await server.enrol("web-1", "linux", ["web"]);
     await server.enrol("db-1", "linux", ["database"]);
@@ -159,9 +159,11 @@ scenario(
     await shows(page.getByRole("dialog"), "No node has the tag “database”");
     await button(page, "Run on 1 node").click();
     await node.answer(await idOnScreen(page), []);
-    await page.reload();
-    await shows(page, "No node has the tag “database”");
+    await button(page, "Sign out").click();
+    await signIn(page, "/queries", await server.token("read"));
     await shows(page, "Ended, with warnings");
+    await link(page, "SELECT 1").click();
+    await shows(page, "No node has the tag “database”");
     await shows(page, "No rows, but this is not an all-clear");
   },
 );

@@ -55,6 +55,7 @@ export interface Query {
   expected: number;
   succeeded: number;
   failed: number;
+  doubts?: Doubts;
 }
 
 export interface NamedNode {
@@ -94,6 +95,7 @@ export interface Carve extends Record<CarveState, number> {
   created_by: string | null;
   created_at: string;
   expected: number;
+  doubts?: Doubts;
 }
 
 export interface CarveNode extends NamedNode {

@@ -1,5 +1,4 @@
 import { api, get } from "../api/client";
-import { doubtsOf } from "../api/create";
 import type { Carve, CarveNode } from "../api/types";
 import { bytes, counted } from "../lib/format";
 import { useLoad } from "../lib/load";
@@ -63,7 +62,7 @@ function CarveNodes({ carve }: { carve: Carve }) {
           onChoose={(name) => setParam("show", name === state ? "" : name)}
         />
       </div>
-      <DoubtList doubts={doubtsOf(carve.id)} />
+      <DoubtList doubts={carve.doubts} />
       <p class="hint">
         {carve.waiting > 0 && "osquery begins an upload on the next whole minute. "}
         An archive comes from a machine that may be hostile: list it with <code>tar -tvf</code>{" "}

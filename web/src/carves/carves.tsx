@@ -1,4 +1,3 @@
-import { addressOf } from "../api/create";
 import type { Carve } from "../api/types";
 import { number } from "../lib/format";
 import { usePages } from "../lib/pages";
@@ -30,7 +29,7 @@ export function Carves() {
         row={(carve) => (
           <tr key={carve.id}>
             <td class="wide">
-              <a href={`#${addressOf("carves", carve.id)}`}>
+              <a href={`#/carves/${carve.id}`}>
                 <code>{printable(clipped(carve.path, 200))}</code>
               </a>
             </td>

@@ -1,6 +1,5 @@
 // Where a carve stands.
 
-import { doubtsOf } from "../api/create";
 import type { Carve, CarveState } from "../api/types";
 import { number } from "../lib/format";
 import { Badge, type Tone } from "../ui/badge";
@@ -24,6 +23,6 @@ export function CarveBadge({ carve }: { carve: Carve }) {
   if (carve.failed) return <Badge tone="warn">Ended, {number(carve.failed)} failed</Badge>;
   if (carve.no_such_file)
     return <Badge tone="warn">Ended, {number(carve.no_such_file)} without the file</Badge>;
-  if (doubtsOf(carve.id)) return <Badge tone="warn">Ended, with warnings</Badge>;
+  if (carve.doubts) return <Badge tone="warn">Ended, with warnings</Badge>;
   return <Badge tone="good">Completed</Badge>;
 }

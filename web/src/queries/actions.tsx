@@ -68,7 +68,7 @@ function Rerun({ query, onClose }: { query: Query; onClose(): void }) {
   ];
   const rerun = () => {
     const body = { on: chosen ? chosen.split(" ") : undefined, created_by: identity.value?.name };
-    return create("queries", api(["queries", query.id, "rerun"]), body, query.id);
+    return create("queries", api(["queries", query.id, "rerun"]), body);
   };
   return (
     <Confirm title="Run this query again?" verb="Run" act={rerun} onClose={onClose}>

@@ -1,5 +1,4 @@
 import { may } from "../access/session";
-import { addressOf } from "../api/create";
 import type { Query } from "../api/types";
 import { number } from "../lib/format";
 import { usePages } from "../lib/pages";
@@ -47,7 +46,7 @@ export function QueryRow({ query }: { query: Query }) {
   return (
     <tr>
       <td class="wide">
-        <a href={`#${addressOf("queries", query.id)}`}>
+        <a href={`#/queries/${query.id}`}>
           <Sql sql={clipped(line.trim(), 200)} />
         </a>
       </td>

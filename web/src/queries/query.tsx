@@ -1,6 +1,5 @@
 import { may } from "../access/session";
 import { api, get } from "../api/client";
-import { doubtsOf } from "../api/create";
 import type { Query } from "../api/types";
 import { counted } from "../lib/format";
 import { useLoad } from "../lib/load";
@@ -67,7 +66,7 @@ function Answers({ query }: { query: Query }) {
           }}
         />
       </div>
-      <DoubtList doubts={doubtsOf(query.id)} />
+      <DoubtList doubts={query.doubts} />
       {tab === "" && (
         <Await loaded={answers}>{({ table }) => <Results query={query} table={table} />}</Await>
       )}

@@ -1,6 +1,5 @@
 // Where a query stands. Only one that every node answered without an error looks like a success.
 
-import { doubtsOf } from "../api/create";
 import type { Query } from "../api/types";
 import { number } from "../lib/format";
 import { printable } from "../lib/text";
@@ -30,7 +29,7 @@ export function QueryBadge({ query }: { query: Query }) {
   if (query.status === "expired") return <Badge tone="warn">Expired</Badge>;
   if (query.status === "cancelled") return <Badge tone="warn">Cancelled</Badge>;
   if (query.failed) return <Badge tone="warn">Ended, {number(query.failed)} failed</Badge>;
-  if (doubtsOf(query.id)) return <Badge tone="warn">Ended, with warnings</Badge>;
+  if (query.doubts) return <Badge tone="warn">Ended, with warnings</Badge>;
   return <Badge tone="good">Completed</Badge>;
 }
 

@@ -1,6 +1,5 @@
 // Saying what the rows on screen do not cover, so that no table reads as an all-clear by mistake.
 
-import { doubtsOf } from "../api/create";
 import type { Query } from "../api/types";
 import { counted, number, sentence } from "../lib/format";
 import { clipped, nameOf, printable } from "../lib/text";
@@ -47,7 +46,7 @@ export function NoLines({ query, table, isFiltered }: Props & { isFiltered: bool
     query.failed > 0 && `${counted(query.failed, "node")} failed`,
     silent > 0 && `${counted(silent, "node")} ${isRunning ? "may yet answer" : "never answered"}`,
     unread > 0 && `the page has not read ${counted(unread, "answer")}`,
-    (table.contested > 0 || doubtsOf(query.id)) && "there is a warning above",
+    (table.contested > 0 || query.doubts) && "there is a warning above",
   ].filter(Boolean);
   // After a slip in the SQL, this is all that the user needs.
   const failure = table.firstFailure;
