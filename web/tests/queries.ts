@@ -95,6 +95,11 @@ scenario(
       () => page.locator("tbody a").evaluateAll((all) => all.map((it) => it.getAttribute("href"))),
       [`#/queries/${id}`],
     );
+
+    await page.locator("tbody a").click();
+    await button(page, "Edit as new").click();
+    await page.getByLabel("SQL").press("Control+Enter");
+    await shows(page, "Pick the nodes first.");
   },
 );
 

@@ -27,7 +27,7 @@ use crate::shared::{
 };
 
 pub(super) const EXIT_STATUSES: &str = "Exit status, when it prints results: 0 if every node \
-    answered with rows, 3 if some did not answer, 4 if all answered but some with an error.";
+    answered with no error, 3 if some did not answer, 4 if all answered but some with an error.";
 pub(super) const UNANSWERED: u8 = 3;
 pub(super) const FAILED_ON_NODES: u8 = 4;
 

@@ -5,7 +5,7 @@ import { create } from "../api/create";
 import type { Query } from "../api/types";
 import { counted } from "../lib/format";
 import { Confirm } from "../ui/dialog";
-import { editSql } from "./draft";
+import { editAsNew } from "./draft";
 import { unanswered } from "./standing";
 
 /** How the SQL of a carve begins. Only an admin can send it, or cancel it. */
@@ -23,7 +23,7 @@ export function QueryActions({ query, onChange }: { query: Query; onChange(): vo
   return (
     <>
       {query.status === "running" && <Cancel id={query.id} noun="query" onChange={onChange} />}
-      <button type="button" onClick={() => editSql(query.query)}>
+      <button type="button" onClick={() => editAsNew(query.query)}>
         Edit as new
       </button>
       <button type="button" onClick={() => setIsRerunning(true)}>

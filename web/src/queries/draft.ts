@@ -13,6 +13,12 @@ export function editSql(sql: string) {
   navigate("/");
 }
 
+/** With no target, or the last query's would pass for this one's. */
+export function editAsNew(sql: string) {
+  draftChoice.value = NOBODY;
+  editSql(sql);
+}
+
 export function queryNodes(nodes: Named[]) {
   draftChoice.value = { ...NOBODY, hosts: nodes.map(pickedHost) };
   navigate("/");

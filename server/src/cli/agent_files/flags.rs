@@ -28,7 +28,7 @@ pub(super) struct Features {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     logs: Option<bool>,
 
-    /// Lets anyone with an API token fetch any file from these agents
+    /// Lets anyone with an admin token fetch any file from these agents
     #[arg(long)]
     carver: bool,
 }

@@ -67,6 +67,12 @@ async fn hits_cost_each_primary_a_command_in_five_milliseconds(topology: Topolog
 }
 on_topologies!(hits_cost_each_primary_a_command_in_five_milliseconds: single, sentinel, cluster);
 
+#[test]
+fn the_manual_grants_it_all_that_a_plain_cache_has_and_two_commands_more() {
+    let plain = documented_acl("dispatch").replacen("dispatch", "dispatch-near", 1);
+    assert_eq!(documented_acl("dispatch-near"), format!("{plain} +client|tracking +pttl"));
+}
+
 /// On the shorter way the trust holds while the push is under way. On the longer it never holds.
 #[tokio::test]
 #[ignore = "needs Redis: run tests/run"]
