@@ -14,8 +14,6 @@ const BLOCK: usize = 8_000_000;
 const TARGET_MIB: u64 = 100;
 
 pub(crate) async fn run() {
-    #[allow(deprecated, reason = "ring is the provider that the binary uses")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let postgres = Postgres::start_durable();
     let database = postgres.new_database();
     println!("\nA carve of 1 GiB in blocks of {BLOCK} bytes, to stay under {TARGET_MIB} MiB:");

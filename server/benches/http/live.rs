@@ -1,9 +1,6 @@
 //! From a create for one node to its stored answer, in a fleet of simulated agents over TLS.
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use dispatch_queries::{QueryId, SqlStore};
 use dispatch_tests::{

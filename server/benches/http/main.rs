@@ -27,6 +27,8 @@ const IDLE: &str = r#"{"queries":{}}"#;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    #[allow(deprecated, reason = "ring is the provider that the binary uses")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     match env::args().nth(1).as_deref() {
         Some(empty_route::PLAIN) => return empty_route::serve_plain().await,
         Some(empty_route::TLS) => return empty_route::serve_tls().await,

@@ -38,7 +38,6 @@ const READS: [(&str, &str, usize); 13] = [
 ];
 
 pub(crate) async fn run() {
-    _ = rustls::crypto::ring::default_provider().install_default();
     let postgres = Postgres::start_durable();
     let on_sqlite = measure(ScratchDatabase::sqlite()).await;
     let on_postgres = measure(ScratchDatabase::on(&postgres)).await;

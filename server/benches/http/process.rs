@@ -72,7 +72,6 @@ impl Server {
 
     /// Trusts this server's CA, if it has one.
     pub(crate) fn client(&self) -> Client {
-        _ = rustls::crypto::ring::default_provider().install_default();
         let ca = fs::read(self.ca()).map(|pem| Certificate::from_pem(&pem).unwrap());
         Client::builder().no_proxy().tls_certs_only(ca).build().unwrap()
     }
