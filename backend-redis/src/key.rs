@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, io::Write, sync::Arc};
 
 use dispatch_cache_core::{CacheError, NodeId};
 use redis::{RedisWrite, ToRedisArgs};
@@ -69,6 +69,10 @@ impl fmt::Display for Key<'_> {
 
 impl ToRedisArgs for Key<'_> {
     fn write_redis_args<W: RedisWrite + ?Sized>(&self, out: &mut W) {
-        out.write_arg_fmt(self);
+        // As `Display` has it, without the cost of formatting on every hit.
+        let (mut key, mut digits) = (out.writer_for_next_arg(), itoa::Buffer::new());
+        for part in [self.prefix, ":", digits.format(self.node.get())] {
+            key.write_all(part.as_bytes()).expect("a command is in memory");
+        }
     }
 }

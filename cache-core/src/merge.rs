@@ -145,7 +145,10 @@ impl<T: RoundTrip> Lane<T> {
     /// Takes the next round trip's requests, or releases the lane if nobody is waiting.
     fn take_requests(&mut self) -> Option<Taken<T>> {
         let mut state = self.shared.state();
-        let (mut requests, mut callers, mut weight) = (Vec::new(), Vec::new(), 0);
+        // Growing them would hold the lock, and so every caller, for longer.
+        let most = state.queue.len().min(self.shared.limits.merged);
+        let (mut requests, mut callers) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        let mut weight = 0;
         while weight < self.shared.limits.merged {
             let Some((request, caller)) = state.queue.pop_front() else { break };
             if !caller.is_closed() {
