@@ -1,4 +1,9 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+    time::Duration,
+};
 
 use dispatch_cache_core::{
     CacheError, DispatchCache, Lease, NodeId, Wake, WakeChannel, async_trait,
@@ -38,6 +43,10 @@ pub struct RedisCache {
     near: Option<NearCache<Commands>>,
     wakes: Arc<Wakes>,
 }
+
+// It was released with these. A caller's panic is never inside one of its locks.
+impl UnwindSafe for RedisCache {}
+impl RefUnwindSafe for RedisCache {}
 
 impl RedisCache {
     pub(crate) fn new(supervisor: Supervisor, copy: Option<Arc<Markers>>, wakes: Wakes) -> Self {
