@@ -108,22 +108,28 @@ impl Connection<'_> {
 
     /// A page of the nodes that have any open link. It hops from each to the next, so a node with
     /// many links costs no more than one.
+    ///
+    /// On PostgreSQL a hop costs many times what the next link in a run does. So it first reads a
+    /// page of links in one run, which is the whole page if each node has one link.
     pub(crate) async fn waiting_nodes(
         &mut self,
         from: NodeId,
         limit: usize,
     ) -> Result<Vec<NodeId>, Error> {
         let sql = Sql {
-            postgres: "WITH RECURSIVE waiting(node_id, nth) AS (
-                    SELECT (SELECT node_id FROM dispatch_links
+            postgres: "WITH RECURSIVE run AS (
+                    SELECT DISTINCT node_id FROM (SELECT node_id FROM dispatch_links
                         WHERE node_id >= $1 AND expires_at > dispatch_now()
-                        ORDER BY node_id LIMIT 1), 1
+                        ORDER BY node_id LIMIT $2) first_links),
+                waiting(node_id, nth) AS (
+                    SELECT max(node_id), count(*) FROM run
                     UNION ALL
                     SELECT (SELECT link.node_id FROM dispatch_links link
                         WHERE link.node_id > waiting.node_id AND link.expires_at > dispatch_now()
                         ORDER BY link.node_id LIMIT 1), nth + 1
                     FROM waiting WHERE node_id IS NOT NULL AND nth < $2)
-                SELECT node_id FROM waiting WHERE node_id IS NOT NULL ORDER BY node_id",
+                SELECT node_id FROM run
+                UNION SELECT node_id FROM waiting WHERE node_id IS NOT NULL ORDER BY node_id",
             sqlite: "WITH RECURSIVE waiting(node_id, nth) AS (
                     SELECT (SELECT node_id FROM dispatch_links
                         WHERE node_id >= $1 AND expires_at > (SELECT now FROM dispatch_clock)
