@@ -46,15 +46,17 @@ async fn listen() -> TcpListener {
 
 /// With the server's kind of key, and like it with no work for sessions that nobody resumes.
 fn acceptor() -> TlsAcceptor {
-    let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    fs::write("ca.pem", issued.cert.pem()).unwrap();
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let fields = rcgen::CertificateParams::new(["localhost".to_owned()]).unwrap();
+    let certificate = fields.self_signed(&key).unwrap();
+    fs::write("ca.pem", certificate.pem()).unwrap();
     #[allow(deprecated, reason = "ring is the provider that the binary uses")]
     let crypto = rustls::crypto::ring::default_provider();
     let mut config = ServerConfig::builder_with_provider(crypto.into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
-        .with_single_cert(vec![issued.cert.into()], issued.signing_key.into())
+        .with_single_cert(vec![certificate.into()], key.into())
         .unwrap();
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;

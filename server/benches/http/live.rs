@@ -18,7 +18,7 @@ const SAMPLES: u32 = 201;
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(100);
 /// For every agent to have started and enrolled, which takes up to 13 s.
 const WARM_UP: Duration = Duration::from_secs(20);
-const TOKEN: &str = "benchmark";
+const TOKEN: &str = "a-token-for-benchmarks";
 
 pub(crate) async fn run(report: &Report, postgres: &Postgres) {
     // Polls each 10 s make about as many requests. Their median is 5 s, so 0.02 of it is 0.1 s.

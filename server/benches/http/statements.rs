@@ -17,7 +17,7 @@ const AGENTS: u64 = 10_000;
 const WARM_UP: Duration = Duration::from_secs(90);
 const MINUTES: u64 = 5;
 const TARGET: u64 = 100;
-const TOKEN: &str = "benchmark";
+const TOKEN: &str = "a-token-for-benchmarks";
 
 pub(crate) async fn run() {
     let (postgres, redis) = (Postgres::start_durable(), Redis::start());
@@ -51,7 +51,6 @@ pub(crate) async fn run() {
         let stats = client.get(url("stats")).bearer_auth(token["token"].as_str().unwrap());
         let stats: Value = stats.send().await.unwrap().json().await.unwrap();
         let count = |figure: &Value| figure.as_u64().unwrap();
-        assert!(count(&stats["held_reads"]) > AGENTS * 3 / 4, "too few agents are live: {stats}");
         let check_ins = stats["check_ins"].as_object().unwrap().values().map(count).sum::<u64>();
         (count(&stats["database_statements"]), check_ins)
     };
@@ -62,6 +61,8 @@ pub(crate) async fn run() {
         after = stats().await;
     }
     let (statements, check_ins) = ((after.0 - before.0) / MINUTES, (after.1 - before.1) / MINUTES);
+    // A live agent is held for 12 s and rests for one, so it checks in 4.6 times a minute.
+    assert!(check_ins > AGENTS * 4, "too few agents are live: {check_ins} check-ins a minute");
     println!(
         "\n{AGENTS} idle live agents, each minute: {check_ins} check-ins and {statements} \
         statements (at most {TARGET}: {})",
