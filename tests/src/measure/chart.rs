@@ -2,11 +2,11 @@
 
 use super::Ratio;
 
-const WIDTH: f64 = 860.0;
+const WIDTH: f64 = 1_060.0;
 const ROW: f64 = 30.0;
 const TOP: f64 = 50.0;
-const AXIS_LEFT: f64 = 390.0;
-const AXIS_WIDTH: f64 = 400.0;
+const AXIS_LEFT: f64 = 450.0;
+const AXIS_WIDTH: f64 = 530.0;
 
 pub(super) fn draw(ratios: &[Ratio]) -> String {
     let rows: Vec<_> =
