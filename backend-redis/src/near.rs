@@ -3,7 +3,7 @@
 //!
 //! The server pushes word of each change down the connection that we read from, in order with its
 //! replies. So once a command has been answered, every change from before it was *sent* has been
-//! heard. A copy is believed for [`TRUST`] from such a sending, and a writer waits longer than that
+//! heard. A copy is believed for `TRUST` from such a sending, and a writer waits longer than that
 //! after its delete. Whoever begins a read after the writer has returned has then heard the delete.
 
 mod markers;
