@@ -149,7 +149,7 @@ async fn behind_a_proxy_the_files_need_its_root() {
     beside(&server, "agent-files a.example").await.exited(1).said("--plain-http");
     beside(&server, "agent-files a.example --ca middle").await.exited(1).said("add the root");
     beside(&server, "agent-files a.example --ca jumbled_with_key").await.exited(0);
-    assert!(!written(&server, "ca.pem").contains("KEY"));
+    assert!(!written(&server, "ca.pem").contains("PRIVATE KEY"));
 }
 
 #[tokio::test]

@@ -55,7 +55,9 @@ async fn what_agents_accept_works_for_the_server_and_every_command() {
 
         let log = server.log();
         assert_eq!(log.contains("issue a version 3 certificate"), chain == "common_name");
-        assert!(!log.contains("expires on") && !log.contains("ERROR") && !log.contains("gap"));
+        assert!(
+            !log.contains("expires on") && !log.contains("ERROR") && !log.contains("has a gap")
+        );
     }
 }
 
