@@ -19,7 +19,9 @@ use crate::{
 const READS: Limits = Limits { lanes: 8, merged: 500, queued: MAX_QUEUED };
 const WRITES: Limits = Limits { lanes: 2, merged: 250, queued: MAX_QUEUED };
 const KEYS_PER_DELETE: usize = 1_000;
-const DELETES_IN_FLIGHT: usize = 4;
+/// A default page of the engine's goes out whole. Pages then end one by one, and the near cache's
+/// wait after each overlaps the deletes of the next. With fewer they end, and wait, together.
+const DELETES_IN_FLIGHT: usize = 5;
 const MAX_QUEUED: usize = 250_000;
 
 pub(crate) struct Commands {
