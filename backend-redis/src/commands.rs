@@ -2,10 +2,8 @@
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use dispatch_cache_core::{
-    CacheError, Lease, NodeId,
-    merge::{Limits, Merger, RoundTrip},
-};
+use dispatch_cache_core::{CacheError, Lease, NodeId};
+use dispatch_merge::{Limits, Merger, RoundTrip};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::{

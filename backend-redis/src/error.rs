@@ -180,7 +180,7 @@ fn tls_failure(cause: &RedisError) -> Option<&io::Error> {
 /// Adds to rustls's words, which do not say whose certificate is at fault, or what to do.
 #[cfg(feature = "tls")]
 fn explain_tls(failure: &io::Error) -> String {
-    use dispatch_cache_core::tls::Flaw;
+    use dispatch_tls::Flaw;
     use rustls::{
         AlertDescription as Alert,
         CertificateError::{NotValidForName, NotValidForNameContext, Other, UnknownIssuer},

@@ -2,10 +2,8 @@
 
 use std::{io, sync::Arc};
 
-use dispatch_cache_core::{
-    CacheError, CacheErrorKind,
-    tls::{self, Certificate, IdentityError, Rules, Trust, Verifier, pem},
-};
+use dispatch_cache_core::{CacheError, CacheErrorKind};
+use dispatch_tls::{Certificate, IdentityError, Rules, TrustStore, Verifier, pem};
 use rustls::{
     ClientConfig, RootCertStore, client::Resumption, crypto::CryptoProvider, pki_types::ServerName,
 };
@@ -94,14 +92,16 @@ impl Tls {
 }
 
 impl Identity {
-    fn load(&self, provider: &CryptoProvider) -> Result<tls::Identity, CacheError> {
-        tls::Identity::from_pem(&self.certificate_pem, &self.key_pem, provider).map_err(|error| {
-            let (part, problem) = match error {
-                IdentityError::Chain(problem) => ("certificate", problem),
-                IdentityError::Key(problem) => ("key", problem),
-            };
-            misconfigured(format!("the client {part} is not usable: it {problem}"))
-        })
+    fn load(&self, provider: &CryptoProvider) -> Result<dispatch_tls::Identity, CacheError> {
+        dispatch_tls::Identity::from_pem(&self.certificate_pem, &self.key_pem, provider).map_err(
+            |error| {
+                let (part, problem) = match error {
+                    IdentityError::Chain(problem) => ("certificate", problem),
+                    IdentityError::Key(problem) => ("key", problem),
+                };
+                misconfigured(format!("the client {part} is not usable: it {problem}"))
+            },
+        )
     }
 }
 
@@ -122,7 +122,7 @@ fn system_roots() -> RootCertStore {
     roots
 }
 
-fn trust_in(pem: &[u8]) -> Result<Trust, CacheError> {
+fn trust_in(pem: &[u8]) -> Result<TrustStore, CacheError> {
     let refusal = |problem: &str| {
         misconfigured(format!("the CA is not one or more certificates in PEM form: it {problem}"))
     };
@@ -130,5 +130,5 @@ fn trust_in(pem: &[u8]) -> Result<Trust, CacheError> {
     if certificates.iter().any(|der| Certificate::parse(der).is_err()) {
         return Err(refusal("holds a malformed certificate"));
     }
-    Ok(Trust::new(&certificates, Rules::PartialChain))
+    Ok(TrustStore::new(&certificates, Rules::PartialChain))
 }

@@ -14,13 +14,7 @@ pub mod conformance;
 mod error;
 mod forward;
 mod lease;
-#[cfg(feature = "_merge")]
-#[doc(hidden)]
-pub mod merge;
 mod node;
-#[cfg(feature = "_tls")]
-#[doc(hidden)]
-pub mod tls;
 mod wake;
 
 /// The attribute that an implementation of [`DispatchCache`] needs.

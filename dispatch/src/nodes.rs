@@ -22,7 +22,7 @@ use std::{fmt, sync::Arc};
 
 pub use builder::NodeRegistryBuilder;
 use builder::Settings;
-use dispatch_cache_core::merge::Merger;
+use dispatch_merge::Merger;
 pub use enrollment::{Enrolled, Enrollment};
 use follower::Follower;
 use keyring::{Keyring, LookUpKeys};

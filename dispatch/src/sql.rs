@@ -33,7 +33,7 @@ use std::{fmt, sync::Arc};
 
 pub use builder::SqlStoreBuilder;
 use database::{Database, Purpose};
-use dispatch_cache_core::merge::Merger;
+use dispatch_merge::Merger;
 pub use page::{Cursor, Page, PageRequest};
 pub use status::{QueryResult, QueryState, QueryStatus};
 

@@ -19,8 +19,8 @@ pub(crate) use statements::{
 pub(crate) use tokens::{TokenName, Tokens, Verdict};
 pub(crate) use trail::Trail;
 
-use crate::shared::{
-    accepted::Accepted,
+use crate::{
+    secret::accepted::Accepted,
     wire::{Doubts, access::Role},
 };
 

@@ -36,7 +36,8 @@ use crate::{
     access::Access,
     carves::Carves,
     http::{body::Bodies, browser},
-    shared::{limits, services::Services},
+    limits,
+    services::Services,
 };
 
 /// Each handler's `utoipa::path` gives its method and path, to the router and the document alike.

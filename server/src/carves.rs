@@ -26,10 +26,7 @@ use statements::{carves, targets};
 use tokio::sync::Semaphore;
 pub(crate) use upload::{Announcement, Block, Rejected};
 
-use crate::{
-    access::Signature,
-    shared::{services::Services, tables, wire::carves::CarveState},
-};
+use crate::{access::Signature, services::Services, tables, wire::carves::CarveState};
 
 /// Uploads that write at once. A fleet begins its uploads on the same second, and must not take
 /// every connection, or every turn at SQLite's one writer, from the results of queries.

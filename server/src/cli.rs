@@ -23,12 +23,9 @@ use std::{env, io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    demo, serve,
-    shared::{
-        output::{self, unless_pipe_closed},
-        secret,
-    },
-    simulate,
+    demo,
+    output::{self, unless_pipe_closed},
+    secret, serve, simulate,
 };
 
 /// Sends SQL to a fleet of osquery agents and gathers their answers

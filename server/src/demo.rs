@@ -28,14 +28,12 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::{
+    data_dir::DataDir,
+    files::{self, Readers},
+    interrupt::Interrupt,
+    remote::Remote,
     serve::{self, Embedding},
-    shared::{
-        data_dir::DataDir,
-        files::{self, Readers},
-        interrupt::Interrupt,
-        remote::Remote,
-        services::Services,
-    },
+    services::Services,
 };
 
 /// The open files that the demo can use. It makes do with fewer.

@@ -14,19 +14,41 @@
 //! | `carves` | fetching files from nodes, and keeping them |
 //! | `access` | tokens, their roles, and the audit trail |
 //! | `http` | connections, TLS, bodies and replies |
-//! | `shared` | the flags, files, formats and limits that several parts need |
+//! | `services` | the running parts that routes share, and their health |
+//! | `config`, `logs`, `nodes` | the agents' config; the agents' logs; finding nodes |
+//! | `settings`, `remote` | the flags of the cache and the database; finding a running server |
+//! | `data_dir`, `tables` | the folder of generated files; the server's own tables |
+//! | `secret` | reading secrets, and checking those that clients offer |
+//! | `wire`, `osquery_sql`, `output` | the API's JSON; reading a query's SQL; what commands print |
+//! | `files`, `interrupt`, `limits`, `pki`, `telemetry` | atomic writes; signals; fixed limits; keys and certificates; metrics |
 
 mod access;
 mod agents;
 mod api;
 mod carves;
 mod cli;
+mod config;
+mod data_dir;
 mod demo;
+mod files;
 mod http;
+mod interrupt;
+mod limits;
+mod logs;
+mod nodes;
+mod osquery_sql;
+mod output;
 mod page;
+mod pki;
+mod remote;
+mod secret;
 mod serve;
-mod shared;
+mod services;
+mod settings;
 mod simulate;
+mod tables;
+mod telemetry;
+mod wire;
 
 use std::process::ExitCode;
 
@@ -36,6 +58,6 @@ use std::process::ExitCode;
 #[doc(hidden)]
 #[tokio::main]
 pub async fn run() -> ExitCode {
-    shared::crypto::provider().install_default().expect("no earlier provider");
+    pki::crypto::provider().install_default().expect("no earlier provider");
     cli::run().await
 }

@@ -17,7 +17,7 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use sha2::{Digest, Sha256};
 
-use crate::{http::browser, shared::limits};
+use crate::{http::browser, limits};
 
 struct File {
     path: &'static str,

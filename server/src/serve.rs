@@ -31,16 +31,14 @@ use crate::{
     agents::{self, Agents},
     api,
     carves::Carves,
+    data_dir::serving::Record,
+    files::{self, Readers},
     http::{body::Bodies, buffer::Buffer, connections::Listener, reply, tls::Tls},
+    interrupt::Interrupt,
+    limits,
+    logs::Destination,
     page,
-    shared::{
-        agent_logs::Destination,
-        files::{self, Readers},
-        interrupt::Interrupt,
-        limits,
-        services::Services,
-        serving::Record,
-    },
+    services::Services,
 };
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {

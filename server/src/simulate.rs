@@ -24,11 +24,13 @@ use clap::value_parser;
 pub(crate) use host::Host;
 use secrecy::SecretString;
 
-use crate::shared::{
-    backend::CacheArgs,
-    database::Pooling,
-    duration::{DAY, MINUTE, within},
+use crate::{
     secret,
+    settings::{
+        backend::CacheArgs,
+        database::Pooling,
+        duration::{DAY, MINUTE, within},
+    },
 };
 
 // No flag that names a server reads the environment: a shell that is set up for production must

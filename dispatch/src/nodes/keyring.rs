@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use dispatch_cache_core::merge::RoundTrip;
+use dispatch_merge::RoundTrip;
 use tokio::time::Instant;
 
 use super::key::KeyHash;

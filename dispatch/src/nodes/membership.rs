@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, panic::resume_unwind, sync::Arc};
 
-use dispatch_cache_core::merge::RoundTrip;
+use dispatch_merge::RoundTrip;
 use uuid::Uuid;
 
 use super::{

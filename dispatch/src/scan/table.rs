@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use dispatch_cache_core::merge::{Limits, Merger, RoundTrip};
+use dispatch_merge::{Limits, Merger, RoundTrip};
 use sqlx::{FromRow, Pool};
 
 use super::{

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use dispatch_cache_core::merge::{Limits, Merger};
+use dispatch_merge::{Limits, Merger};
 
 #[cfg(feature = "postgres")]
 use super::postgres::Postgres;

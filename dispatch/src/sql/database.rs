@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use dispatch_cache_core::merge::Limits;
+use dispatch_merge::Limits;
 
 pub(crate) use super::driver::Purpose;
 use super::{

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use dispatch_cache_core::merge::RoundTrip;
+use dispatch_merge::RoundTrip;
 
 use super::{
     database::{Database, Purpose, overloaded, shared_read_limit},

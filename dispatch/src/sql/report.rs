@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use dispatch_cache_core::merge::RoundTrip;
+use dispatch_merge::RoundTrip;
 
 use super::{
     database::{Connection, Database, overloaded},

@@ -7,7 +7,7 @@ pub(super) mod tokens;
 use clap::ValueEnum;
 use dispatch_queries::{Error, ErrorKind, extension::Row};
 
-use crate::shared::wire::access::Role;
+use crate::wire::access::Role;
 
 fn role(row: &dyn Row) -> Result<Role, Error> {
     let name: String = row.get("role")?;

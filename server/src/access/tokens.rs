@@ -25,9 +25,10 @@ use super::{
     Caller,
     statements::tokens::{self, Stored},
 };
-use crate::shared::{
-    accepted::{Accepted, Digest, digest},
-    secret, tables,
+use crate::{
+    secret,
+    secret::accepted::{Accepted, Digest, digest},
+    tables,
     wire::{
         access::{Role, Token},
         timestamp,

@@ -19,7 +19,7 @@ use super::{
     Attempt, Caller, EntryId, Filter, Origin,
     statements::{audit, origins},
 };
-use crate::shared::{limits::MIB, tables, wire::access::AuditEntry};
+use crate::{limits::MIB, tables, wire::access::AuditEntry};
 
 const PAGE_BYTES: u64 = 8 * MIB as u64;
 /// What one transaction deletes, which is little enough for a full disk.

@@ -28,7 +28,9 @@ use crate::{
         json,
         reply::{self, Refusal, json_text},
     },
-    shared::{limits, telemetry::throttled_warning, wire::Failure},
+    limits,
+    telemetry::throttled_warning,
+    wire::Failure,
 };
 
 #[derive(Deserialize, ToSchema)]

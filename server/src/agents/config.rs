@@ -13,11 +13,14 @@ use super::{
     state::Agents,
 };
 use crate::{
+    config::Withheld,
     http::{
         json,
         reply::{Refusal, json_text},
     },
-    shared::{agent_config::Withheld, limits, telemetry::throttled_warning, wire::Failure},
+    limits,
+    telemetry::throttled_warning,
+    wire::Failure,
 };
 
 #[derive(Deserialize, ToSchema)]

@@ -5,10 +5,7 @@ use std::time::Duration;
 use dispatch_queries::Error;
 use tokio::time::timeout;
 
-use crate::{
-    http::reply::Refusal,
-    shared::{limits, telemetry::throttled_warning},
-};
+use crate::{http::reply::Refusal, limits, telemetry::throttled_warning};
 
 /// Why an agent did not get what it asked for. It acts very differently on each.
 pub(super) enum Denial {

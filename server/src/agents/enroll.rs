@@ -18,7 +18,7 @@ use crate::{
         json::{self, Nesting},
         reply::{Refusal, json_text},
     },
-    shared::limits,
+    limits,
 };
 
 /// The bits of `platform_type` that tell systems apart, under osquery's names for them.

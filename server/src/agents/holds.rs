@@ -9,7 +9,7 @@ use clap::value_parser;
 use dispatch_queries::NodeId;
 use metrics::{Counter, Gauge};
 
-use crate::shared::telemetry::{self, throttled_warning};
+use crate::telemetry::{self, throttled_warning};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct HoldArgs {

@@ -33,12 +33,10 @@ use crate::{
         body::Receiving,
         reply::{Refusal, json_text},
     },
-    shared::{
-        agent_logs::{AgentLogs, LogType},
-        output::causes,
-        telemetry::{self, throttled_warning},
-        wire::Failure,
-    },
+    logs::{AgentLogs, LogType},
+    output::causes,
+    telemetry::{self, throttled_warning},
+    wire::Failure,
 };
 
 /// How much a request works through before it lets check-ins have the thread.

@@ -4,7 +4,7 @@ use axum::response::{IntoResponse, Response};
 use metrics::Counter;
 
 use super::denial::Denial;
-use crate::{http::reply::json_text, shared::telemetry};
+use crate::{http::reply::json_text, telemetry};
 
 /// Handles are taken once, so that a check-in does not look one up.
 pub(super) struct RouteMeters {

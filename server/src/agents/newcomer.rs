@@ -2,10 +2,7 @@
 
 use axum::http::HeaderMap;
 
-use crate::{
-    http::peer::Peer,
-    shared::{output::text::excerpt, telemetry::Throttle},
-};
+use crate::{http::peer::Peer, output::text::excerpt, telemetry::Throttle};
 
 /// Why an enrolment was refused.
 pub(super) enum Fault<'a> {

@@ -18,7 +18,7 @@ use super::{
     pace::Pace,
     state::Agents,
 };
-use crate::{http::reply::json_text, shared::limits};
+use crate::{http::reply::json_text, limits};
 
 #[derive(Serialize)]
 struct Offer<'a> {

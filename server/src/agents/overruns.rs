@@ -30,10 +30,8 @@ use super::{
 };
 use crate::{
     http::peer::{Client, Peer},
-    shared::{
-        limits,
-        telemetry::{self, throttled_warning},
-    },
+    limits,
+    telemetry::{self, throttled_warning},
 };
 
 /// A smaller result is not what holds a write up.

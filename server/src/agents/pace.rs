@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::shared::limits;
+use crate::limits;
 
 pub(super) struct Pace {
     began: Instant,

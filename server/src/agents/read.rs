@@ -23,7 +23,7 @@ use crate::{
         peer::Peer,
         reply::{Refusal, json_text},
     },
-    shared::limits,
+    limits,
 };
 
 // `accelerate` has osqueryd poll every 5 s, whatever its interval, for so many seconds.

@@ -17,7 +17,7 @@ use crate::{
         json::{self, Nesting},
         reply::Refusal,
     },
-    shared::limits,
+    limits,
 };
 
 /// The most JSON in a name, a node key or a status.

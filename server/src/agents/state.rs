@@ -21,7 +21,9 @@ use crate::{
         body::{Bodies, Receiving},
         peer::{Client, Peer},
     },
-    shared::{accepted::Accepted, limits, services::Services},
+    limits,
+    secret::accepted::Accepted,
+    services::Services,
 };
 
 pub(crate) struct Agents {

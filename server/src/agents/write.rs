@@ -24,7 +24,7 @@ use crate::{
         json,
         reply::{Refusal, json_text},
     },
-    shared::limits,
+    limits,
 };
 
 /// Stores a node's results, each once, and replies when they are committed.

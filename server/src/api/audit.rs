@@ -10,7 +10,7 @@ use super::{paging::Paging, refusals::Parameters, rules::Rules, state::Api};
 use crate::{
     access::{Filter, REMOVE_UNSEEN},
     http::reply::Refusal,
-    shared::wire::{List, access::AuditEntry},
+    wire::{List, access::AuditEntry},
 };
 
 // Serde cannot both flatten `Paging` in and refuse a misspelt filter.

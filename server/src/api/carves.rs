@@ -27,14 +27,12 @@ use crate::{
     access::{Caller, Origin},
     carves::{self, Archive, Wanted},
     http::reply::Refusal,
-    shared::{
-        limits,
-        telemetry::throttled_warning,
-        wire::{
-            Failure, List,
-            carves::{Carve, CarveNode, CarveStatus, CreateCarve, CreatedCarve, Packing},
-            timestamp,
-        },
+    limits,
+    telemetry::throttled_warning,
+    wire::{
+        Failure, List,
+        carves::{Carve, CarveNode, CarveStatus, CreateCarve, CreatedCarve, Packing},
+        timestamp,
     },
 };
 

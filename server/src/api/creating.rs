@@ -15,10 +15,8 @@ use super::{
 use crate::{
     access::Caller,
     http::reply::Refusal,
-    shared::{
-        sql,
-        wire::{CreatedQuery, Doubts, Query, Setback},
-    },
+    osquery_sql,
+    wire::{CreatedQuery, Doubts, Query, Setback},
 };
 
 pub(super) type Reply = (StatusCode, Json<CreatedQuery>);
@@ -55,7 +53,7 @@ pub(super) async fn create(
         }
     }
     let Plan { query, nodes, mut doubts } = plan.await?;
-    doubts.warnings.extend(sql::warning(query.sql()).into_iter().chain(warning));
+    doubts.warnings.extend(osquery_sql::warning(query.sql()).into_iter().chain(warning));
 
     let (id, mut transaction) = (QueryId::unique(), tables.begin().await?);
     if let Some(key) = &key

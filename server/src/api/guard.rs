@@ -20,11 +20,9 @@ use crate::{
         peer::{Client, Peer},
         reply::Refusal,
     },
-    shared::{
-        limits,
-        telemetry::{self, throttled_warning},
-        wire::access::Role,
-    },
+    limits,
+    telemetry::{self, throttled_warning},
+    wire::access::Role,
 };
 
 const LATE: &str = "the database did not answer in time";

@@ -12,12 +12,10 @@ use utoipa::IntoParams;
 
 use crate::{
     http::reply::Refusal,
-    shared::{
-        accepted::{Digest, digest},
-        duration::DAY,
-        tables::with_clock,
-        wire::{Doubts, IDEMPOTENCY_KEY, idempotency_key},
-    },
+    secret::accepted::{Digest, digest},
+    settings::duration::DAY,
+    tables::with_clock,
+    wire::{Doubts, IDEMPOTENCY_KEY, idempotency_key},
 };
 
 const KEPT_FOR: Duration = DAY;

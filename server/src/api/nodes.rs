@@ -19,10 +19,8 @@ use super::{
 };
 use crate::{
     http::reply::Refusal,
-    shared::{
-        nodes::search::{Filter, Search},
-        wire::{Field, List, Node, timestamp},
-    },
+    nodes::search::{Filter, Search},
+    wire::{Field, List, Node, timestamp},
 };
 
 #[derive(Deserialize, IntoParams)]

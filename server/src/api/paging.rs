@@ -4,7 +4,7 @@ use dispatch_queries::{Cursor, Error, PageRequest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::{http::reply::Refusal, shared::wire::List};
+use crate::{http::reply::Refusal, wire::List};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -7,7 +7,7 @@ use axum::{Json, extract::State};
 use super::state::Api;
 use crate::{
     http::reply::Refusal,
-    shared::wire::{List, PlatformCount},
+    wire::{List, PlatformCount},
 };
 
 /// Lists the platforms that nodes are on, in alphabetical order, with how many are on each. There

@@ -17,12 +17,10 @@ use super::{
 use crate::{
     access::{Caller, Origin},
     http::reply::Refusal,
-    shared::{
-        limits, sql,
-        wire::{
-            CreateQuery, CreatedQuery, Failure, List, PendingNode, Query, Status, access::Role,
-            timestamp,
-        },
+    limits, osquery_sql,
+    wire::{
+        CreateQuery, CreatedQuery, Failure, List, PendingNode, Query, Status, access::Role,
+        timestamp,
     },
 };
 
@@ -59,7 +57,7 @@ pub(super) async fn create_query(
 
 /// Keeps SQL that could carve for those who may carve.
 pub(super) fn permit(caller: &Caller, sql: &str) -> Result<(), Refusal> {
-    match sql::way_to_carve(sql) {
+    match osquery_sql::way_to_carve(sql) {
         Some(name) => guard::require(caller, Role::Admin, &format!("SQL that names `{name}`")),
         None => Ok(()),
     }

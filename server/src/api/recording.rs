@@ -19,7 +19,10 @@ use crate::{
         peer::Peer,
         reply::Refusal,
     },
-    shared::{limits, output::text::printable, telemetry::throttled_warning, wire::Failure},
+    limits,
+    output::text::printable,
+    telemetry::throttled_warning,
+    wire::Failure,
 };
 
 /// The largest body that is recorded of a caller who may not use the route.

@@ -7,7 +7,7 @@ use axum::{
 use dispatch_queries::{Error, ErrorKind};
 use serde::de::DeserializeOwned;
 
-use crate::{http::reply::Refusal, shared::telemetry::throttled_warning};
+use crate::{http::reply::Refusal, telemetry::throttled_warning};
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {

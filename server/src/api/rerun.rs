@@ -16,12 +16,9 @@ use super::{
 use crate::{
     access::Caller,
     http::{json, reply::Refusal},
-    shared::{
-        limits,
-        output::counted,
-        sql,
-        wire::{CreatedQuery, Doubts, Failure, RerunQuery, Setback},
-    },
+    limits, osquery_sql,
+    output::counted,
+    wire::{CreatedQuery, Doubts, Failure, RerunQuery, Setback},
 };
 
 /// Creates a query with the SQL of an earlier one, for those of its targets that are not removed.
@@ -64,7 +61,7 @@ async fn plan(
     let first = api.services.queries.store().status(id).await?;
     permit(caller, first.sql())?;
     // Its nodes would pack their files, and then have no carve to upload them to.
-    if sql::way_to_carve(first.sql()).is_some() && api.carves.get(id).await.is_ok() {
+    if osquery_sql::way_to_carve(first.sql()).is_some() && api.carves.get(id).await.is_ok() {
         let cause = format!("query {id} belongs to a carve: create another carve instead");
         return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
     }

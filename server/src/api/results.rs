@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     http::reply::Refusal,
-    shared::wire::{Only, QueryResult, ResultPage, timestamp},
+    wire::{Only, QueryResult, ResultPage, timestamp},
 };
 
 // Serde cannot both flatten `Paging` in and refuse a misspelt `only`.

@@ -8,7 +8,7 @@ use axum::http::Method;
 use serde_json::Value;
 
 use super::openapi::members;
-use crate::shared::wire::access::Role::{self, Admin, Read, Run};
+use crate::wire::access::Role::{self, Admin, Read, Run};
 
 /// Each route under `/api/v1`, and the lowest role that may use it.
 const RULES: &[(&str, Role, Audit)] = &[

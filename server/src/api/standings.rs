@@ -6,7 +6,7 @@ use dispatch_queries::{
 };
 
 use super::state::Api;
-use crate::shared::wire::Setback;
+use crate::wire::Setback;
 
 pub(super) struct Standing {
     pub(super) node: NodeId,

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::rules::Rules;
-use crate::{access::Access, carves::Carves, http::body::Bodies, shared::services::Services};
+use crate::{access::Access, carves::Carves, http::body::Bodies, services::Services};
 
 pub(super) struct Api {
     pub(super) services: Services,

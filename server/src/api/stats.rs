@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::state::Api;
-use crate::shared::{health::Health, totals::TOTALS};
+use crate::{services::health::Health, telemetry::totals::TOTALS};
 
 pub(super) const PATH: &str = "/api/v1/stats";
 

@@ -16,14 +16,10 @@ use utoipa::IntoParams;
 use super::{paging::Paging, refusals::Parameters, state::Api, targets};
 use crate::{
     http::reply::Refusal,
-    shared::{
-        limits,
-        nodes::tags::{self, Retagging},
-        output::counted,
-        wire::{
-            ChangeTags, ChangedTags, Doubts, Failure, Field, List, TagChange, TagCount, Targets,
-        },
-    },
+    limits,
+    nodes::tags::{self, Retagging},
+    output::counted,
+    wire::{ChangeTags, ChangedTags, Doubts, Failure, Field, List, TagChange, TagCount, Targets},
 };
 
 #[derive(Deserialize, IntoParams)]

@@ -10,11 +10,9 @@ use serde::de::DeserializeOwned;
 use super::{nodes::described, state::Api};
 use crate::{
     http::{json, reply::Refusal},
-    shared::{
-        limits,
-        output::counted,
-        wire::{CheckTargets, CheckedTargets, Doubts, Field, Targets, Unmatched},
-    },
+    limits,
+    output::counted,
+    wire::{CheckTargets, CheckedTargets, Doubts, Field, Targets, Unmatched},
 };
 
 /// How many nodes a warning names, and a check shows.

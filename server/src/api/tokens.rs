@@ -21,13 +21,11 @@ use super::{
 use crate::{
     access::{Caller, TokenName},
     http::{json, reply::Refusal},
-    shared::{
-        limits,
-        wire::{
-            Failure, List,
-            access::{CreateToken, CreatedToken, Identity, Token},
-            timestamp,
-        },
+    limits,
+    wire::{
+        Failure, List,
+        access::{CreateToken, CreatedToken, Identity, Token},
+        timestamp,
     },
 };
 

@@ -6,7 +6,7 @@ use super::{
     Carves,
     statements::{pieces, targets, uploads::Upload},
 };
-use crate::shared::wire::carves::Packing;
+use crate::wire::carves::Packing;
 
 const PART_BYTES: usize = 1 << 20;
 

@@ -9,7 +9,7 @@ use super::{
     Carves,
     statements::{carves, pieces, targets, uploads},
 };
-use crate::shared::telemetry;
+use crate::telemetry;
 
 const TARGETS_AT_A_TIME: usize = 2_000;
 const UPLOADS_AT_A_TIME: usize = 1_000;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use crate::shared::{duration::within, limits::MIB};
+use crate::{limits::MIB, settings::duration::within};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 

@@ -4,7 +4,7 @@ use dispatch_queries::{Error, ErrorKind, Outcome};
 use serde::Deserialize;
 
 use super::limits;
-use crate::shared::output::text::printable;
+use crate::output::text::printable;
 
 /// The `status` of the row that our SQL adds on a node whose carver is off.
 const CARVER_OFF: &str = "DISABLED";

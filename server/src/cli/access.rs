@@ -15,12 +15,10 @@ use super::{
 };
 use crate::{
     access::TokenName,
-    shared::{
-        duration::within,
-        limits,
-        output::{self, text::printable},
-        wire::access::{AuditEntry, CreateToken, CreatedToken, Identity, Role, Token},
-    },
+    limits,
+    output::{self, text::printable},
+    settings::duration::within,
+    wire::access::{AuditEntry, CreateToken, CreatedToken, Identity, Role, Token},
 };
 
 // A name is parsed later, since clap prints a value that it refuses, and this could be a token.

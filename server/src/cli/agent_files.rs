@@ -18,12 +18,16 @@ use anyhow::{Result, ensure};
 use flags::{Features, installed};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::shared::{
-    accepted,
-    data_dir::DataDir,
+use crate::{
+    data_dir::{
+        DataDir, server_names,
+        serving::{Presented, Serving},
+    },
     files::{self, Readers},
-    output, pem_files, secret, server_names,
-    serving::{Presented, Serving},
+    output,
+    pki::pem_files,
+    secret,
+    secret::accepted,
 };
 
 const FLAGS_FILE: &str = "osquery.flags";

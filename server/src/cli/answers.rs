@@ -15,7 +15,7 @@ use super::{
     listing::host,
     rows::{self, Column},
 };
-use crate::shared::{
+use crate::{
     output::{self, Format, table::Table, text::spreadsheet_cell},
     wire::QueryResult,
 };

@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
 use super::targets::warn;
-use crate::shared::{
+use crate::{
     output::text::printable,
     remote::Remote,
     wire::{CreatedQuery, Failure, IDEMPOTENCY_KEY, List, Only, Query, ResultPage, Unmatched},

@@ -22,10 +22,10 @@ use super::{
     listing::{FormatArg, Item, Listing, host},
     targets::{self, TargetArgs},
 };
-use crate::shared::{
-    duration::{YEAR, within},
+use crate::{
     interrupt::{INTERRUPTED, Interrupt},
     output::{self, Format, counted, text::printable},
+    settings::duration::{YEAR, within},
     wire::carves::{Carve, CarveNode, CarveState, CarveStatus, CreateCarve, CreatedCarve},
 };
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use secrecy::SecretString;
 
 use super::{access, api::Api, carve, node, query, tag};
-use crate::shared::{data_dir::DataDir, remote::Remote};
+use crate::{data_dir::DataDir, remote::Remote};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct QueryArgs {

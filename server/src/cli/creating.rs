@@ -16,7 +16,7 @@ use super::{
     api::{Api, ApiError},
     targets::warn,
 };
-use crate::shared::{output, wire::CreatedQuery};
+use crate::{output, wire::CreatedQuery};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Each pause is twice the last, which makes 16 s in all.

@@ -19,10 +19,10 @@ use super::{
     listing::host,
     targets::warn,
 };
-use crate::shared::{
-    duration::{YEAR, within},
+use crate::{
     interrupt::{INTERRUPTED, Interrupt},
     output::{self, Format, counted, text::printable},
+    settings::duration::{YEAR, within},
     wire::{Only, PendingNode, Query, ResultPage, Status},
 };
 

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Stdout, Write};
 
 use serde::Serialize;
 
-use crate::shared::{
+use crate::{
     output::{self, Format, table::Table},
     wire::{Node, Query},
 };

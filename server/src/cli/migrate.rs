@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::shared::{
+use crate::{
     data_dir::DataDir,
-    database::{DatabaseArgs, OldTables},
     output,
+    settings::database::{DatabaseArgs, OldTables},
 };
 
 #[derive(Debug, clap::Args)]

@@ -10,9 +10,9 @@ use super::{
     listing::{FormatArg, Listing},
     targets::warn,
 };
-use crate::shared::{
-    duration::{YEAR, within},
+use crate::{
     output::{self, text::printable},
+    settings::duration::{YEAR, within},
     wire::{List, Node, Unmatched},
 };
 

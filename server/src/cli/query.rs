@@ -20,10 +20,10 @@ use super::{
     sql::SqlArgs,
     targets::{self, TargetArgs},
 };
-use crate::shared::{
-    duration::{YEAR, within},
+use crate::{
+    osquery_sql,
     output::{self, Format, counted, table::Table},
-    sql,
+    settings::duration::{YEAR, within},
     wire::{
         CreateQuery, CreatedQuery, Doubts, Only, PendingNode, Query, RerunQuery, Setback,
         idempotency_key,
@@ -165,7 +165,7 @@ impl Run {
         let sql = self.sql.read()?;
         if self.dry_run {
             NewQuery::new(&sql).validate()?;
-            sql::warning(&sql).into_iter().for_each(targets::warn);
+            osquery_sql::warning(&sql).into_iter().for_each(targets::warn);
             return self.targets.dry_run(api, self.sending.format.format).await;
         }
         let request = CreateQuery {

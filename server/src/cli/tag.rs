@@ -11,7 +11,7 @@ use super::{
     listing::{FormatArg, Item, Listing},
     targets::{self, TargetArgs},
 };
-use crate::shared::{
+use crate::{
     output::{self, counted, text::printable},
     wire::{ChangeTags, ChangedTags, Field, TagCount},
 };

@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 use clap::builder::BoolishValueParser;
 
 use super::{api::Api, listing::Listing};
-use crate::shared::{
-    duration::{YEAR, within},
+use crate::{
     output::{self, Format, counted, text::printable},
+    settings::duration::{YEAR, within},
     wire::{CheckedTargets, Doubts, Field, Node, Targets, Unmatched},
 };
 

@@ -13,7 +13,7 @@ use super::{
     tables::Tables,
 };
 use crate::{
-    shared::remote::Remote,
+    remote::Remote,
     simulate::{Agent, Fault, Host, Server, carver},
 };
 

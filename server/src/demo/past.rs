@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::members::{self, Temper};
-use crate::shared::{remote::Remote, services::Services};
+use crate::{remote::Remote, services::Services};
 
 const PORTS: &str = "SELECT p.name, l.address, l.port\n\
     FROM listening_ports l JOIN processes p USING (pid)\n\

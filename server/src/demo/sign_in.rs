@@ -19,10 +19,8 @@ use uuid::Uuid;
 
 use crate::{
     http::{browser, reply::Refusal},
-    shared::{
-        accepted::{self, Digest},
-        limits,
-    },
+    limits,
+    secret::accepted::{self, Digest},
 };
 
 pub(super) struct SignIn {

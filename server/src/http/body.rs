@@ -18,7 +18,7 @@ use super::{
     reply::Refusal,
     sending,
 };
-use crate::shared::limits;
+use crate::limits;
 
 /// What all the bodies in progress share.
 pub(crate) struct Bodies {

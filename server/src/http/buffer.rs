@@ -22,7 +22,7 @@ use super::{
     peer::{Client, Progress},
     reply::Refusal,
 };
-use crate::shared::{
+use crate::{
     limits,
     telemetry::{self, throttled_warning},
 };

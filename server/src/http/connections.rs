@@ -37,7 +37,7 @@ use super::{
     socket::Socket,
     tls::{Tls, handshake},
 };
-use crate::shared::{
+use crate::{
     limits,
     telemetry::{self, throttled_warning},
 };

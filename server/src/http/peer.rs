@@ -10,7 +10,7 @@ use dispatch_queries::NodeId;
 use tokio::{task::AbortHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use crate::shared::limits;
+use crate::limits;
 
 tokio::task_local! {
     static CURRENT: Arc<Peer>;

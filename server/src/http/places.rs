@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::peer::Peer;
-use crate::shared::{limits, telemetry::throttled_warning};
+use crate::{limits, telemetry::throttled_warning};
 
 /// How long to go without looking again, when no connection could be closed.
 const PAUSE: Duration = Duration::from_millis(20);

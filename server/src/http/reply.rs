@@ -15,7 +15,7 @@ use axum::{
 use futures_util::FutureExt;
 
 use super::peer::Peer;
-use crate::shared::{
+use crate::{
     output::text::excerpt,
     telemetry::{self, throttled_warning},
     wire,

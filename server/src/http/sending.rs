@@ -20,7 +20,7 @@ use super::{
     peer::Client,
     reply::Refusal,
 };
-use crate::shared::limits;
+use crate::limits;
 
 /// Counts a reply against the buffer until it has been sent. A stream is counted a frame at a time.
 pub(super) fn metered(reply: Response, buffer: &Arc<Buffer>, client: Client) -> Response {

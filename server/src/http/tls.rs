@@ -16,17 +16,18 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use authority::Authority;
 use clap::builder::BoolishValueParser;
-use dispatch_cache_core::tls::{Certificate, Identity};
+use dispatch_tls::{Certificate, Identity};
 use expiry::{Expiry, unix_time};
 use rustls::{NamedGroup, ServerConfig, server::NoServerSessionStorage};
 use tokio_rustls::TlsAcceptor;
 
-use crate::shared::{
-    crypto,
-    data_dir::DataDir,
-    duration::DAY,
-    pem_files, server_names,
-    serving::{self, Presented, Record},
+use crate::{
+    data_dir::{
+        DataDir, server_names,
+        serving::{self, Presented, Record},
+    },
+    pki::{crypto, pem_files},
+    settings::duration::DAY,
 };
 
 const RENEW_EVERY: Duration = DAY;

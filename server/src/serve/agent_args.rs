@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use crate::{agents::OtherServer, shared::agent_logs::Destination};
+use crate::{agents::OtherServer, logs::Destination};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct AgentArgs {

@@ -16,10 +16,10 @@ use super::{agent_args::AgentArgs, logs::LogFormat, retention::Retention};
 use crate::{
     agents::HoldArgs,
     carves::CarveArgs,
+    data_dir::DataDir,
     http::tls::TlsArgs,
-    shared::{
+    settings::{
         backend::CacheArgs,
-        data_dir::DataDir,
         database::DatabaseArgs,
         duration::{DAY, YEAR, within},
     },

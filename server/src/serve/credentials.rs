@@ -7,11 +7,13 @@ use secrecy::{ExposeSecret, SecretString};
 use uuid::Uuid;
 
 use super::args::{Args, Role};
-use crate::shared::{
-    accepted::{self, Accepted, Entry},
+use crate::{
+    data_dir::serving::{self, Record, Serving},
     files::{self, Readers},
-    secret::{self, Located},
-    serving::{self, Record, Serving},
+    secret::{
+        self, Located,
+        accepted::{self, Accepted, Entry},
+    },
 };
 
 /// A secret of fewer characters gets a warning.

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::Args;
-use crate::shared::services::Services;
+use crate::services::Services;
 
 pub(crate) struct Embedding {
     /// Served beside the server's own.

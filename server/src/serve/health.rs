@@ -7,7 +7,10 @@ use axum::{Json, extract::State};
 use tokio::time::sleep;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::shared::{health::Health, services::Services, telemetry};
+use crate::{
+    services::{Services, health::Health},
+    telemetry,
+};
 
 pub(super) fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::default().routes(routes!(health))

@@ -10,7 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     http::{connections::Listener, reply},
-    shared::{telemetry, totals::TOTALS},
+    telemetry,
+    telemetry::totals::TOTALS,
 };
 
 /// Starts keeping the API's totals. With an address, it also records every metric, and serves them

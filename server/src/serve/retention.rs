@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     access::Trail,
     carves::Carves,
-    shared::duration::{YEAR, within},
+    settings::duration::{YEAR, within},
 };
 
 /// With nothing to do, a round is a few statements. It also finds out if failing writes work again.

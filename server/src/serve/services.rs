@@ -7,14 +7,13 @@ use dispatch_queries::{NodeRegistry, Queries, extension::Tables};
 use tokio::time::timeout;
 
 use super::args::Args;
-use crate::shared::{
-    agent_config::{AgentConfig, Tags},
-    agent_logs::AgentLogs,
-    backend::Backend,
-    database::OldTables,
+use crate::{
+    config::{AgentConfig, Tags},
     limits,
+    logs::AgentLogs,
     nodes::{AtRisk, Directory},
     services::Services,
+    settings::{backend::Backend, database::OldTables},
 };
 
 pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {

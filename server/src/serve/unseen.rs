@@ -15,10 +15,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    access,
-    shared::{nodes::AtRisk, services::Services, tables, wire::timestamp},
-};
+use crate::{access, nodes::AtRisk, services::Services, tables, wire::timestamp};
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
 /// Often enough to meet every hour, and seldom enough for under a statement a minute, also behind

@@ -10,7 +10,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::credentials::Credentials;
-use crate::{http::tls::Tls, shared::serving::Record};
+use crate::{data_dir::serving::Record, http::tls::Tls};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 

@@ -20,7 +20,7 @@ use super::{
     rhythm::{HOLD, Rhythm, SHORTEST_INTERVAL},
     schedule::{Offers, Schedule},
 };
-use crate::shared::{output::text::printable, remote::Remote};
+use crate::{output::text::printable, remote::Remote};
 
 /// The server, and what all the agents have counted of their dealings with it.
 #[derive(Debug)]

@@ -10,10 +10,10 @@ use super::{
     scratch::{Database, Scratch},
     trial::{self, Setup, Trial},
 };
-use crate::shared::{
-    backend::Backend,
+use crate::{
     interrupt::{INTERRUPTED, Interrupt},
     output,
+    settings::backend::Backend,
 };
 
 pub(super) async fn run(

@@ -26,7 +26,7 @@ use super::{
     pace::{MAX_IN_FLIGHT, TOLERATED_DELAY},
     rhythm::HOLD,
 };
-use crate::shared::{
+use crate::{
     data_dir::DataDir,
     interrupt::Interrupt,
     limits,

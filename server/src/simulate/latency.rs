@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use crate::shared::duration::DAY;
+use crate::settings::duration::DAY;
 
 const DIGITS: u8 = 3;
 

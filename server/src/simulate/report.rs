@@ -16,7 +16,7 @@ use super::{
     pace::TOLERATED_DELAY,
     trial::{Setup, Trial},
 };
-use crate::shared::output::{counted, table::Table};
+use crate::output::{counted, table::Table};
 
 #[derive(Debug, Serialize)]
 pub(super) struct Report {
@@ -155,7 +155,7 @@ fn percent(part: u64, whole: u64) -> String {
 mod tests {
     use super::*;
     use crate::{
-        shared::duration::MINUTE,
+        settings::duration::MINUTE,
         simulate::trial::{Delivery, Phase},
     };
 

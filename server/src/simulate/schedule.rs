@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::host::Host;
-use crate::shared::remote::Remote;
+use crate::remote::Remote;
 
 /// An agent fetches its config at its first turn, and then at every so many.
 const TURNS_FOR_CONFIG: u32 = 6;

@@ -8,7 +8,10 @@ use secrecy::{ExposeSecret, SecretString};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use crate::shared::{backend::Backend, database::Pooling, output, secret};
+use crate::{
+    output, secret,
+    settings::{backend::Backend, database::Pooling},
+};
 
 /// How long each step of the clean-up may wait for a server.
 const PATIENCE: Duration = Duration::from_secs(30);

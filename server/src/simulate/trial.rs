@@ -20,9 +20,9 @@ use super::{
     latency::Latencies,
     scratch::Scratch,
 };
-use crate::shared::{
-    duration::{MINUTE, YEAR},
+use crate::{
     interrupt::Interrupt,
+    settings::duration::{MINUTE, YEAR},
 };
 
 type Engine = Queries<Arc<dyn DispatchCache>, SqlStore>;

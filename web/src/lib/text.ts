@@ -1,5 +1,5 @@
 // Keeps text from other machines as text: on screen, in JSON and in a spreadsheet. The rules for
-// files are those of the command line, in server/src/shared/output/text.rs.
+// files are those of the command line, in server/src/output/text.rs.
 
 /** What can hide, or reorder what is around it. Words and emoji need U+200C and U+200D. */
 const ACTIVE =

@@ -22,7 +22,7 @@ use std::{
     time::Duration,
 };
 
-use dispatch_cache_core::tls::Certificate;
+use dispatch_tls::Certificate;
 use postgres_protocol::authentication::sasl::ScramSha256;
 use sqlx::{
     ConnectOptions, PgConnection,

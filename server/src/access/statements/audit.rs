@@ -11,12 +11,10 @@ use serde_json::value::RawValue;
 use super::role;
 use crate::{
     access::Caller,
-    shared::{
-        tables::with_clock,
-        wire::{
-            access::{AuditEntry, AuditOutcome},
-            timestamp,
-        },
+    tables::with_clock,
+    wire::{
+        access::{AuditEntry, AuditOutcome},
+        timestamp,
     },
 };
 

@@ -6,7 +6,7 @@ use dispatch_queries::{
 };
 use serde_json::json;
 
-use crate::shared::wire::Doubts;
+use crate::wire::Doubts;
 
 /// Who made a query, and what they were warned of.
 pub(crate) struct Origin {

@@ -8,7 +8,7 @@ use dispatch_queries::{
 };
 
 use super::role;
-use crate::shared::{accepted::Digest, tables::with_clock, wire::access::Role};
+use crate::{secret::accepted::Digest, tables::with_clock, wire::access::Role};
 
 pub(crate) struct Stored {
     pub(crate) seq: i64,

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use crate::{
     carves::{BLOCK_BYTES, Decoder},
     http::{json::Nesting, reply::Refusal},
-    shared::limits,
+    limits,
 };
 
 #[derive(Default)]

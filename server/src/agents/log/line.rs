@@ -6,10 +6,7 @@ use dispatch_queries::NodeId;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::json;
 
-use crate::{
-    http::json::Nesting,
-    shared::{agent_logs::LogType, limits},
-};
+use crate::{http::json::Nesting, limits, logs::LogType};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fate {

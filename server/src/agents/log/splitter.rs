@@ -7,7 +7,7 @@ use crate::{
         json::{self, Nesting},
         reply::Refusal,
     },
-    shared::agent_logs::LogType,
+    logs::LogType,
 };
 
 /// The most JSON in a name, a node key or a type.

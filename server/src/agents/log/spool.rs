@@ -7,7 +7,7 @@ use std::{collections::VecDeque, fs::File, ops::Range, os::unix::fs::FileExt, sy
 use anyhow::Result;
 use tokio::task::spawn_blocking;
 
-use crate::shared::agent_logs::AgentLogs;
+use crate::logs::AgentLogs;
 
 /// A queue of runs of whole lines.
 #[derive(Default)]

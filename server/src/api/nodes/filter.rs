@@ -6,9 +6,8 @@ use dispatch_queries::extension::registry;
 use utoipa::IntoParams;
 
 use crate::{
-    api::paging::Paging,
-    http::reply::Refusal,
-    shared::{duration::YEAR, limits, nodes::search::Filter, output::text::excerpt},
+    api::paging::Paging, http::reply::Refusal, limits, nodes::search::Filter,
+    output::text::excerpt, settings::duration::YEAR,
 };
 
 /// A node must pass each parameter that is given.

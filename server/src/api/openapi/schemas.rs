@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::members;
-use crate::shared::wire::Field;
+use crate::wire::Field;
 
 /// Takes the document's schemas, by name.
 pub(super) fn complete(schemas: &mut Value) {

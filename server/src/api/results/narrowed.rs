@@ -10,7 +10,7 @@ use dispatch_queries::{
     extension::{Connection, List, Sql, Tables, registry},
 };
 
-use crate::shared::{limits, wire::Only};
+use crate::{limits, wire::Only};
 
 pub(super) struct Page {
     pub(super) results: Vec<Stored>,

@@ -7,7 +7,7 @@ use dispatch_queries::{
     extension::{Connection, Row, Sql},
 };
 
-use crate::{carves::Wanted, shared::tables::with_clock};
+use crate::{carves::Wanted, tables::with_clock};
 
 /// A carve's number. Its targets refer to it by this, and later carves have greater ones.
 pub(crate) type Seq = i64;

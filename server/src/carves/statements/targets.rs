@@ -11,10 +11,7 @@ use super::{
     carves::{Finished, Seq},
     uploads::{self, Upload},
 };
-use crate::{
-    carves::Target,
-    shared::{tables::with_clock, wire::carves::CarveState},
-};
+use crate::{carves::Target, tables::with_clock, wire::carves::CarveState};
 
 /// The states that a target can leave.
 #[derive(Clone, Copy)]

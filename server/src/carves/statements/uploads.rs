@@ -9,7 +9,7 @@ use dispatch_queries::{
 };
 
 use super::carves::Seq;
-use crate::shared::tables::with_clock;
+use crate::tables::with_clock;
 
 pub(crate) type Id = i64;
 pub(crate) type SessionHash = [u8; 32];

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use url::{Host, Url};
 
-use crate::shared::server_names;
+use crate::data_dir::server_names;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Address {

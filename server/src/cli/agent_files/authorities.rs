@@ -3,15 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use dispatch_cache_core::tls::{Certificate, Flaw, Rules, Trust};
+use dispatch_tls::{Certificate, Flaw, Rules, TrustStore};
 use rustls::pki_types::{CertificateDer, UnixTime};
 
 use super::{UNCHECKED, generated, warn};
-use crate::shared::{
-    crypto,
-    data_dir::DataDir,
-    pem_files,
-    serving::{Presented, Serving},
+use crate::{
+    data_dir::{
+        DataDir,
+        serving::{Presented, Serving},
+    },
+    pki::{crypto, pem_files},
 };
 
 pub(super) struct Authorities {
@@ -64,7 +65,7 @@ fn for_own_chain(
     let (server, sent) = (Certificate::parse(&chain[0])?, Certificate::parse_all(&chain[1..]));
     let algorithms = crypto::provider().signature_verification_algorithms.all;
     let root_among = |trusted: &[CertificateDer]| {
-        let trust = Trust::new(trusted, Rules::OpenSsl);
+        let trust = TrustStore::new(trusted, Rules::OpenSsl);
         let root = trust.check(&server, &sent, Some(host), UnixTime::now(), algorithms);
         root.map(|root| root.der().into_owned())
     };

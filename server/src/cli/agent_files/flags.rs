@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 
 use super::{CA_FILE, SECRET_FILE, UNCHECKED, address::Address};
-use crate::shared::serving::Serving;
+use crate::data_dir::serving::Serving;
 
 /// The agent gives a request 16 s in all, of which the handshake may take some.
 const HOLD_SECONDS: u32 = 12;

@@ -10,11 +10,9 @@ use reqwest::header::CONTENT_TYPE;
 
 use crate::{
     cli::{api::Api, listing::host},
-    shared::{
-        files,
-        output::{self, text::printable},
-        wire::carves::{CarveNode, Packing},
-    },
+    files,
+    output::{self, text::printable},
+    wire::carves::{CarveNode, Packing},
 };
 
 const HOST_CHARACTERS: usize = 64;

@@ -6,10 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
     cli::text_file,
-    shared::{
-        limits::MIB,
-        output::{self, text::excerpt},
-    },
+    limits::MIB,
+    output::{self, text::excerpt},
 };
 
 const MOST_BYTES: usize = 64 * MIB;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use dispatch_cache_core::tls::{Certificate, Identity};
+use dispatch_tls::{Certificate, Identity};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, date_time_ymd,
@@ -17,12 +17,14 @@ use rustls::{
 };
 
 use super::expiry::unix_time;
-use crate::shared::{
-    crypto,
+use crate::{
     data_dir::DataDir,
-    duration::DAY,
     files::{self, Readers},
-    pem_files::{certificates, private_key},
+    pki::{
+        crypto,
+        pem_files::{certificates, private_key},
+    },
+    settings::duration::DAY,
 };
 
 const CA_DAYS: u32 = 30 * 365;

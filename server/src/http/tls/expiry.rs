@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use dispatch_cache_core::tls::Certificate;
+use dispatch_tls::Certificate;
 use rustls::pki_types::UnixTime;
 
-use crate::shared::{
-    duration::{DAY, MINUTE},
+use crate::{
+    settings::duration::{DAY, MINUTE},
     telemetry,
 };
 

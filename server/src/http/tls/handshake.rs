@@ -9,7 +9,7 @@ use tokio::{
 };
 use tokio_rustls::{LazyConfigAcceptor, TlsAcceptor, server::TlsStream};
 
-use crate::shared::telemetry::{self, Throttle};
+use crate::telemetry::{self, Throttle};
 
 /// `None` if it failed, which has then been logged and counted.
 pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use dispatch_cache_core::tls::{Certificate, Flaw, Identity, IdentityError, Rules, Trust};
+use dispatch_tls::{Certificate, Flaw, Identity, IdentityError, Rules, TrustStore};
 use rustls::pki_types::UnixTime;
 
-use crate::shared::{crypto, pem_files};
+use crate::pki::{crypto, pem_files};
 
 const HOW_TO_NAME: &str = "issue a version 3 certificate, with `-addext \
     subjectAltName=DNS:HOST` for `openssl req`, and `-copy_extensions copy` for `openssl x509 -req`";
@@ -81,7 +81,7 @@ fn flaw_within(identity: &Identity) -> Option<Flaw> {
         return Some(Flaw::of_issuer(top));
     }
     let algorithms = crypto::provider().signature_verification_algorithms.all;
-    Trust::new(&[top.der()], Rules::PartialChain)
+    TrustStore::new(&[top.der()], Rules::PartialChain)
         .check(server, between, None, now, algorithms)
         .err()
 }

@@ -2,7 +2,7 @@
 //!
 //! The proof covers the certificate that we saw, so it is of no use to a server in the middle.
 
-use dispatch_cache_core::tls::Certificate;
+use dispatch_tls::Certificate;
 use postgres_protocol::authentication::sasl::{ChannelBinding, ScramSha256};
 use ring::digest::{SHA256, SHA384, SHA512, digest};
 use rustls::pki_types::{AlgorithmIdentifier, alg_id};

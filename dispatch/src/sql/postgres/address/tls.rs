@@ -2,7 +2,7 @@
 
 use std::{fs, io, ops::RangeInclusive, path::PathBuf, sync::Arc};
 
-use dispatch_cache_core::tls::{Flaw, Identity, IdentityError, Rules, Trust, Verifier, pem};
+use dispatch_tls::{Flaw, Identity, IdentityError, Rules, TrustStore, Verifier, pem};
 use rustls::{
     ClientConfig, SupportedProtocolVersion,
     crypto::{CryptoProvider, ring},
@@ -48,7 +48,7 @@ pub(super) struct Plan {
     /// There is nothing to check, nothing to present and nothing to tune.
     pub(super) only_encrypts: bool,
     provider: Arc<CryptoProvider>,
-    trust: Option<Trust>,
+    trust: Option<TrustStore>,
     checks_name: bool,
     identity: Option<Identity>,
     versions: Vec<&'static SupportedProtocolVersion>,
@@ -127,7 +127,7 @@ impl Tls {
     }
 
     /// In every mode, the server is checked if there is a file of roots.
-    fn trust(&self) -> Result<Option<Trust>, String> {
+    fn trust(&self) -> Result<Option<TrustStore>, String> {
         let system = || Some(rustls_native_certs::load_native_certs().certs);
         let roots = match &self.roots {
             None => system(),
@@ -146,7 +146,8 @@ impl Tls {
             return Err("`sslcrl` needs its own file and that of `sslrootcert` to exist".into());
         }
         let Some(roots) = roots else { return Ok(None) };
-        let trust = Trust::new(&roots, Rules::Libpq).revoking(&revocations.unwrap_or_default());
+        let trust =
+            TrustStore::new(&roots, Rules::Libpq).revoking(&revocations.unwrap_or_default());
         trust
             .map(Some)
             .map_err(|error| format!("`sslcrl` must hold version 2 revocation lists ({error})"))

@@ -1,0 +1,26 @@
+//! The parts that routes share.
+
+pub(crate) mod health;
+
+use std::{sync::Arc, time::Duration};
+
+use dispatch_queries::{DispatchCache, NodeRegistry, Queries, SqlStore};
+
+use crate::{
+    config::AgentConfig,
+    logs::AgentLogs,
+    nodes::{AtRisk, Directory},
+};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Services {
+    pub(crate) queries: Queries<Arc<dyn DispatchCache>, SqlStore>,
+    pub(crate) cache_name: &'static str,
+    pub(crate) max_staleness: Duration,
+    pub(crate) nodes: NodeRegistry,
+    pub(crate) directory: Arc<Directory>,
+    /// Present with `--remove-unseen`.
+    pub(crate) at_risk: Option<Arc<AtRisk>>,
+    pub(crate) config: Option<Arc<AgentConfig>>,
+    pub(crate) logs: Option<Arc<AgentLogs>>,
+}

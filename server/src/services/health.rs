@@ -1,0 +1,68 @@
+//! The server's health, as `/healthz` and the API give it.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::services::Services;
+
+/// How the latest calls to the cache, the database and the agents' files went.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Health {
+    /// `ok`, or `degraded` if any of the others is not.
+    status: &'static str,
+    /// `ok` or `failing`.
+    cache: &'static str,
+    /// `ok` or `failing`. After a write has failed, only a write that works makes it `ok`.
+    database: &'static str,
+    /// `ok`, or `overdue` while every check-in reads the database.
+    repair: &'static str,
+    /// `ok`, or `wrong` if the cache was lately found to hide a query past the bounds.
+    markers: &'static str,
+    /// With `--agent-config`: `ok`, or `broken` while the folder does not reach every agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    config: Option<&'static str>,
+    /// Why it is broken, with the file and line if one is at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    config_fault: Option<String>,
+    /// With `--agent-logs`: `ok`, or `failing` if the latest write to a log failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    logs: Option<&'static str>,
+}
+
+impl Health {
+    pub(crate) fn of(services: &Services) -> Self {
+        let health = services.queries.health();
+        // The store sees every write, and the engine only some: no enrolment, for one.
+        let database = health.database_failing() || services.queries.store().writes_failing();
+        let (cache, repair, markers) =
+            (health.cache_failing(), health.repair_overdue(), health.markers_wrong());
+        let config_fault = services.config.as_ref().and_then(|config| config.fault());
+        let (config, logs) =
+            (config_fault.is_some(), services.logs.as_ref().map(|logs| logs.failing()));
+        let is_degraded = cache || database || repair || markers || config || logs == Some(true);
+        let word = |is_bad, bad| if is_bad { bad } else { "ok" };
+        Self {
+            status: word(is_degraded, "degraded"),
+            cache: word(cache, "failing"),
+            database: word(database, "failing"),
+            repair: word(repair, "overdue"),
+            markers: word(markers, "wrong"),
+            config: services.config.is_some().then(|| word(config, "broken")),
+            config_fault,
+            logs: logs.map(|logs| word(logs, "failing")),
+        }
+    }
+
+    /// Each part that this server has, and whether it is well.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        let words = [
+            ("cache", Some(self.cache)),
+            ("database", Some(self.database)),
+            ("repair", Some(self.repair)),
+            ("markers", Some(self.markers)),
+            ("config", self.config),
+            ("logs", self.logs),
+        ];
+        words.into_iter().filter_map(|(part, word)| Some((part, word? == "ok")))
+    }
+}
