@@ -31,6 +31,8 @@ pub mod conformance;
 pub mod defaults;
 mod engine;
 mod error;
+#[cfg_attr(not(feature = "_sql"), allow(dead_code, unused_imports))]
+mod id;
 #[cfg(feature = "mock")]
 mod memory;
 #[cfg(any(test, feature = "mock"))]
@@ -56,6 +58,7 @@ pub use dispatch_cache_core::{
 };
 pub use engine::{Created, Health, Queries, QueriesBuilder};
 pub use error::{Error, ErrorKind};
+pub use id::{IdParts, NodeIdType};
 #[cfg(feature = "mock")]
 pub use memory::MemoryStore;
 #[cfg(any(test, feature = "mock"))]
@@ -67,7 +70,7 @@ pub use nodes::{
 pub use outcome::{Outcome, Reported};
 pub use query::{NewQuery, PendingQuery, QueryId};
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
-pub use scan::{NodeIdType, ScanDatabase, ScanStore};
+pub use scan::{ScanDatabase, ScanStore};
 pub use source::WorkSource;
 #[cfg(all(feature = "_extension", any(feature = "sqlite", feature = "postgres")))]
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `tokens`, `select` | taking the `SELECT` as it was typed |
-//! | `node`, `column`, `keys` | from a node's id to the column's values, and to the cache's key |
+//! | `column`, `keys` | from a node's id to the column's values, and to the cache's key |
 //! | `statements` | the reads that are derived from the `SELECT` |
 //! | `dialect`, and a module for each database | all that differs between databases |
 //! | `connections` | the store's own connections |
@@ -16,7 +16,6 @@ mod dialect;
 mod keys;
 #[cfg(feature = "mysql")]
 mod mysql;
-mod node;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod select;
@@ -31,12 +30,12 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 pub use dialect::ScanDatabase;
 use keys::Scope;
-pub use node::NodeIdType;
 use sqlx::{FromRow, Pool};
 use table::{Cursor, Reads, Table};
 
 use crate::{
-    Error, NodeId, Revision, WorkSource,
+    Error, ErrorKind, NodeId, NodeIdType, Revision, WorkSource,
+    id::{self, Id},
     source::{Reading, ScanPage},
 };
 
@@ -105,7 +104,13 @@ impl<Node: NodeIdType, Row: Send + 'static> ScanStore<Node, Row> {
         DB: ScanDatabase,
         Row: for<'r> FromRow<'r, DB::Row>,
     {
-        let found = start_up::inspect::<DB, Row>(pool, select, node_column, Node::KIND).await?;
+        let [kind] = id::kinds::<Node>()[..] else {
+            return Err(Error::new(
+                ErrorKind::InvalidQuery,
+                "the ids have several parts, and there is one node column",
+            ));
+        };
+        let found = start_up::inspect::<DB, Row>(pool, select, node_column, kind).await?;
         let scope = found.scope;
         Ok(Self { reads: Arc::new(Table::new(pool, found)), scope, node: PhantomData })
     }
@@ -137,18 +142,18 @@ impl<Node: NodeIdType, Row: Send + 'static> WorkSource for ScanStore<Node, Row> 
     const HAS_REVISIONS: bool = false;
 
     fn cache_key(&self, node: &Node) -> Option<NodeId> {
-        self.reads.fingerprint(node.id()).map(|print| self.scope.key(print))
+        self.reads.fingerprint(only_part(node)).map(|print| self.scope.key(print))
     }
 
     fn read_cache_keys<'a>(&'a self, nodes: &'a [Node]) -> Reading<'a, Vec<NodeId>> {
         Box::pin(async move {
-            let prints = self.reads.look_up(nodes.iter().map(|node| node.id()).collect()).await?;
+            let prints = self.reads.look_up(nodes.iter().map(only_part).collect()).await?;
             Ok(prints.into_iter().map(|print| self.scope.key(print)).collect())
         })
     }
 
     fn read_work(&self, node: Node) -> Reading<'_, Vec<Row>> {
-        Box::pin(async move { self.reads.rows(node.id()).await })
+        Box::pin(async move { self.reads.rows(only_part(&node)).await })
     }
 
     fn read_scan_page(
@@ -167,6 +172,10 @@ impl<Node: NodeIdType, Row: Send + 'static> WorkSource for ScanStore<Node, Row> 
     fn index_for_scans(&self) -> Option<&str> {
         Some(self.reads.index())
     }
+}
+
+fn only_part(node: &impl NodeIdType) -> Id<'_> {
+    id::parts(node).swap_remove(0)
 }
 
 /// Clones share their connections.

@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::RangeInclusive};
 
 use uuid::Uuid;
 
-use super::node::{Id, Kind};
+use crate::id::{Id, Kind};
 
 /// A value on its way to or from the database.
 #[derive(Clone, Debug, PartialEq)]

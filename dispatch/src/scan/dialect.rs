@@ -7,11 +7,10 @@ use uuid::Uuid;
 
 use super::{
     column::{Overlooks, Storage, Value},
-    node::Kind,
     statements::{Ending, NodeSql, Statement},
     tokens::Syntax,
 };
-use crate::{Error, async_trait};
+use crate::{Error, async_trait, id::Kind};
 
 /// A database that a [`ScanStore`](crate::ScanStore) can read. It is sealed.
 ///

@@ -7,30 +7,10 @@ use std::{
     sync::{PoisonError, RwLock},
 };
 
-use sha2::{Digest, Sha256};
-
-use super::node::Id;
-use crate::NodeId;
-
-/// Tells one node of a store from the others. Ids that the database takes as equal have the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Fingerprint(i64);
-
-impl Fingerprint {
-    pub(super) fn of(id: &Id<'_>) -> Self {
-        Self(match id {
-            // No type of id has more than 64 bits, so these never collide.
-            Id::Integer(integer) => *integer as i64,
-            Id::Uuid(uuid) => hash(b'u', uuid.as_bytes()),
-            Id::Text(text) => hash(b't', text.as_bytes()),
-        })
-    }
-
-    /// Of the text that the database gives alike for all the spellings of one id.
-    pub(super) fn of_collation_key(key: &str) -> Self {
-        Self(hash(b'c', key.as_bytes()))
-    }
-}
+use crate::{
+    NodeId,
+    id::{Fingerprint, hash},
+};
 
 /// Keeps the keys of different `SELECT`s and databases apart, on one cache.
 #[derive(Clone, Copy, Debug)]
@@ -50,14 +30,8 @@ impl Scope {
     }
 
     pub(super) fn key(self, node: Fingerprint) -> NodeId {
-        NodeId::new(self.select ^ self.database ^ node.0)
+        NodeId::new(self.select ^ self.database ^ node.get())
     }
-}
-
-/// A cryptographic hash, because a node may choose its id, and must not be able to take another's.
-fn hash(domain: u8, bytes: &[u8]) -> i64 {
-    let digest: [u8; 32] = Sha256::new_with_prefix([domain]).chain_update(bytes).finalize().into();
-    i64::from_be_bytes(std::array::from_fn(|at| digest[at]))
 }
 
 /// Which node each spelling is, as the database has told us. Forgetting costs only a look-up.
@@ -90,6 +64,7 @@ mod tests {
     use uuid::Uuid;
 
     use super::*;
+    use crate::id::Id;
 
     #[test]
     fn keys_never_change() {

@@ -11,11 +11,10 @@ use sqlx::{
 use super::{
     column::{Overlooks, Storage, Value},
     dialect::{Dialect, NodeType, Reader, ScanDatabase, standby_refused, unless_refused},
-    node::Kind,
     statements::{Around, NodeSql, Statement, quoted},
     tokens::Syntax,
 };
-use crate::{Error, async_trait};
+use crate::{Error, async_trait, id::Kind};
 
 impl ScanDatabase for MySql {}
 

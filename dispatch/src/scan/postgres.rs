@@ -15,11 +15,10 @@ use uuid::Uuid;
 use super::{
     column::{Overlooks, Storage, Value},
     dialect::{Dialect, NodeType, Reader, ScanDatabase, unless_refused},
-    node::Kind,
     statements::{Around, NodeSql, Statement},
     tokens::Syntax,
 };
-use crate::{Error, async_trait};
+use crate::{Error, async_trait, id::Kind};
 
 impl ScanDatabase for Postgres {}
 

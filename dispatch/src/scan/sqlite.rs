@@ -16,11 +16,10 @@ use uuid::Uuid;
 use super::{
     column::{Overlooks, Storage, Value},
     dialect::{Dialect, NodeType, Reader, ScanDatabase},
-    node::Kind,
     statements::{NodeSql, Statement},
     tokens::Syntax,
 };
-use crate::{Error, async_trait};
+use crate::{Error, async_trait, id::Kind};
 
 impl ScanDatabase for Sqlite {}
 

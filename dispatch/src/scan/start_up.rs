@@ -13,11 +13,10 @@ use super::{
     connections::{fetch, open},
     dialect::{Dialect, Reader},
     keys::Scope,
-    node::Kind,
     select::{Select, find_column, invalid},
     statements::{self, Statements, quoted},
 };
-use crate::{Error, ErrorKind, error::Explained, task::within};
+use crate::{Error, ErrorKind, error::Explained, id::Kind, task::within};
 
 const LIMIT: Duration = Duration::from_secs(30);
 

@@ -13,12 +13,15 @@ use super::{
     column::{NodeColumn, Value},
     connections::Connections,
     dialect::{Dialect, ending},
-    keys::{Fingerprint, Spellings},
-    node::Id,
+    keys::Spellings,
     start_up::Found,
     statements::{Ending, Statements},
 };
-use crate::{Error, ErrorKind, async_trait, defaults, task::READ_LIMIT};
+use crate::{
+    Error, ErrorKind, async_trait, defaults,
+    id::{Fingerprint, Id},
+    task::READ_LIMIT,
+};
 
 /// The nodes in one statement. Each takes up to five parameters, or two columns of a look-up.
 const MERGED: usize = 128;
