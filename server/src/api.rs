@@ -4,6 +4,7 @@ mod audit;
 mod carves;
 mod config;
 mod creating;
+mod describe;
 mod guard;
 mod idempotency;
 mod nodes;

@@ -52,7 +52,8 @@ struct Demo {
 
 pub(crate) async fn run() -> Result<ExitCode> {
     // Before there is a folder to leave behind.
-    let (interrupt, mut hangups) = (Interrupt::catch()?, signal(SignalKind::hangup())?);
+    let interrupt = Interrupt::catch()?;
+    let mut hangups = signal(SignalKind::hangup())?;
     let temporary =
         TempDir::with_prefix("qdispatch-demo-").context("cannot make a temporary folder")?;
     let demo = Demo::new(DataDir::at(temporary.path().join("data")))?;
@@ -91,11 +92,12 @@ impl Demo {
             files::create(file, Readers::Owner, secret.as_bytes())
                 .map(|_| SecretString::from(secret))
         };
-        let (enroll_secret, token) =
-            (secret_in(&folder.enroll_secret())?, secret_in(&folder.api_token())?);
+        let enroll_secret = secret_in(&folder.enroll_secret())?;
+        let token = secret_in(&folder.api_token())?;
         let files =
             rlimit::increase_nofile_limit(FILES).context("cannot raise the limit on open files")?;
-        let (sign_in, connections) = (SignIn::new(token.clone()), files.min(FILES) as usize / 2);
+        let sign_in = SignIn::new(token.clone());
+        let connections = files.min(FILES) as usize / 2;
         Ok(Self { folder, enroll_secret, token, sign_in, connections })
     }
 

@@ -46,7 +46,8 @@ pub(crate) fn way_to_carve(sql: &str) -> Option<&'static str> {
 }
 
 fn count(sql: &str) -> usize {
-    let (mut statements, mut is_open) = (0, false);
+    let mut statements = 0;
+    let mut is_open = false;
     for token in tokens(sql) {
         let is_end = matches!(token, Token::Mark(';'));
         statements += usize::from(!is_open && !is_end);

@@ -23,6 +23,11 @@ pub(crate) fn note(message: impl Display) {
     _ = writeln!(io::stderr(), "{message}");
 }
 
+/// Notes a warning. The text may come from the server, and so from a node.
+pub(crate) fn warn(warning: impl Display) {
+    note(format_args!("warning: {}", text::printable(&warning.to_string())));
+}
+
 /// An error and what lies under it, less each cause that an earlier message has already quoted.
 pub(crate) fn causes(error: &anyhow::Error) -> String {
     error.chain().skip(1).fold(error.to_string(), |said, cause| {

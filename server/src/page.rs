@@ -45,7 +45,7 @@ static FILES: [File; 4] = [
 /// Changes with any of the files.
 static VERSION: LazyLock<String> = LazyLock::new(|| {
     let digest = FILES.iter().fold(Sha256::new(), |digest, file| digest.chain_update(file.bytes));
-    digest.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&digest.finalize()[..8])
 });
 
 /// On Back, a browser uses the files that it has without asking. So the document, which it never

@@ -7,7 +7,7 @@
 //! is a file's text. A value of one line is the secret itself, whatever it starts with.
 //!
 //! An enrol secret's tags are in a comment above it, so that they can be no part of any secret, and
-//! so that agents and older servers can read the same file.
+//! so that agents can read the same file.
 
 pub(crate) mod accepted;
 
@@ -111,7 +111,9 @@ fn in_value(flag: &str, value: &str, mut warn: impl FnMut(String)) -> Result<Vec
 }
 
 fn in_text(name: &str, text: &str, mut warn: impl FnMut(String)) -> Result<Vec<Located>> {
-    let (mut secrets, mut tags, mut tags_line) = (Vec::new(), Vec::new(), 0);
+    let mut secrets = Vec::new();
+    let mut tags = Vec::new();
+    let mut tags_line = 0;
     for (number, line) in lines(text) {
         let place = format!("line {number} of {name}");
         if !line.starts_with('#') {

@@ -117,7 +117,8 @@ pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result
     }
     let router = reply::with_fallbacks(router);
     let address = listener.address();
-    let (cache, near_cache) = (backend.name(), args.cache.near_cache);
+    let cache = backend.name();
+    let near_cache = args.cache.near_cache;
     tracing::info!(%address, url, role = %args.role, cache, near_cache, "listening");
 
     let retention = retention::run(services.queries.store().clone(), carves, args.retention);

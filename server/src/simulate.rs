@@ -14,15 +14,17 @@ mod report;
 mod rhythm;
 mod schedule;
 mod scratch;
+mod server;
 mod trial;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-pub(crate) use agent::{Agent, Fault, Server};
+pub(crate) use agent::Agent;
 use anyhow::Result;
 use clap::value_parser;
 pub(crate) use host::Host;
 use secrecy::SecretString;
+pub(crate) use server::{Fault, Server};
 
 use crate::{
     secret,

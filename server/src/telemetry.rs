@@ -2,12 +2,10 @@
 
 pub(crate) mod totals;
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use metrics::{Counter, Gauge, counter, describe_counter, describe_gauge, gauge};
+use parking_lot::Mutex;
 
 /// Lets one call through every ten seconds.
 pub(crate) struct Throttle(Mutex<Option<Instant>>);
@@ -18,9 +16,12 @@ impl Throttle {
     }
 
     pub(crate) fn admits(&self) -> bool {
-        let Ok(mut last) = self.0.try_lock() else { return false };
-        last.take_if(|last| last.elapsed() >= Duration::from_secs(10));
-        last.is_none() && last.replace(Instant::now()).is_none()
+        let Some(mut last) = self.0.try_lock() else { return false };
+        if last.is_some_and(|last| last.elapsed() < Duration::from_secs(10)) {
+            return false;
+        }
+        *last = Some(Instant::now());
+        true
     }
 }
 

@@ -33,9 +33,6 @@ pub(crate) struct CreateQuery {
     #[schema(min_length = 1, max_length = 256)]
     #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) created_by: Option<String>,
-    /// Refuse the request, rather than act on it without its `Idempotency-Key`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) require_key: bool,
 }
 
 /// Which of an earlier query's targets to ask again.
@@ -45,7 +42,7 @@ pub(crate) struct RerunQuery {
     /// Only the targets in one of these states. All of them by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1)]
-    pub(crate) on: Option<Vec<Setback>>,
+    pub(crate) on: Option<Vec<TargetProblem>>,
     /// The seconds for which to offer the query. By default, as many as for the earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 31536000)]
@@ -55,20 +52,17 @@ pub(crate) struct RerunQuery {
     #[schema(min_length = 1, max_length = 256)]
     #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) created_by: Option<String>,
-    /// Refuse the request, rather than act on it without its `Idempotency-Key`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) require_key: bool,
 }
 
 /// Why a query has no rows from a target: it answered with an error, or not at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Setback {
+pub(crate) enum TargetProblem {
     Failed,
     Unanswered,
 }
 
-impl fmt::Display for Setback {
+impl fmt::Display for TargetProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

@@ -81,7 +81,8 @@ impl ScratchDatabase {
 
     /// A new database on the shared server, behind a PgBouncer with the default settings.
     pub fn behind_pgbouncer(mode: PoolMode) -> Self {
-        let (database, pooler) = (Self::postgres(), PgBouncer::start(SERVER.port(), mode));
+        let database = Self::postgres();
+        let pooler = PgBouncer::start(SERVER.port(), mode);
         let url = pooler.url(&database.url);
         Self { pooler: Some((pooler, url)), ..database }
     }

@@ -16,7 +16,8 @@ pub(super) async fn every_lease_is_unique(cache: &Probe) {
 }
 
 pub(super) async fn an_invalidated_lease_is_refused(cache: &Probe) {
-    let (alone, in_bulk) = (cache.lease(NODE, LONG).await, cache.lease(OTHER, LONG).await);
+    let alone = cache.lease(NODE, LONG).await;
+    let in_bulk = cache.lease(OTHER, LONG).await;
     cache.invalidate(NODE).await;
     cache.expect_refused(NODE, alone, "after `invalidate`").await;
     cache.invalidate_many(&[NODE, OTHER]).await;

@@ -87,7 +87,8 @@ impl Probe {
         const TASKS: usize = 32;
         let mut tasks = JoinSet::new();
         for share in nodes.chunks(nodes.len().div_ceil(TASKS)) {
-            let (cache, share) = (self.clone(), share.to_vec());
+            let cache = self.clone();
+            let share = share.to_vec();
             tasks.spawn(async move {
                 for node in share {
                     step(cache.clone(), node).await;

@@ -47,7 +47,8 @@ fn when_both_are_ready<T: Send + 'static>(
     // other thread may have no core, so it does not spin for long.
     const LONGEST_SPIN: Duration = Duration::from_micros(200);
 
-    let (cache, ready) = (cache.clone(), Arc::clone(ready));
+    let cache = cache.clone();
+    let ready = Arc::clone(ready);
     let thread = spawn_blocking(move || {
         Handle::current().block_on(async {
             let began = Instant::now();
@@ -99,8 +100,8 @@ pub(super) async fn one_of_two_racing_leases_wins(cache: &Probe) {
         let lease = async |cache: Probe| cache.lease(NODE, LONG).await;
         let (first, second) = race(cache, round, lease, lease).await;
         assert_ne!(first, second, "two racing leases had one token");
-        let (first, second) =
-            (cache.fill(NODE, first, LONG).await, cache.fill(NODE, second, LONG).await);
+        let first = cache.fill(NODE, first, LONG).await;
+        let second = cache.fill(NODE, second, LONG).await;
         assert!(!(first && second), "two racing leases were both accepted");
         assert_eq!(first || second, cache.retains, "two racing leases were both refused");
     }

@@ -59,7 +59,8 @@ pub(super) async fn an_invalidation_that_races_the_other_handles_fill_leaves_no_
     other: &Probe,
 ) {
     for round in rounds() {
-        let (lease, other) = (one.lease(NODE, LONG).await, other.clone());
+        let lease = one.lease(NODE, LONG).await;
+        let other = other.clone();
         let fill = async move |one: Probe| one.fill(NODE, lease, LONG).await;
         let invalidate = async move |_| other.invalidate_many(&[NODE]).await;
         race(one, round, fill, invalidate).await;

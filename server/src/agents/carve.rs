@@ -126,7 +126,8 @@ async fn start_upload(agents: &Agents, body: Body) -> Result<Response, Denial> {
 }
 
 async fn store_block(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
-    let (mut receiving, mut splitter) = (agents.receive(headers, body).await, Splitter::default());
+    let mut receiving = agents.receive(headers, body).await;
+    let mut splitter = Splitter::default();
     while let Some(part) = receiving.next().await? {
         splitter.feed(&part)?;
         receiving.hold(splitter.held())?;

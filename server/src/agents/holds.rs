@@ -1,13 +1,11 @@
 //! Held reads: check-ins that wait for work, up to a limit of their own.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::collections::HashMap;
 
 use clap::value_parser;
 use dispatch_queries::NodeId;
 use metrics::{Counter, Gauge};
+use parking_lot::Mutex;
 
 use crate::telemetry::{self, throttled_warning};
 
@@ -58,7 +56,7 @@ impl Holds {
     }
 
     pub(super) fn take(&self, node: NodeId) -> Option<Hold<'_>> {
-        let mut held = self.held();
+        let mut held = self.held.lock();
         // An agent makes one read at a time. It has a second only if we missed the first's end.
         let limit = if held.by_node.contains_key(&node) { self.limit / 2 } else { self.limit };
         if held.count >= limit {
@@ -72,15 +70,11 @@ impl Holds {
         self.held_meter.increment(1);
         Some(Hold { holds: self, node })
     }
-
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        let mut held = self.holds.held();
+        let mut held = self.holds.held.lock();
         held.count -= 1;
         if let Some(others @ 1..) = held.by_node.remove(&self.node).map(|count| count - 1) {
             held.by_node.insert(self.node, others);
@@ -99,7 +93,7 @@ mod tests {
         let taken = [1, 1, 1, 2, 3, 4].map(|node| holds.take(NodeId::new(node)));
         assert_eq!(taken.each_ref().map(Option::is_some), [true, true, false, true, true, false]);
         drop(taken);
-        let held = holds.held();
+        let held = holds.held.lock();
         assert_eq!((held.count, held.by_node.len()), (0, 0));
     }
 

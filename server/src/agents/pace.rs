@@ -26,7 +26,8 @@ pub(super) struct Overrun {
 
 impl Pace {
     pub(super) fn new(length: Option<usize>) -> Self {
-        let (began, longest_pause) = (Instant::now(), Duration::ZERO);
+        let began = Instant::now();
+        let longest_pause = Duration::ZERO;
         Self { began, latest: began, longest_pause, moved: 0, length, has_overrun: false }
     }
 
@@ -57,7 +58,8 @@ mod tests {
 
     /// The seconds at which overruns are found, with so many kilobytes moving in each second.
     async fn overruns(length: Option<usize>, kilobytes: &[usize]) -> Vec<usize> {
-        let (mut pace, mut found) = (Pace::new(length.map(|length| length * 1_000)), Vec::new());
+        let mut pace = Pace::new(length.map(|length| length * 1_000));
+        let mut found = Vec::new();
         for (second, &kilobytes) in (1..).zip(kilobytes) {
             for _ in 0..10 {
                 advance(Duration::from_millis(100)).await;

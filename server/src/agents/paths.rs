@@ -25,7 +25,8 @@ pub(crate) enum OtherServer {
 
 /// Adds the paths of these servers, each of which hands its request to one of `routes`.
 pub(crate) fn with_paths_of(servers: &[OtherServer], routes: Router) -> Router {
-    let (own, mut all) = (TowerToHyperService::new(routes.clone().with_state(())), routes);
+    let own = TowerToHyperService::new(routes.clone().with_state(()));
+    let mut all = routes;
     for [route, osctrl, fleet] in ROUTES {
         let own = own.clone();
         let forward = post(async move |mut request: Request| {

@@ -123,7 +123,8 @@ impl Splitter {
                 entry.rows.take_if(|rows| !matches!(rows, Ok(json) if !json.contains(&b'{')))?;
             // So that its status alone is not taken for a result with no rows.
             entry.rows = Some(Err(Dropped::NoRoom));
-            let (status, message) = (entry.status.clone(), entry.message.clone());
+            let status = entry.status.clone();
+            let message = entry.message.clone();
             Some((id, Entry { rows: Some(rows), status, message }))
         };
         entries.filter_map(take).collect()

@@ -17,8 +17,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
 use super::{
+    describe,
     paging::Paging,
-    queries::{named, new_query},
+    queries::new_query,
     refusals::{InPath, Parameters},
     state::Api,
     targets,
@@ -50,15 +51,16 @@ pub(super) async fn create_carve(
 ) -> Result<(StatusCode, Json<CreatedCarve>), Refusal> {
     let mut receiving = api.bodies.receive(body);
     let request: CreateCarve = targets::request(&receiving.whole(limits::API_BYTES).await?)?;
-    let (wanted, created_by) =
-        (Wanted::new(&request.path, request.glob)?, request.created_by.as_deref());
+    let wanted = Wanted::new(&request.path, request.glob)?;
+    let created_by = request.created_by.as_deref();
     let query = new_query(wanted.sql(), request.expires_in, created_by)?;
 
     let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
     doubts.warnings.extend(wanted.warning().map(str::to_owned));
     let signature = api.access.signature(&caller, &query, &doubts);
     let carve = described(api.carves.create(&wanted, &query, &nodes, &signature).await?, None);
-    let (path, nodes) = (&carve.path, carve.expected);
+    let path = &carve.path;
+    let nodes = carve.expected;
     tracing::info!(carve = %carve.id, ?path, nodes, created_by, "created a carve");
     Ok((StatusCode::CREATED, Json(CreatedCarve { carve, doubts })))
 }
@@ -108,7 +110,9 @@ pub(super) async fn list_carve_nodes(
     let range = paging.by_number()?;
     let mut targets = api.carves.targets(carve_id(&id)?, range.after, range.to_fetch()).await?;
     let next = range.cut(&mut targets, |target| target.node.get());
-    let names = named(&api, &targets.iter().map(|target| target.node).collect::<Vec<_>>()).await?;
+    let names =
+        describe::named_nodes(&api, &targets.iter().map(|target| target.node).collect::<Vec<_>>())
+            .await?;
     let items = targets.into_iter().zip(names).map(|(target, (node, _))| CarveNode {
         node_id: node.node_id,
         host_identifier: node.host_identifier,

@@ -7,8 +7,8 @@ use dispatch_queries::{
 };
 
 use super::{
+    describe,
     idempotency::{FirstUse, Key},
-    queries::{described, with_origin},
     standings,
     state::Api,
 };
@@ -16,24 +16,24 @@ use crate::{
     access::Caller,
     http::reply::Refusal,
     osquery_sql,
-    wire::{CreatedQuery, Doubts, Query, Setback},
+    wire::{CreatedQuery, Doubts, Query, TargetProblem},
 };
 
 pub(super) type Reply = (StatusCode, Json<CreatedQuery>);
 
 /// What a request comes to, with the fleet as it is now.
-pub(super) struct Plan {
+pub(super) struct Draft {
     pub(super) query: NewQuery,
     pub(super) nodes: Vec<NodeId>,
     pub(super) doubts: Doubts,
 }
 
-/// A retry never runs `plan`, so it gets its query back whatever has become of the fleet.
+/// A retry never runs `draft`, so it gets its query back whatever has become of the fleet.
 pub(super) async fn create(
     api: &Api,
     caller: &Caller,
     mut key: Option<Key>,
-    plan: impl Future<Output = Result<Plan, Refusal>>,
+    draft: impl Future<Output = Result<Draft, Refusal>>,
 ) -> Result<Reply, Refusal> {
     const NO_TABLE: &str = "no key can be kept until `qdispatch migrate` has made their table";
     let (queries, mut warning) = (&api.services.queries, None);
@@ -43,16 +43,13 @@ pub(super) async fn create(
         match unless_missing(first)? {
             Some(Some(first)) => return replay(api, given, first).await,
             Some(None) => {}
-            None if given.is_required => {
-                return Err(Refusal::bad_request(format!("require_key is set, but {NO_TABLE}")));
-            }
             None => {
                 warning = Some(format!("the Idempotency-Key was ignored: {NO_TABLE}"));
                 key = None;
             }
         }
     }
-    let Plan { query, nodes, mut doubts } = plan.await?;
+    let Draft { query, nodes, mut doubts } = draft.await?;
     doubts.warnings.extend(osquery_sql::warning(query.sql()).into_iter().chain(warning));
 
     let (id, mut transaction) = (QueryId::unique(), tables.begin().await?);
@@ -72,7 +69,7 @@ pub(super) async fn create(
         Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
     })?;
     let token_name = caller.entry.map(|_| caller.name.clone());
-    let query = Query { token_name, ..described(&status, None) };
+    let query = Query { token_name, ..describe::query(&status, None) };
     Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts, replayed: false })))
 }
 
@@ -93,10 +90,10 @@ async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Reply, Refusal>
     // The first request may have been cut off between its commit and its invalidation.
     if status.state() == QueryState::Running {
         let mut waiting = standings::of(api, id).await?;
-        waiting.retain(|target| target.setback == Some(Setback::Unanswered));
+        waiting.retain(|target| target.problem == Some(TargetProblem::Unanswered));
         queries.invalidate(&waiting.iter().map(|target| target.node).collect::<Vec<_>>()).await;
     }
     tracing::info!(query = %id, "gave a retry the query that it had created");
-    let query = Query { doubts: None, ..with_origin(api, &status).await? };
+    let query = Query { doubts: None, ..describe::query_with_origin(api, &status).await? };
     Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts: first.doubts, replayed: true })))
 }

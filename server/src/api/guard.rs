@@ -45,8 +45,10 @@ async fn serve(api: &Api, mut request: Request, next: Next) -> Result<Response, 
     } else {
         (limits::API_CHANGE_TIME, "the database did not answer, and may have made the change")
     };
-    let (started, late) = (Instant::now(), |_| Refusal::unavailable(LATE));
-    let (deadline, token) = (started + limit, bearer_token(&request).unwrap_or_default());
+    let started = Instant::now();
+    let late = |_| Refusal::unavailable(LATE);
+    let deadline = started + limit;
+    let token = bearer_token(&request).unwrap_or_default();
     let caller = timeout_at(started + limits::API_READ_TIME, identify(api, token));
     let mut caller = caller.await.map_err(late)??;
     Peer::current().identify(Client::Operator);

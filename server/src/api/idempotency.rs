@@ -47,17 +47,10 @@ impl<S: Sync> FromRequestParts<S> for KeyHeader {
 impl KeyHeader {
     /// `request` is all that decides what is created. It is compared as parsed, so the spacing
     /// and the order of a body's fields do not matter.
-    pub(super) fn naming(
-        self,
-        request: &impl Serialize,
-        is_required: bool,
-    ) -> Result<Option<Key>, Refusal> {
-        let Some(key) = self.key else {
-            let cause = "require_key is set, but no Idempotency-Key header came";
-            return if is_required { Err(Refusal::bad_request(cause)) } else { Ok(None) };
-        };
+    pub(super) fn naming(self, request: &impl Serialize) -> Option<Key> {
+        let key = self.key?;
         let request = serde_json::to_string(request).expect("a request is plain data");
-        Ok(Some(Key { hash: digest(&key), request: digest(&request), is_required }))
+        Some(Key { hash: digest(&key), request: digest(&request) })
     }
 }
 
@@ -65,8 +58,6 @@ impl KeyHeader {
 pub(super) struct Key {
     hash: Digest,
     request: Digest,
-    /// Whether to refuse the request, rather than act on it unprotected.
-    pub(super) is_required: bool,
 }
 
 /// What became of the first request with a key.

@@ -8,10 +8,10 @@ use axum::{Json, extract::State, http::StatusCode};
 use dispatch_queries::{Error, ErrorKind, NodeId, Target, extension::Tables};
 use filter::NodeFilter;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use utoipa::IntoParams;
 
 use super::{
+    describe,
     paging::{Paging, list},
     refusals::{InPath, Parameters},
     state::Api,
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     http::reply::Refusal,
     nodes::search::{Filter, Search},
-    wire::{Field, List, Node, timestamp},
+    wire::{Field, List, Node},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -52,7 +52,7 @@ pub(super) async fn list_nodes(
         None => api.services.nodes.nodes(request).await?,
     };
     let mut nodes =
-        list(page.items().iter().map(described).collect::<Result<_, _>>()?, page.next());
+        list(page.items().iter().map(describe::node).collect::<Result<_, _>>()?, page.next());
     if let Some(host) = host.filter(|host| nodes.items.is_empty() && !host.trim().is_empty()) {
         let selection = api.services.nodes.select(&Target::matching().hosts([host])).await?;
         nodes.unmatched = targets::unmatched(&selection, &[Field::Hosts]);
@@ -83,7 +83,7 @@ async fn search(
     let next = page.cut(&mut ids, |node| node.get());
     // One may have been removed since its id was read.
     let nodes = registry.find(&ids).await?;
-    let items = nodes.iter().filter(|node| !node.is_removed()).map(described);
+    let items = nodes.iter().filter(|node| !node.is_removed()).map(describe::node);
     Ok(List { items: items.collect::<Result<_, _>>()?, next, unmatched })
 }
 
@@ -97,7 +97,7 @@ pub(super) async fn get_node(
 ) -> Result<Json<Node>, Refusal> {
     let found = api.services.nodes.find(&[id.into()]).await?;
     let missing = || Error::new(ErrorKind::NotFound, format!("there is no node {id}"));
-    Ok(Json(described(found.iter().find(|node| !node.is_removed()).ok_or_else(missing)?)?))
+    Ok(Json(describe::node(found.iter().find(|node| !node.is_removed()).ok_or_else(missing)?)?))
 }
 
 /// Removes a node: its key ends, its pending queries fail, and its results stay.
@@ -139,19 +139,4 @@ pub(super) async fn untag_node(
     api.services.nodes.untag(id.into(), &tag).await?;
     tracing::info!(node = id, tag, "untagged a node");
     Ok(StatusCode::NO_CONTENT)
-}
-
-pub(super) fn described(node: &dispatch_queries::Node) -> Result<Node, Error> {
-    Ok(Node {
-        id: node.id().get(),
-        host_identifier: node.host_identifier().to_owned(),
-        hostname: node.hostname().to_owned(),
-        platform: node.platform().to_owned(),
-        tags: node.tags().to_vec(),
-        last_seen: timestamp(node.last_seen()),
-        enrolled_at: timestamp(node.enrolled_at()),
-        enrollments: node.enrollments(),
-        contested: node.is_contested(),
-        details: RawValue::from_string(node.details().to_owned()).map_err(Error::database)?,
-    })
 }

@@ -15,6 +15,7 @@ use utoipa::{
 };
 
 use super::state::Api;
+use crate::http::json::members;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -74,8 +75,4 @@ fn add_failures(path: &str, operation: &mut Value) {
         }
     }
     responses["431"] = json!({"description": "The request line and headers are too large"});
-}
-
-pub(super) fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
-    object.as_object_mut().into_iter().flatten()
 }

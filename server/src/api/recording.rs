@@ -62,7 +62,8 @@ pub(super) async fn refuse(
     let body = api.bodies.receive(mem::take(request.body_mut())).whole(REFUSED_BYTES).await;
     let attempt = attempt(api, rule, &request, &body.unwrap_or_default());
     let Ok(Ok(entry)) = timeout(PATIENCE, api.access.trail.begin(caller, &attempt)).await else {
-        let (token_name, action) = (&caller.name, attempt.action);
+        let token_name = &caller.name;
+        let action = attempt.action;
         throttled_warning!(token_name, action, "cannot store the audit entry of a refusal");
         return refusal.into_response();
     };
@@ -72,7 +73,8 @@ pub(super) async fn refuse(
 /// Adds how a request ended to its entry. If that fails, the reply is still the truth.
 pub(super) async fn end(api: &Api, entry: Option<EntryId>, mut reply: Response) -> Response {
     let Some(entry) = entry else { return reply };
-    let (status, mut error) = (reply.status(), None);
+    let status = reply.status();
+    let mut error = None;
     tracing::info!(entry, status = status.as_u16(), "audit outcome");
     // Only a failure's body is read. That of a success may be a token, or a file.
     if !status.is_success() {

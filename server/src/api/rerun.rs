@@ -1,12 +1,12 @@
 //! Running a query again, as a new one for all or some of the same nodes.
 
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
 use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
 use dispatch_queries::{Error, ErrorKind, QueryId, QueryState};
 
 use super::{
-    creating::{self, Plan, Reply},
+    creating::{self, Draft, Reply},
     idempotency::KeyHeader,
     queries::{new_query, permit},
     refusals::InPath,
@@ -18,7 +18,7 @@ use crate::{
     http::{json, reply::Refusal},
     limits, osquery_sql,
     output::counted,
-    wire::{CreatedQuery, Doubts, Failure, RerunQuery, Setback},
+    wire::{CreatedQuery, Doubts, Failure, RerunQuery, TargetProblem},
 };
 
 /// Creates a query with the SQL of an earlier one, for those of its targets that are not removed.
@@ -37,7 +37,8 @@ pub(super) async fn rerun_query(
     key: KeyHeader,
     body: Body,
 ) -> Result<Reply, Refusal> {
-    let (id, mut receiving): (QueryId, _) = (id.parse()?, api.bodies.receive(body));
+    let id: QueryId = id.parse()?;
+    let mut receiving = api.bodies.receive(body);
     let body = receiving.whole(limits::API_BYTES).await?;
     let mut request = RerunQuery::default();
     if !body.trim_ascii().is_empty() {
@@ -47,17 +48,16 @@ pub(super) async fn rerun_query(
     if request.on.as_ref().is_some_and(Vec::is_empty) {
         return Err(Refusal::bad_request("\"on\" is empty: leave it out to ask every target"));
     }
-    let is_required = mem::take(&mut request.require_key);
-    let key = key.naming(&(id.to_string(), &request), is_required)?;
-    creating::create(&api, &caller, key, plan(&api, &caller, id, &request)).await
+    let key = key.naming(&(id.to_string(), &request));
+    creating::create(&api, &caller, key, draft(&api, &caller, id, &request)).await
 }
 
-async fn plan(
+async fn draft(
     api: &Api,
     caller: &Caller,
     id: QueryId,
     request: &RerunQuery,
-) -> Result<Plan, Refusal> {
+) -> Result<Draft, Refusal> {
     let first = api.services.queries.store().status(id).await?;
     permit(caller, first.sql())?;
     // Its nodes would pack their files, and then have no carve to upload them to.
@@ -70,7 +70,7 @@ async fn plan(
     let query = new_query(first.sql().to_owned(), Some(expires_in), request.created_by.as_deref())?;
 
     let is_wanted = |target: &Standing| match &request.on {
-        Some(wanted) => target.setback.is_some_and(|setback| wanted.contains(&setback)),
+        Some(wanted) => target.problem.is_some_and(|problem| wanted.contains(&problem)),
         None => true,
     };
     let wanted = standings::of(api, id).await?.into_iter().filter(is_wanted);
@@ -79,7 +79,7 @@ async fn plan(
         format!("{} cannot be asked again", counted(removed.len() as u64, "removed node"))
     });
     if targets.is_empty() {
-        let kinds = request.on.iter().flatten().map(Setback::to_string).collect::<Vec<_>>();
+        let kinds = request.on.iter().flatten().map(TargetProblem::to_string).collect::<Vec<_>>();
         let none = || format!("query {id} has no {} target", kinds.join(" or "));
         return Err(Error::new(ErrorKind::NoTargets, left_out.unwrap_or_else(none)).into());
     }
@@ -92,12 +92,12 @@ async fn plan(
         let nodes = counted(unseen, "node");
         doubts.warnings.push(format!("query {id} left out {nodes} that had not been seen"));
     }
-    let waiting = targets.iter().filter(|it| it.setback == Some(Setback::Unanswered)).count();
+    let waiting = targets.iter().filter(|it| it.problem == Some(TargetProblem::Unanswered)).count();
     if first.state() == QueryState::Running && waiting > 0 {
         doubts.warnings.push(format!(
             "query {id} is still running, so {} will run both unless it is cancelled",
             counted(waiting as u64, "node")
         ));
     }
-    Ok(Plan { query, nodes: targets.iter().map(|target| target.node).collect(), doubts })
+    Ok(Draft { query, nodes: targets.iter().map(|target| target.node).collect(), doubts })
 }

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
+    describe,
     paging::Paging,
-    queries::named,
     refusals::{InPath, Parameters},
     state::Api,
 };
@@ -77,14 +77,14 @@ pub(super) async fn list_results(
     let items = described(&api, answers.collect()).await?;
     let read_to = page.read_to.to_string();
     let next = page.has_more.then(|| read_to.clone());
-    let nodes = named(&api, &page.maybe_contested).await?;
+    let nodes = describe::named_nodes(&api, &page.maybe_contested).await?;
     let contested = nodes.iter().filter(|(_, is_contested)| *is_contested).count() as u64;
     Ok(Json(ResultPage { items, next, read_to: Some(read_to), contested: Some(contested) }))
 }
 
 async fn described(api: &Api, answers: Vec<Answer<'_>>) -> Result<Vec<QueryResult>, Error> {
     let nodes: Vec<_> = answers.iter().map(|answer| answer.node).collect();
-    let nodes = named(api, &nodes).await?;
+    let nodes = describe::named_nodes(api, &nodes).await?;
     let results = answers.into_iter().zip(nodes).map(|(answer, (node, contested))| {
         let rows = answer.outcome.rows().map(|rows| RawValue::from_string(rows.to_owned()));
         Ok(QueryResult {

@@ -7,8 +7,10 @@ use Audit::{Always, Refusals};
 use axum::http::Method;
 use serde_json::Value;
 
-use super::openapi::members;
-use crate::wire::access::Role::{self, Admin, Read, Run};
+use crate::{
+    http::json::members,
+    wire::access::Role::{self, Admin, Read, Run},
+};
 
 /// Each route under `/api/v1`, and the lowest role that may use it.
 const RULES: &[(&str, Role, Audit)] = &[
@@ -71,7 +73,8 @@ pub(super) struct Rules(HashMap<String, Rule>);
 impl Rules {
     /// Joins the table to the OpenAPI document, which then states each route's rule.
     pub(super) fn stated_in(document: &mut Value) -> Self {
-        let (mut rules, components) = (HashMap::new(), document["components"].clone());
+        let mut rules = HashMap::new();
+        let components = document["components"].clone();
         for (path, operations) in members(&mut document["paths"]) {
             for (method, operation) in members(operations) {
                 let route = route(method, path);

@@ -6,12 +6,12 @@ use dispatch_queries::{
 };
 
 use super::state::Api;
-use crate::wire::Setback;
+use crate::wire::TargetProblem;
 
 pub(super) struct Standing {
     pub(super) node: NodeId,
     /// `None` if it answered with rows.
-    pub(super) setback: Option<Setback>,
+    pub(super) problem: Option<TargetProblem>,
     pub(super) is_removed: bool,
 }
 
@@ -46,13 +46,13 @@ pub(super) async fn of(api: &Api, query: QueryId) -> Result<Vec<Standing>, Error
     let tables = Tables::of(api.services.queries.store());
     let mut connection = tables.read().await?;
     let standings = connection.all(sql.bind(query), |row| {
-        let setback = match row.optional("failed")? {
-            None => Some(Setback::Unanswered),
-            Some(true) => Some(Setback::Failed),
+        let problem = match row.optional("failed")? {
+            None => Some(TargetProblem::Unanswered),
+            Some(true) => Some(TargetProblem::Failed),
             Some(false) => None,
         };
         let is_removed = row.optional::<i64>("removed_at")?.is_some();
-        Ok(Standing { node: row.get("node_id")?, setback, is_removed })
+        Ok(Standing { node: row.get("node_id")?, problem, is_removed })
     });
     let mut standings = standings.await?;
     standings.sort_unstable_by_key(|standing| standing.node);

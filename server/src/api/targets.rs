@@ -7,7 +7,7 @@ use dispatch_queries::{Error, ErrorKind, NodeId, Selection, Target};
 use humantime::format_duration;
 use serde::de::DeserializeOwned;
 
-use super::{nodes::described, state::Api};
+use super::{describe, state::Api};
 use crate::{
     http::{json, reply::Refusal},
     limits,
@@ -32,7 +32,7 @@ pub(super) async fn check_targets(
     let CheckTargets { targets } = request(&receiving.whole(limits::API_BYTES).await?)?;
     let Found { nodes, doubts, refused } = find(&api, &targets).await?;
     let first = api.services.nodes.find(&nodes[..nodes.len().min(A_FEW)]).await?;
-    let first = first.iter().map(described).collect::<Result<_, _>>()?;
+    let first = first.iter().map(describe::node).collect::<Result<_, _>>()?;
     Ok(Json(CheckedTargets { count: nodes.len() as u64, nodes: first, doubts, refused }))
 }
 
@@ -66,7 +66,8 @@ struct Found {
 async fn find(api: &Api, targets: &Targets) -> Result<Found, Refusal> {
     let selection = api.services.nodes.select(&target(targets)?).await?;
     let fields: Vec<_> = targets.lists().map(|(field, _)| field).collect();
-    let (nodes, unseen) = (selection.nodes().to_vec(), selection.unseen());
+    let nodes = selection.nodes().to_vec();
+    let unseen = selection.unseen();
     let unmatched = unmatched(&selection, &fields);
     let mut doubts = Doubts { unmatched, unseen: unseen.len() as u64, warnings: Vec::new() };
     let is_refused = nodes.is_empty() || doubts.unmatched.iter().any(|it| it.field == Field::Hosts);
@@ -75,7 +76,8 @@ async fn find(api: &Api, targets: &Targets) -> Result<Found, Refusal> {
         doubts.warnings.extend(hosts_left_out(api, hosts, &selection).await?);
     }
     if !unseen.is_empty() {
-        let (count, names) = (counted(doubts.unseen, "node"), names(api, unseen).await?);
+        let count = counted(doubts.unseen, "node");
+        let names = names(api, unseen).await?;
         let time = format_duration(Duration::from_secs(targets.seen_within.unwrap_or_default()));
         doubts.warnings.push(format!("left out {count} not seen for {time}: {names}"));
     }
@@ -155,8 +157,8 @@ async fn hosts_left_out(
     if left_out.is_empty() {
         return Ok(None);
     }
-    let (count, names) =
-        (counted(left_out.len() as u64, "named host"), names(api, &left_out).await?);
+    let count = counted(left_out.len() as u64, "named host");
+    let names = names(api, &left_out).await?;
     Ok(Some(format!("the tags or platforms leave out {count}: {names}")))
 }
 

@@ -52,7 +52,8 @@ pub(super) async fn create_token(
     let body = receiving.whole(limits::API_BYTES).await?;
     let Json(request) = Json::<CreateToken>::from_bytes(json::object(&body)?)
         .map_err(|why| Refusal::bad_request(why.body_text()))?;
-    let (name, longest) = (parse_name(&api, &request.name)?, limits::TOKEN_LIFETIME.as_secs());
+    let name = parse_name(&api, &request.name)?;
+    let longest = limits::TOKEN_LIFETIME.as_secs();
     if request.expires_in.is_some_and(|seconds| !(1..=longest).contains(&seconds)) {
         return Err(Refusal::bad_request(format!(
             "expires_in must be from 1 to {longest} seconds"

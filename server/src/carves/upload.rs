@@ -99,7 +99,8 @@ impl Carves {
                 }
                 Claim::Possible { up_to_carve, .. } => Some(up_to_carve),
             };
-            let (session, failure) = (hash, fault.as_deref());
+            let session = hash;
+            let failure = fault.as_deref();
             let new = NewUpload { node, guid, up_to_carve, session, size, block_size, failure };
             uploads::insert(&mut db, new, self.limits.timeout).await?;
             if fault.is_none() {
@@ -115,7 +116,8 @@ impl Carves {
         if !is_guid(guid) {
             return Ok(None);
         }
-        let (mut db, mut unanswered) = (self.tables.read().await?, Vec::new());
+        let mut db = self.tables.read().await?;
+        let mut unanswered = Vec::new();
         for carve in targets::open_for(&mut db, node).await? {
             let answer = match carve.guid {
                 Some(guid) => Some(Answer::Scheduled(guid)),

@@ -134,7 +134,8 @@ fn settled(folder: &DataDir) -> Result<Option<Serving>> {
 }
 
 fn enroll_secret(args: &Args, serving: Option<&Serving>) -> Result<SecretString> {
-    let (value, file) = (args.enroll_secret.as_slice(), args.enroll_secret_file.as_slice());
+    let value = args.enroll_secret.as_slice();
+    let file = args.enroll_secret_file.as_slice();
     let mut secrets = secret::several("--enroll-secret", value, file)?;
     if secrets.is_empty() {
         let own = serving.and_then(|serving| serving.enroll_secret_file.as_ref());

@@ -68,7 +68,9 @@ fn node_cells(result: &QueryResult) -> [String; 2] {
 fn write_tables(out: &mut impl Write, results: &[QueryResult]) -> Result<()> {
     let header =
         |names: Vec<&str>| Table::with_header(OWN_COLUMNS[..2].iter().copied().chain(names));
-    let (mut tables, mut places, mut rowless) = (Vec::new(), HashMap::new(), None);
+    let mut tables = Vec::new();
+    let mut places = HashMap::new();
+    let mut rowless = None;
     let mut room = MOST_TABLE_ROWS;
     for result in results {
         let too_many = || format!("the results have over {MOST_TABLE_ROWS} rows: {OTHER_FORMAT}");
@@ -99,7 +101,8 @@ fn write_tables(out: &mut impl Write, results: &[QueryResult]) -> Result<()> {
 
 /// One header with every node's columns, then a line for each row, or for a node that has none.
 fn write_csv(out: &mut impl Write, results: &[QueryResult]) -> Result<()> {
-    let (mut header, mut places) = (Header::new(), HashMap::<Column, usize>::new());
+    let mut header = Header::new();
+    let mut places = HashMap::<Column, usize>::new();
     for result in results {
         for column in rows::parse(result.rows.as_deref())?.into_iter().flat_map(|row| row.columns) {
             places.entry(column).or_insert_with_key(|(name, _)| header.add(name));

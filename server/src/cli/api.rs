@@ -8,9 +8,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
-use super::targets::warn;
 use crate::{
-    output::text::printable,
+    output::{text::printable, warn},
     remote::Remote,
     wire::{CreatedQuery, Failure, IDEMPOTENCY_KEY, List, Only, Query, ResultPage, Unmatched},
 };
@@ -46,12 +45,9 @@ impl Api {
         &self,
         path: &[&str],
         body: &impl Serialize,
-        key: Option<&str>,
+        key: &str,
     ) -> Result<CreatedQuery, ApiError> {
-        let mut request = self.request(Method::POST, path).json(body);
-        if let Some(key) = key {
-            request = request.header(IDEMPOTENCY_KEY, key);
-        }
+        let request = self.request(Method::POST, path).header(IDEMPOTENCY_KEY, key).json(body);
         self.json(request).await
     }
 

@@ -17,10 +17,10 @@ use super::{
     answers::Answers,
     api::{Api, ApiError, PAGE},
     listing::host,
-    targets::warn,
 };
 use crate::{
     interrupt::{INTERRUPTED, Interrupt},
+    output::warn,
     output::{self, Format, counted, text::printable},
     settings::duration::{YEAR, within},
     wire::{Only, PendingNode, Query, ResultPage, Status},
@@ -58,7 +58,9 @@ impl WaitArgs {
 
 /// Reads a query, through an outage if the command waits. Returns what is left of the wait.
 pub(super) async fn find(api: &Api, id: QueryId, wait: WaitArgs) -> Result<(Query, WaitArgs)> {
-    let (id, started, mut outage) = (id.to_string(), Instant::now(), Outage::default());
+    let id = id.to_string();
+    let started = Instant::now();
+    let mut outage = Outage::default();
     let left = || wait.timeout.map(|time| time.saturating_sub(started.elapsed()));
     loop {
         let path = ["queries", &id];
@@ -251,7 +253,8 @@ fn summarise(query: &Query, answered: u64, failed: u64, silent: &[PendingNode]) 
     if answered >= query.expected {
         return;
     }
-    let (id, named) = (printable(&query.id), &silent[..silent.len().min(MOST_NAMED)]);
+    let id = printable(&query.id);
+    let named = &silent[..silent.len().min(MOST_NAMED)];
     for node in named {
         let host = printable(host(&node.hostname, &node.host_identifier));
         output::note(format_args!("No answer from node {}: {host}", node.node_id));

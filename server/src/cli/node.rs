@@ -8,9 +8,9 @@ use reqwest::Method;
 use super::{
     api::Api,
     listing::{FormatArg, Listing},
-    targets::warn,
 };
 use crate::{
+    output::warn,
     output::{self, text::printable},
     settings::duration::{YEAR, within},
     wire::{List, Node, Unmatched},
@@ -96,7 +96,8 @@ impl Command {
     pub(super) async fn run(self, api: &Api) -> Result<()> {
         match self {
             Self::List { filter, format } => {
-                let (mut listing, mut is_empty) = (Listing::of::<Node>(format.format), true);
+                let mut listing = Listing::of::<Node>(format.format);
+                let mut is_empty = true;
                 let print = |node: Node| {
                     is_empty = false;
                     Ok(listing.push(&node)?)

@@ -25,7 +25,7 @@ use crate::{
     output::{self, Format, counted, table::Table},
     settings::duration::{YEAR, within},
     wire::{
-        CreateQuery, CreatedQuery, Doubts, Only, PendingNode, Query, RerunQuery, Setback,
+        CreateQuery, CreatedQuery, Doubts, Only, PendingNode, Query, RerunQuery, TargetProblem,
         idempotency_key,
     },
 };
@@ -96,7 +96,7 @@ pub(super) struct Rerun {
     id: QueryId,
     /// Ask only the nodes that failed, or that did not answer. Give both as failed,unanswered
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "WHICH")]
-    on: Option<Vec<Setback>>,
+    on: Option<Vec<TargetProblem>>,
     /// How long to offer the query [default: as long as the earlier one]
     #[arg(long, value_name = "TIME", value_parser = within(Duration::from_secs(1)..=YEAR))]
     expires_in: Option<Duration>,
@@ -148,8 +148,8 @@ impl Command {
             }
             Self::Cancel { id } => {
                 let query = api.cancel(&id.to_string()).await?;
-                let (answered, of) =
-                    (query.succeeded + query.failed, counted(query.expected, "node"));
+                let answered = query.succeeded + query.failed;
+                let of = counted(query.expected, "node");
                 output::note(format_args!(
                     "The query is {}: {answered} of {of} answered.",
                     query.status
@@ -165,7 +165,7 @@ impl Run {
         let sql = self.sql.read()?;
         if self.dry_run {
             NewQuery::new(&sql).validate()?;
-            osquery_sql::warning(&sql).into_iter().for_each(targets::warn);
+            osquery_sql::warning(&sql).into_iter().for_each(output::warn);
             return self.targets.dry_run(api, self.sending.format.format).await;
         }
         let request = CreateQuery {
@@ -173,7 +173,6 @@ impl Run {
             targets: self.targets.to_request(),
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: user(),
-            ..CreateQuery::default()
         };
         let (doubts, status) = self.sending.send(api, &["queries"], &request).await?;
         Ok(self.targets.conclude(&doubts, status))
@@ -186,7 +185,6 @@ impl Rerun {
             on: self.on,
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: user(),
-            ..RerunQuery::default()
         };
         let path = ["queries", &self.id.to_string(), "rerun"];
         self.sending.send(api, &path, &request).await.map(|(_, status)| status)

@@ -101,11 +101,13 @@ impl Change {
         };
         for change in added {
             let rest = if change.nodes < count { "; the rest had it" } else { "" };
-            let (tag, nodes) = (printable(&change.tag), of_all(change.nodes));
+            let tag = printable(&change.tag);
+            let nodes = of_all(change.nodes);
             output::note(format_args!("Gave the tag {tag} to {nodes}{rest}."));
         }
         for change in removed {
-            let (tag, nodes) = (printable(&change.tag), of_all(change.nodes));
+            let tag = printable(&change.tag);
+            let nodes = of_all(change.nodes);
             output::note(format_args!("Took the tag {tag} off {nodes}."));
         }
         // An unknown host is here only if it was to be skipped.

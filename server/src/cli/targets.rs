@@ -1,13 +1,13 @@
 //! The flags that choose nodes, and what to say when they chose fewer than was meant.
 
-use std::{fmt::Display, io, process::ExitCode, time::Duration};
+use std::{io, process::ExitCode, time::Duration};
 
 use anyhow::{Result, bail};
 use clap::builder::BoolishValueParser;
 
 use super::{api::Api, listing::Listing};
 use crate::{
-    output::{self, Format, counted, text::printable},
+    output::{self, Format, counted, text::printable, warn},
     settings::duration::{YEAR, within},
     wire::{CheckedTargets, Doubts, Field, Node, Targets, Unmatched},
 };
@@ -135,9 +135,4 @@ pub(super) fn recall(doubts: Option<&Doubts>) {
     for doubt in unmatched.iter().map(Unmatched::to_string).chain(warnings.iter().cloned()) {
         warn(format_args!("as of its creation: {doubt}"));
     }
-}
-
-/// The text may come from the server, and so from a node.
-pub(super) fn warn(text: impl Display) {
-    output::note(format_args!("warning: {}", printable(&text.to_string())));
 }

@@ -103,7 +103,8 @@ fn contents(path: &Path) -> io::Result<Vec<u8>> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a file"));
     }
-    let (mut bytes, limit) = (Vec::new(), limits::CONFIG_FILE_BYTES);
+    let mut bytes = Vec::new();
+    let limit = limits::CONFIG_FILE_BYTES;
     if File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
         return Err(io::Error::other(format!("it is over the limit of {limit} bytes")));
     }

@@ -5,11 +5,12 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::{Result, bail};
 use axum::body::Bytes;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
@@ -46,7 +47,8 @@ struct Merged {
 impl Layers {
     pub(super) fn parse(folder: &Snapshot) -> Result<Self> {
         folder.check_listed()?;
-        let (default, mut by_tag) = (parse::config(folder, DEFAULT)?, BTreeMap::new());
+        let default = parse::config(folder, DEFAULT)?;
+        let mut by_tag = BTreeMap::new();
         for (tag, file) in folder.tags() {
             let layer = Layer { file: file.to_owned(), config: parse::config(folder, file)? };
             if let Some(twin) = by_tag.insert(tag, layer) {
@@ -73,12 +75,12 @@ impl Layers {
 
     pub(super) fn merged(&self, has_tag: impl Fn(&str) -> bool) -> Result<Bytes, Withheld> {
         let chosen: Vec<_> = self.tags().map(has_tag).collect();
-        if let Some(config) = self.cache().configs.get(&chosen) {
+        if let Some(config) = self.merged.lock().configs.get(&chosen) {
             return config.clone();
         }
         let config = self.merge(&chosen);
         let bytes = chosen.len() + config.as_ref().map_or(0, Bytes::len);
-        let mut cache = self.cache();
+        let mut cache = self.merged.lock();
         if cache.bytes + bytes > limits::MERGED_CONFIG_BYTES {
             *cache = Merged::default();
         }
@@ -88,14 +90,16 @@ impl Layers {
     }
 
     fn merge(&self, chosen: &[bool]) -> Result<Bytes, Withheld> {
-        let (mut config, mut files) = (Value::Null, vec![DEFAULT]);
+        let mut config = Value::Null;
+        let mut files = vec![DEFAULT];
         merge(&mut config, &self.default);
         for (layer, _) in self.by_tag.values().zip(chosen).filter(|(_, chosen)| **chosen) {
             merge(&mut config, &layer.config);
             files.push(&layer.file);
         }
         let json = config.to_string();
-        let (bytes, limit) = (json.len(), limits::CONFIG_BYTES);
+        let bytes = json.len();
+        let limit = limits::CONFIG_BYTES;
         if bytes <= limit {
             return Ok(json.into_bytes().into_boxed_slice().into());
         }
@@ -103,9 +107,5 @@ impl Layers {
         let cause = format!("{files}: the config is {bytes} bytes, and agents take {limit}").into();
         self.too_large.get_or_init(|| Arc::clone(&cause));
         Err(Withheld::TooLarge(cause))
-    }
-
-    fn cache(&self) -> MutexGuard<'_, Merged> {
-        self.merged.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

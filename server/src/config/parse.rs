@@ -38,11 +38,13 @@ pub(super) fn config(folder: &Snapshot, name: &str) -> Result<Value> {
 fn file(folder: &Snapshot, name: &str, place: Place, depth: usize) -> Result<Value> {
     let bytes = folder.file(name)?;
     ensure!(!bytes.contains(&0), "{name}: it holds a NUL, as UTF-16 does; save it as UTF-8");
-    let (text, in_pack) = (Text::new(bytes), Cell::new(None));
+    let text = Text::new(bytes);
+    let in_pack = Cell::new(None);
     let mut json = serde_json::Deserializer::from_slice(text.json());
     let value = Reader { folder, place, depth, in_pack: &in_pack }.deserialize(&mut json);
     value.and_then(|value| json.end().map(|()| value)).map_err(|error| {
-        let (line, column) = (error.line(), error.column());
+        let line = error.line();
+        let column = error.column();
         let cause = error.to_string().replace(&format!(" at line {line} column {column}"), "");
         let here = || anyhow!("{name}, line {}: {cause}", text.line_of(line, column));
         in_pack.take().unwrap_or_else(here)

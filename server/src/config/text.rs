@@ -10,7 +10,8 @@ pub(super) struct Text {
 impl Text {
     pub(super) fn new(file: &[u8]) -> Self {
         let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
-        let (mut json, mut starts) = (Vec::with_capacity(file.len()), Vec::new());
+        let mut json = Vec::with_capacity(file.len());
+        let mut starts = Vec::new();
         // The first line of those being joined.
         let mut first = 0;
         for line in file.trim_ascii_end().split(|&byte| byte == b'\n') {

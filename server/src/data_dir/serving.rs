@@ -1,15 +1,10 @@
 //! `serving.json`, through which the server tells the other commands what it serves.
 
-use std::{
-    fs,
-    io::ErrorKind,
-    net::SocketAddr,
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{fs, io::ErrorKind, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
 use dispatch_tls::pem;
+use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +14,8 @@ use crate::{
     secret::accepted::Digest,
 };
 
-/// What the server that last ran in a data folder serves. Versions run side by side, so a field
-/// may be missing or unknown.
+/// What the server that last ran in a data folder serves. The file outlives an upgrade, so a
+/// field may be missing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Serving {
@@ -71,11 +66,18 @@ impl Serving {
 
 /// The server's side of the file. Each part keeps its own fields current.
 #[derive(Clone, Default)]
-pub(crate) struct Record(Arc<Mutex<(Serving, Option<PathBuf>)>>);
+pub(crate) struct Record(Arc<Mutex<RecordState>>);
+
+#[derive(Default)]
+struct RecordState {
+    serving: Serving,
+    /// `None` until it is published.
+    file: Option<PathBuf>,
+}
 
 impl Record {
     pub(crate) fn update(&self, change: impl FnOnce(&mut Serving)) {
-        let (serving, file) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let RecordState { serving, file } = &mut *self.0.lock();
         let before = serving.clone();
         change(serving);
         let Some(file) = file.as_ref().filter(|_| *serving != before) else { return };
@@ -89,7 +91,7 @@ impl Record {
     /// Starts to write the file. A server that fails to start must leave that of one that runs.
     pub(crate) fn publish(&self, folder: &DataDir, listen: SocketAddr) {
         {
-            let (serving, file) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let RecordState { serving, file } = &mut *self.0.lock();
             // Instances may share a folder, and `agent-files` needs the one that has the agents.
             if !serving.agents && matches!(Serving::read(folder), Ok(Some(other)) if other.agents) {
                 return;

@@ -72,8 +72,9 @@ pub(super) struct Fleet {
 impl Fleet {
     pub(super) async fn enroll(remote: &Remote, secret: &SecretString) -> Result<Self> {
         let server = |live| Server::new(remote.clone(), secret.clone(), live).map(Arc::new);
-        let (polled, live, tables) =
-            (server(false)?, server(true)?, Arc::new(Tables::new().await?));
+        let polled = server(false)?;
+        let live = server(true)?;
+        let tables = Arc::new(Tables::new().await?);
         let enroll = async |member: Member| {
             let mut agent = Agent::new(DemoHost::new(member.clone(), Arc::clone(&tables)).await?);
             agent.key(&polled).await.map_err(Fault::in_enrolling)?;
@@ -87,7 +88,8 @@ impl Fleet {
     /// Runs the agents until the tasks are dropped. Laptops poll. Servers are live, as far as there
     /// are `holds` for them.
     pub(super) fn start(self, holds: usize) -> JoinSet<()> {
-        let (mut tasks, turns) = (JoinSet::new(), Arc::new(Semaphore::new(AT_ONCE)));
+        let mut tasks = JoinSet::new();
+        let turns = Arc::new(Semaphore::new(AT_ONCE));
         // The files of these few go to the agents that poll, and to a browser.
         let mut holds = 0..holds.saturating_sub(AT_ONCE);
         for (member, mut agent) in self.agents {

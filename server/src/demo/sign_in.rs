@@ -1,7 +1,7 @@
 //! `/demo/sign-in`: a code from the printed link, in exchange for the token. A link stays in the
 //! browser's history, so its code works once.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
@@ -11,6 +11,7 @@ use axum::{
     middleware::map_response,
     routing::post,
 };
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -42,17 +43,13 @@ impl SignIn {
     /// It takes the place of any other.
     pub(super) fn new_code(&self) -> String {
         let code = Uuid::new_v4().simple().to_string();
-        *self.code() = Some(accepted::digest(&code));
+        *self.code.lock() = Some(accepted::digest(&code));
         code
     }
 
     /// Returns once a code has been used, even if that was before the call.
     pub(super) async fn used(&self) {
         self.used.notified().await;
-    }
-
-    fn code(&self) -> MutexGuard<'_, Option<Digest>> {
-        self.code.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -65,7 +62,7 @@ async fn sign_in(State(state): State<Arc<SignIn>>, body: Body) -> Result<Json<Va
     let offer = body.ok().and_then(|body| serde_json::from_slice::<Offer>(&body.ok()?).ok());
     let offer = offer.ok_or(Refusal::bad_request(r#"the body must be {"code": "…"}"#))?;
     let offered = accepted::digest(offer.code.trim());
-    if state.code().take_if(|code| *code == offered).is_none() {
+    if state.code.lock().take_if(|code| *code == offered).is_none() {
         let cause = "this link is wrong or has been used: open the last one that the demo printed";
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, cause));
     }

@@ -125,8 +125,8 @@ impl Receiving<'_> {
             return Ok(());
         }
         let room = self.room.get_or_insert_with(|| {
-            let (evicted, expected) =
-                (CancellationToken::new(), self.declared.unwrap_or(usize::MAX));
+            let evicted = CancellationToken::new();
+            let expected = self.declared.unwrap_or(usize::MAX);
             let charge = self.bodies.buffer.arriving(self.peer.client(), expected, evicted.clone());
             Room { charge, evicted }
         });

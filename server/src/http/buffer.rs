@@ -6,15 +6,11 @@
 #[cfg(test)]
 mod tests;
 
-use std::{
-    cmp::Reverse,
-    collections::HashMap,
-    ops::Range,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{cmp::Reverse, collections::HashMap, ops::Range, sync::Arc};
 
 use axum::body::Bytes;
 use metrics::{Counter, Gauge};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -100,8 +96,8 @@ pub(super) fn full() -> Refusal {
 
 impl Buffer {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        let (used_meter, evicted_meter) =
-            (telemetry::buffered_bytes(), telemetry::evicted_transfers());
+        let used_meter = telemetry::buffered_bytes();
+        let evicted_meter = telemetry::evicted_transfers();
         Arc::new(Self { capacity, ledger: Mutex::default(), used_meter, evicted_meter })
     }
 
@@ -121,7 +117,7 @@ impl Buffer {
         expected: usize,
         evicted: CancellationToken,
     ) -> Charge {
-        self.charge(self.ledger().open(client, expected, Stage::Arriving(evicted)))
+        self.charge(self.ledger.lock().open(client, expected, Stage::Arriving(evicted)))
     }
 
     /// A charge for a reply, and its length. It is `written` only if no other has that name.
@@ -131,11 +127,11 @@ impl Buffer {
         name: Name,
         written: impl FnOnce() -> Bytes,
     ) -> Result<(Charge, usize), Refusal> {
-        if let Some((id, length)) = self.ledger().join(&name) {
+        if let Some((id, length)) = self.ledger.lock().join(&name) {
             return Ok((self.charge(id), length));
         }
         let bytes = written();
-        let mut ledger = self.ledger();
+        let mut ledger = self.ledger.lock();
         if let Some((id, length)) = ledger.join(&name) {
             return Ok((self.charge(id), length));
         }
@@ -157,7 +153,8 @@ impl Buffer {
     fn resize(&self, ledger: &mut Ledger, id: u64, bytes: usize) -> Result<(), Refusal> {
         let entry = ledger.entries.get_mut(&id).ok_or_else(full)?;
         entry.expected = entry.expected.max(bytes);
-        let (client, before) = (entry.client, entry.bytes);
+        let client = entry.client;
+        let before = entry.bytes;
         let own = (ledger.clients[&client].bytes - before + bytes).saturating_sub(self.share());
         let all = (ledger.used - before + bytes).saturating_sub(self.capacity);
         if own > 0 || all > 0 {
@@ -170,10 +167,6 @@ impl Buffer {
         ledger.set_bytes(id, bytes);
         self.used_meter.set(ledger.used as f64);
         Ok(())
-    }
-
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -258,7 +251,7 @@ impl Ledger {
 
 impl Charge {
     pub(super) fn resize(&self, bytes: usize) -> Result<(), Refusal> {
-        self.buffer.resize(&mut self.buffer.ledger(), self.id, bytes)
+        self.buffer.resize(&mut self.buffer.ledger.lock(), self.id, bytes)
     }
 
     /// Notes that more of the body has come.
@@ -281,13 +274,13 @@ impl Charge {
     }
 
     fn with_entry<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
-        self.buffer.ledger().entries.get_mut(&self.id).map(change)
+        self.buffer.ledger.lock().entries.get_mut(&self.id).map(change)
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let mut ledger = self.buffer.ledger();
+        let mut ledger = self.buffer.ledger.lock();
         let Some(entry) = ledger.entries.get_mut(&self.id) else { return };
         entry.holders -= 1;
         if entry.holders == 0 {

@@ -105,10 +105,12 @@ impl Listener {
     ) {
         // With its state given now, the router does not build a handler for each request.
         let routes = TowerToHyperService::new(routes.with_state(()));
-        let (buffer, open_meter) = (self.buffer.clone(), self.open_meter.clone());
-        let shared = Arc::new(Shared { routes, buffer, idle_timeout, open_meter });
+        let buffer = self.buffer.clone();
+        let open_meter = self.open_meter.clone();
+        let listener = Arc::new(ListenerState { routes, buffer, idle_timeout, open_meter });
         let mut places = Places::new(self.max_connections, self.evicted_meter.clone());
-        let (connections, stopping) = (TaskTracker::new(), CancellationToken::new());
+        let connections = TaskTracker::new();
+        let stopping = CancellationToken::new();
         let mut stop = pin!(stop);
         loop {
             let ((stream, address), place) = tokio::select! {
@@ -124,9 +126,9 @@ impl Listener {
             // A token of its own, since each poll of one takes its lock.
             let peer = Peer::new(address.ip(), stopping.child_token());
             places.seat(&peer);
-            shared.open_meter.increment(1);
+            listener.open_meter.increment(1);
             let connection = Connection {
-                shared: Arc::clone(&shared),
+                listener: Arc::clone(&listener),
                 peer: Arc::clone(&peer),
                 _place: place,
                 // Agents leave a connection idle after one use, which must not fill the server.
@@ -158,7 +160,7 @@ impl Listener {
     }
 }
 
-struct Shared {
+struct ListenerState {
     routes: TowerToHyperService<Router>,
     buffer: Option<Arc<Buffer>>,
     idle_timeout: Duration,
@@ -166,7 +168,7 @@ struct Shared {
 }
 
 struct Connection {
-    shared: Arc<Shared>,
+    listener: Arc<ListenerState>,
     peer: Arc<Peer>,
     _place: OwnedSemaphorePermit,
     keep_alive: bool,
@@ -177,7 +179,8 @@ impl Connection {
         // It fails only on a connection that is already lost.
         _ = stream.set_nodelay(true);
         let Some(acceptor) = acceptor else { return self.serve(stream).await };
-        let (peer, limit) = (self.peer.address(), self.shared.idle_timeout);
+        let peer = self.peer.address();
+        let limit = self.listener.idle_timeout;
         let stream = tokio::select! {
             stream = handshake::accept(acceptor, stream, peer, limit) => stream,
             () = self.peer.server_stopping() => return,
@@ -189,7 +192,7 @@ impl Connection {
     }
 
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let Shared { routes, idle_timeout, .. } = &*self.shared;
+        let ListenerState { routes, idle_timeout, .. } = &*self.listener;
         let mut socket = Socket::new(stream, Arc::clone(&self.peer), *idle_timeout);
         let service = service_fn(|request| {
             self.peer.begin_request();
@@ -220,7 +223,7 @@ impl Connection {
     }
 
     fn send(&self, mut reply: Response) -> Response {
-        if let Some(buffer) = &self.shared.buffer {
+        if let Some(buffer) = &self.listener.buffer {
             reply = sending::metered(reply, buffer, self.peer.client());
         }
         let kind = reply.headers().get(CONTENT_TYPE).filter(|_| reply.status().is_success());
@@ -231,6 +234,6 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.shared.open_meter.decrement(1);
+        self.listener.open_meter.decrement(1);
     }
 }

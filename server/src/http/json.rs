@@ -6,6 +6,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{self, Visitor},
 };
+use serde_json::Value;
 
 use super::reply::Refusal;
 
@@ -46,6 +47,11 @@ pub(crate) fn string(json: &[u8]) -> Option<Cow<'_, str>> {
 /// The text of a string or of a number, since agents of different ages send either.
 pub(crate) fn scalar(json: &[u8]) -> Cow<'_, str> {
     string(json).unwrap_or_else(|| String::from_utf8_lossy(json.trim_ascii()))
+}
+
+/// The members of an object, and none of any other value.
+pub(crate) fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    object.as_object_mut().into_iter().flatten()
 }
 
 /// Follows strings and brackets a byte at a time, so that JSON can be measured as it arrives.

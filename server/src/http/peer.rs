@@ -2,11 +2,12 @@
 
 use std::{
     net::{IpAddr, Ipv6Addr},
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use dispatch_queries::NodeId;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{task::AbortHandle, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -81,7 +82,8 @@ pub(super) struct State {
 
 impl Peer {
     pub(super) fn new(address: IpAddr, stopping: CancellationToken) -> Arc<Self> {
-        let (client, progress) = (Client::at(address), Progress::new());
+        let client = Client::at(address);
+        let progress = Progress::new();
         let state = Mutex::new(State { client, is_awaited: true, progress, gets_raw_bytes: false });
         Arc::new(Self { address, opened: progress.at, stopping, task: OnceLock::new(), state })
     }
@@ -121,7 +123,8 @@ impl Peer {
 
     /// A proxy sends the requests of many clients over one connection.
     pub(super) fn begin_request(&self) {
-        let (client, progress) = (self.stranger(), Progress::new());
+        let client = self.stranger();
+        let progress = Progress::new();
         *self.state() = State { client, is_awaited: false, progress, gets_raw_bytes: false };
     }
 
@@ -131,7 +134,7 @@ impl Peer {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

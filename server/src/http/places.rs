@@ -125,7 +125,8 @@ mod tests {
 
     /// Fills four places from these hosts, and returns which lose theirs to a fifth connection.
     async fn displaced(hosts: [u8; 4], prepare: impl Fn(usize, &Peer)) -> Option<Vec<usize>> {
-        let (mut places, mut open) = (Places::new(4, Counter::noop()), Vec::new());
+        let mut places = Places::new(4, Counter::noop());
+        let mut open = Vec::new();
         for host in hosts {
             open.push(connect(&mut places, host).await.unwrap());
         }

@@ -94,7 +94,8 @@ pub(crate) fn with_fallbacks(routes: Router) -> Router {
 
 async fn no_such_route(uri: Uri, headers: HeaderMap) -> Refusal {
     if headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"osquery/")) {
-        let (peer, path) = (Peer::current().address(), excerpt(uri.path()));
+        let peer = Peer::current().address();
+        let path = excerpt(uri.path());
         throttled_warning!(
             %peer,
             path,

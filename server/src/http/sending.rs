@@ -146,7 +146,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_reply_holds_its_room_until_it_is_sent_and_its_clones_need_none() {
-        let (buffer, bytes) = (Buffer::new(2 * LARGE), Bytes::from(vec![1; LARGE]));
+        let buffer = Buffer::new(2 * LARGE);
+        let bytes = Bytes::from(vec![1; LARGE]);
         let replies = [send(bytes.clone(), &buffer), send(bytes.clone(), &buffer)];
         assert_eq!(send(vec![2; LARGE], &buffer).status(), StatusCode::SERVICE_UNAVAILABLE);
         for reply in replies {

@@ -9,7 +9,7 @@ use std::{
     fs,
     net::IpAddr,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -18,6 +18,7 @@ use authority::Authority;
 use clap::builder::BoolishValueParser;
 use dispatch_tls::{Certificate, Identity};
 use expiry::{Expiry, unix_time};
+use parking_lot::Mutex;
 use rustls::{NamedGroup, ServerConfig, server::NoServerSessionStorage};
 use tokio_rustls::TlsAcceptor;
 
@@ -91,7 +92,8 @@ impl Tls {
                 listening_on,
             },
         };
-        let (stamps, now) = (source.stamps(), SystemTime::now());
+        let stamps = source.stamps();
+        let now = SystemTime::now();
         let identity = source.load(now)?;
         let mut state = State {
             acceptor: acceptor(&identity)?,
@@ -111,7 +113,7 @@ impl Tls {
     /// The acceptor for a new connection. Looking at the files costs far less than a handshake,
     /// and means that a name works the moment that `agent-files` has added it.
     pub(super) fn acceptor(&self, now: SystemTime) -> TlsAcceptor {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         if state.is_stale(now) {
             state.reload(now);
         }
@@ -120,7 +122,7 @@ impl Tls {
 
     /// What must be done every so often, whether or not anyone connects.
     pub(crate) fn tend(&self, now: SystemTime) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         // A file can become usable without changing: its mode is mended, or its time begins.
         if state.is_stale(now) || state.failure.is_some() {
             state.reload(now);
@@ -130,13 +132,9 @@ impl Tls {
 
     /// Reads the files again, even if they look the same.
     pub(crate) fn reload(&self, now: SystemTime) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.failure = None;
         state.reload(now);
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

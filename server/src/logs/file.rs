@@ -33,7 +33,8 @@ impl LogFile {
         let file =
             File::options().read(true).append(true).create(true).mode(0o640).open(&self.path)?;
         file.lock()?;
-        let (start, inode) = (keep_whole_lines(&file, u64::MAX)?, file.metadata()?.ino());
+        let start = keep_whole_lines(&file, u64::MAX)?;
+        let inode = file.metadata()?.ino();
         // A new file can be given the inode of one that was deleted.
         if start == 0 || self.named != Some(inode) {
             File::open(self.path.with_file_name("."))?.sync_all()?;
@@ -61,7 +62,8 @@ impl Sink for LogFile {
 
 /// Cuts the file after the last line that ends within `most` bytes, and returns its length.
 fn keep_whole_lines(file: &File, most: u64) -> io::Result<u64> {
-    let (length, mut buffer) = (file.metadata()?.len(), [0; 4_096]);
+    let length = file.metadata()?.len();
+    let mut buffer = [0; 4_096];
     let mut end = length.min(most);
     while end > 0 {
         let from = end.saturating_sub(buffer.len() as u64);

@@ -1,7 +1,8 @@
 //! Checking a secret that a client offers.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use sha2::{Digest as _, Sha256};
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
@@ -32,11 +33,11 @@ impl Accepted {
     }
 
     pub(crate) fn entries(&self) -> Vec<Entry> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.read().clone()
     }
 
     pub(crate) fn replace(&self, entries: Vec<Entry>) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = entries;
+        *self.0.write() = entries;
     }
 
     /// Whether `offered` is one of them, in constant time.
@@ -47,7 +48,7 @@ impl Accepted {
     /// The tags of `offered`, from each place that lists it, if it is one of them.
     pub(crate) fn tags_of(&self, offered: &str) -> Option<Vec<String>> {
         let offered = digest(secret::meant_by(offered)?);
-        let entries = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.0.read();
         let same = entries.iter().filter(|entry| entry.digest.ct_eq(&offered).into());
         same.map(|entry| entry.tags.clone()).reduce(|tags, more| [tags, more].concat())
     }
@@ -55,7 +56,7 @@ impl Accepted {
     /// Which of them `offered` is, in constant time.
     pub(crate) fn position(&self, offered: &str) -> Option<usize> {
         let offered = digest(secret::meant_by(offered)?);
-        let entries = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.0.read();
         let mut number = 0_u64;
         for (entry, its_number) in entries.iter().zip(1_u64..) {
             number.conditional_assign(&its_number, entry.digest.ct_eq(&offered));

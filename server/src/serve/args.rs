@@ -47,7 +47,7 @@ pub(crate) struct Args {
 
     /// Which routes to serve
     #[arg(long, env = "QDISPATCH_ROLE", default_value = "all", ignore_case = true)]
-    pub(super) role: Role,
+    pub(super) role: Routes,
 
     /// The address to serve on
     #[arg(long, env = "QDISPATCH_LISTEN", value_name = "ADDRESS", value_parser = address)]
@@ -139,13 +139,13 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum Role {
+pub(super) enum Routes {
     Agents,
     Api,
     All,
 }
 
-impl Role {
+impl Routes {
     pub(super) fn has_agents(self) -> bool {
         self != Self::Api
     }
@@ -155,7 +155,7 @@ impl Role {
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for Routes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
 use uuid::Uuid;
 
-use super::args::{Args, Role};
+use super::args::{Args, Routes};
 use crate::{
     data_dir::serving::{self, Record, Serving},
     files::{self, Readers},
@@ -41,7 +41,8 @@ struct Source {
 
 impl Credentials {
     pub(super) fn load(args: &Args) -> Result<Self> {
-        let (role, folder) = (args.role, &args.data_dir);
+        let role = args.role;
+        let folder = &args.data_dir;
         let source = |flag, values: &[SecretString], files: &[PathBuf]| Source {
             flag,
             values: values.to_vec(),
@@ -56,7 +57,7 @@ impl Credentials {
             if source.values.is_empty() && source.files.is_empty() {
                 // Each instance would make its own, and refuse the clients of the others.
                 let flag = source.flag;
-                ensure!(role == Role::All, "--role {role} needs {flag} or {flag}-file");
+                ensure!(role == Routes::All, "--role {role} needs {flag} or {flag}-file");
                 generated |= files::create(&default, Readers::Owner, random_line().as_bytes())?;
                 source.files.push(default);
             }
@@ -64,7 +65,8 @@ impl Credentials {
         };
         let secrets = role.has_agents().then(|| load(&mut enroll_source, folder.enroll_secret()));
         let tokens = role.has_api().then(|| load(&mut api_source, folder.api_token()));
-        let (secrets, tokens) = (secrets.transpose()?, tokens.transpose()?);
+        let secrets = secrets.transpose()?;
+        let tokens = tokens.transpose()?;
         ensure!(!overlap(&secrets, &tokens), SHARED);
         let [enroll_secrets, api_tokens] = [secrets, tokens].map(|it| it.map(Accepted::new));
         Ok(Self { enroll_secrets, api_tokens, generated, enroll_source, api_source })

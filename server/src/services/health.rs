@@ -34,11 +34,12 @@ impl Health {
         let health = services.queries.health();
         // The store sees every write, and the engine only some: no enrolment, for one.
         let database = health.database_failing() || services.queries.store().writes_failing();
-        let (cache, repair, markers) =
-            (health.cache_failing(), health.repair_overdue(), health.markers_wrong());
+        let cache = health.cache_failing();
+        let repair = health.repair_overdue();
+        let markers = health.markers_wrong();
         let config_fault = services.config.as_ref().and_then(|config| config.fault());
-        let (config, logs) =
-            (config_fault.is_some(), services.logs.as_ref().map(|logs| logs.failing()));
+        let config = config_fault.is_some();
+        let logs = services.logs.as_ref().map(|logs| logs.failing());
         let is_degraded = cache || database || repair || markers || config || logs == Some(true);
         let word = |is_bad, bad| if is_bad { bad } else { "ok" };
         Self {

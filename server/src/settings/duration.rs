@@ -12,7 +12,8 @@ pub(crate) const YEAR: Duration = DAY.saturating_mul(365);
 pub(crate) fn within(range: RangeInclusive<Duration>) -> impl Fn(&str) -> Result<Duration> + Clone {
     move |text| {
         let time = humantime::parse_duration(text)?;
-        let (min, max) = (humantime::format_duration(*range.start()), range.end().as_secs());
+        let min = humantime::format_duration(*range.start());
+        let max = range.end().as_secs();
         ensure!(range.contains(&time), "it must be from {min} to {}d", max / DAY.as_secs());
         Ok(time)
     }

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::agent::{Fault, Server};
+use super::server::{Fault, Server};
 
 /// Small, so that even this archive takes several.
 const BLOCK_BYTES: usize = 1_000;

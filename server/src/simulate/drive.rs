@@ -20,11 +20,12 @@ use tokio::{
 };
 
 use super::{
-    agent::{Agent, Fault, Server},
+    agent::Agent,
     latency,
     machine::Machine,
     pace::{MAX_IN_FLIGHT, TOLERATED_DELAY},
     rhythm::HOLD,
+    server::{Fault, Server},
 };
 use crate::{
     data_dir::DataDir,

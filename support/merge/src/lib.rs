@@ -148,7 +148,8 @@ impl<T: RoundTrip> Lane<T> {
         let mut state = self.lanes.state.lock();
         // Growing them would hold the lock, and so every caller, for longer.
         let most = state.queue.len().min(self.lanes.limits.merged);
-        let (mut requests, mut callers) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        let mut requests = Vec::with_capacity(most);
+        let mut callers = Vec::with_capacity(most);
         let mut weight = 0;
         while weight < self.lanes.limits.merged {
             let Some((request, caller)) = state.queue.pop_front() else { break };

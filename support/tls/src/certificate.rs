@@ -89,7 +89,8 @@ impl Certificate {
             let version = fields
                 .read_optional(|field| field.read_tagged(Tag::context(0), |v| v.read_u8()))?;
             self.version = version.unwrap_or(0).saturating_add(1);
-            let (_serial, _algorithm) = (fields.next().read_der()?, fields.next().read_der()?);
+            let _serial = fields.next().read_der()?;
+            let _algorithm = fields.next().read_der()?;
             self.issuer = fields.next().read_der()?;
             (self.not_before, self.not_after) =
                 fields.next().read_sequence(|ends| Ok((time(ends.next())?, time(ends.next())?)))?;
@@ -180,7 +181,8 @@ impl Certificate {
         candidates: impl IntoIterator<Item = &'a Self> + Clone,
         algorithms: Algorithms,
     ) -> Vec<&'a Self> {
-        let (mut path, mut top) = (vec![self], self);
+        let mut path = vec![self];
+        let mut top = self;
         while !top.is_root() && path.len() < LONGEST_PATH {
             let issuers = candidates.clone().into_iter();
             let issuers = issuers.filter(|it| it.subject == top.issuer && !path.contains(it));

@@ -62,7 +62,8 @@ impl Identity {
         let key = key.map_err(|_| IdentityError::Key(UNSUPPORTED_KEY))?;
 
         // A key in hardware may not tell its public half.
-        let (public, now) = (key.public_key(), UnixTime::now());
+        let public = key.public_key();
+        let now = UnixTime::now();
         let own = all.iter().filter(|it| public.as_ref().is_none_or(|key| *key == it.public_key()));
         // A renewal often keeps the key, and may have been added to the old file.
         let own = own.min_by_key(|own| !own.is_current(now)).ok_or(IdentityError::Key(

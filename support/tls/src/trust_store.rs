@@ -138,7 +138,8 @@ impl TrustStore {
         now: UnixTime,
         algorithms: Algorithms,
     ) -> Result<(), webpki::Error> {
-        let (server_der, root_der) = (server.der(), root.der());
+        let server_der = server.der();
+        let root_der = root.der();
         let server = EndEntityCert::try_from(&server_der)?;
         let anchors = [anchor_from_trusted_cert(&root_der)?];
         let between: Vec<_> = between.iter().map(|issuer| issuer.der()).collect();
@@ -182,7 +183,8 @@ impl TrustStore {
             } else if !issuer.may_issue() {
                 return Some(Flaw::of_issuer(issuer));
             } else if !issued.is_signed_by(issuer, algorithms) {
-                let (whose, version) = (issued.subject_name(), issued.version);
+                let whose = issued.subject_name();
+                let version = issued.version;
                 return Some(Flaw::Unverified(format!(
                     "the signature on {whose:?} (version {version}) is by another CA of the name \
                     {name:?}, or uses SHA-1, P-521, RSA-PSS or RSA below 2048 bits"

@@ -58,7 +58,8 @@ impl ServerCertVerifier for Verifier {
                 Name::Fixed(host) => Some(host.as_str()),
                 Name::Any => None,
             };
-            let (server, sent) = (Certificate::parse(server)?, Certificate::parse_all(sent));
+            let server = Certificate::parse(server)?;
+            let sent = Certificate::parse_all(sent);
             trust.check(&server, &sent, host, now, self.algorithms.all)?;
         }
         Ok(ServerCertVerified::assertion())

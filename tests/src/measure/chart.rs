@@ -12,8 +12,8 @@ pub(super) fn draw(ratios: &[Ratio]) -> String {
     let rows: Vec<_> =
         ratios.iter().filter_map(|ratio| Some((ratio, ratio.target_speed()?))).collect();
     let powers = || rows.iter().flat_map(|(ratio, target)| [ratio.speed(), *target]).map(f64::log2);
-    let (least, most) =
-        (powers().fold(-1.0, f64::min).floor(), powers().fold(1.0, f64::max).ceil());
+    let least = powers().fold(-1.0, f64::min).floor();
+    let most = powers().fold(1.0, f64::max).ceil();
     let x = |speed: f64| (AXIS_LEFT + AXIS_WIDTH * (speed.log2() - least) / (most - least)).round();
     let bottom = TOP + ROW * rows.len() as f64;
     let height = bottom + ROW;
@@ -35,8 +35,10 @@ pub(super) fn draw(ratios: &[Ratio]) -> String {
         svg.push(text(x(speed), bottom + 18.0, "middle", &format!("{speed}×")));
     }
     for (index, &(ratio, target)) in rows.iter().enumerate() {
-        let (y, speed) = (TOP + ROW * index as f64, ratio.speed());
-        let (from, to) = (x(speed.min(1.0)), x(speed.max(1.0)));
+        let y = TOP + ROW * index as f64;
+        let speed = ratio.speed();
+        let from = x(speed.min(1.0));
+        let to = x(speed.max(1.0));
         let colour = if speed >= target { "steelblue" } else { "darkorange" };
         svg.extend([
             text(AXIS_LEFT - 15.0, y + 19.0, "end", &ratio.work),

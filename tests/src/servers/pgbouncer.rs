@@ -48,7 +48,8 @@ impl PgBouncer {
         };
         let (_process, port) = retry_lost_port(|| {
             let port = Port::claim();
-            let (own_port, settings) = (port.number(), settings.join("\n"));
+            let own_port = port.number();
+            let settings = settings.join("\n");
             let file = format!(
                 "[databases]\n* = host=127.0.0.1 port={server_port}\n\
                 [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {own_port}\nunix_socket_dir =\n\

@@ -125,7 +125,8 @@ impl Postgres {
 
     /// What it has logged since this was last called. It must not have been restarted meanwhile.
     pub fn take_log(&self) -> String {
-        let (mut log, mut text) = (File::open(self.folder.path().join("log")).unwrap(), Vec::new());
+        let mut log = File::open(self.folder.path().join("log")).unwrap();
+        let mut text = Vec::new();
         log.seek(SeekFrom::Start(self.log_taken.load(Ordering::Relaxed))).expect("a readable log");
         let length = log.read_to_end(&mut text).expect("a readable log");
         self.log_taken.fetch_add(length as u64, Ordering::Relaxed);

@@ -53,7 +53,8 @@ impl Proxy {
     pub fn with_round_trip(server_port: u16, time: Duration) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free loopback port");
         let port = listener.local_addr().expect("a bound socket").port();
-        let (server_port, one_way) = (server_port.into(), time / 2);
+        let server_port = server_port.into();
+        let one_way = time / 2;
         let network = Arc::new(Network { server_port, one_way, ..Network::default() });
         let while_it_lasts = Arc::downgrade(&network);
         thread::spawn(move || accept(&listener, &while_it_lasts));
@@ -123,11 +124,13 @@ fn accept(listener: &TcpListener, network: &Weak<Network>) {
         let address = (Ipv4Addr::LOCALHOST, network.server_port.load(SeqCst));
         let Ok(server) = TcpStream::connect(address) else { continue };
         _ = (client.set_nodelay(true), server.set_nodelay(true));
-        let (silenced, client_spoke_last) = (false.into(), false.into());
+        let silenced = false.into();
+        let client_spoke_last = false.into();
         let connection = Arc::new(Connection { client, server, silenced, client_spoke_last });
         network.connections.lock().unwrap().push(Arc::clone(&connection));
         for side in [Side::Client, Side::Server] {
-            let (network, connection) = (Arc::downgrade(&network), Arc::clone(&connection));
+            let network = Arc::downgrade(&network);
+            let connection = Arc::clone(&connection);
             thread::spawn(move || connection.relay(side, &network));
         }
     }

@@ -107,7 +107,8 @@ impl Splitter {
 
     /// Acts on the token that `byte` ends. `None` if the request is malformed.
     fn advance(&mut self, byte: u8) -> Option<()> {
-        let (token, is_empty) = (self.token.trim_ascii_end(), self.token_bytes == 0);
+        let token = self.token.trim_ascii_end();
+        let is_empty = self.token_bytes == 0;
         match self.part {
             Part::NodeKey => self.request.node_key = json::string(token).map(Into::into),
             Part::LogType => {
@@ -167,8 +168,9 @@ mod tests {
     fn the_lines_are_the_same_however_the_body_is_ordered_or_cut() {
         let long = format!(r#"{{"a": "{}"}}"#, "],".repeat(20));
         let data = format!("\"data\" : [ {{\"a\":\r\n[1, \"\\\"],\"]}} , {long}, 7,{{bad}}\n]");
-        let (key, kind, other) =
-            (r#""node_key": "k""#, r#""log_type":"status""#, r#""x":[{"data":[1]}]"#);
+        let key = r#""node_key": "k""#;
+        let kind = r#""log_type":"status""#;
+        let other = r#""x":[{"data":[1]}]"#;
         let expected = Request {
             node_key: Some("k".into()),
             log_type: Some(LogType::Status),

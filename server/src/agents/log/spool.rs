@@ -22,7 +22,9 @@ impl Spool {
     }
 
     pub(super) async fn push(&mut self, logs: &Arc<AgentLogs>, lines: Vec<u8>) -> Result<()> {
-        let (file, logs, start) = (self.file.take(), Arc::clone(logs), self.bytes());
+        let file = self.file.take();
+        let logs = Arc::clone(logs);
+        let start = self.bytes();
         self.runs.push_back(start..start + lines.len());
         let written = spawn_blocking(move || {
             let file = file.map_or_else(|| logs.scratch_file().map(Arc::new), Ok)?;

@@ -2,8 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::members;
-use crate::wire::Field;
+use crate::{http::json::members, wire::Field};
 
 /// Takes the document's schemas, by name.
 pub(super) fn complete(schemas: &mut Value) {
@@ -20,7 +19,8 @@ pub(super) fn complete(schemas: &mut Value) {
 
 /// No value is blank, and there is either `all` or a list. Only `not_tags` can go with `all`.
 fn add_target_rules(targets: &mut Value) {
-    let (mut no_list, mut some_list) = (json!({"all": {"const": true}}), Vec::new());
+    let mut no_list = json!({"all": {"const": true}});
+    let mut some_list = Vec::new();
     for (kind, field) in Field::ALL.map(|field| (field, field.to_string())) {
         let value = &mut targets["properties"][&field]["items"];
         *value = json!({"type": "string", "minLength": 1, "pattern": r"[^\s\x85]"});

@@ -62,7 +62,8 @@ fn for_own_chain(
     given: Option<Vec<CertificateDer<'static>>>,
     host: &str,
 ) -> Result<Vec<CertificateDer<'static>>> {
-    let (server, sent) = (Certificate::parse(&chain[0])?, Certificate::parse_all(&chain[1..]));
+    let server = Certificate::parse(&chain[0])?;
+    let sent = Certificate::parse_all(&chain[1..]);
     let algorithms = crypto::provider().signature_verification_algorithms.all;
     let root_among = |trusted: &[CertificateDer]| {
         let trust = TrustStore::new(trusted, Rules::OpenSsl);

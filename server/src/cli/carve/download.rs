@@ -42,7 +42,8 @@ pub(super) async fn save(api: &Api, carve: &str, node: &CarveNode, folder: &Path
     // Only its owner can read it. It is removed if this fails, and its name shows if it was not.
     let draft = tempfile::Builder::new().prefix(&stem).suffix(".partial").tempfile_in(folder);
     let mut draft = draft.with_context(cannot_write)?;
-    let (progress, mut received) = (output::progress(size, "{bar:30} {bytes} of {total_bytes}"), 0);
+    let progress = output::progress(size, "{bar:30} {bytes} of {total_bytes}");
+    let mut received = 0;
     let broke_off = || format!("the archive of node {} broke off, and is not saved", node.node_id);
     while let Some(part) = api.next_part(&mut download).await.with_context(broke_off)? {
         draft.write_all(&part).with_context(cannot_write)?;

@@ -76,11 +76,12 @@ async fn none_is_evicted_in_vain_or_once_it_has_arrived() {
 #[tokio::test(start_paused = true)]
 async fn a_reply_is_written_and_counted_once_and_eviction_frees_it() {
     let buffer = Buffer::new(100);
-    let (name, bytes) = (|| Name::Parts(vec![1]), Bytes::from(vec![7; 50]));
+    let name = || Name::Parts(vec![1]);
+    let bytes = Bytes::from(vec![7; 50]);
     let (first, _) = buffer.leaving(node(1), name(), || bytes.clone()).unwrap();
     let (second, length) = buffer.leaving(node(2), name(), || unreachable!()).unwrap();
     drop(first);
-    assert_eq!((buffer.ledger().used, length), (50, 50));
+    assert_eq!((buffer.ledger.lock().used, length), (50, 50));
     assert_eq!(second.read(0..2).unwrap(), [7, 7][..]);
 
     advance(limits::STALL_TIME).await;
@@ -90,11 +91,13 @@ async fn a_reply_is_written_and_counted_once_and_eviction_frees_it() {
 
 #[tokio::test(start_paused = true)]
 async fn the_limits_hold_and_nothing_is_left_whatever_happens() {
-    let (buffer, mut random) = (Buffer::new(1_000), fastrand::Rng::with_seed(1));
+    let buffer = Buffer::new(1_000);
+    let mut random = fastrand::Rng::with_seed(1);
     let mut held: Vec<Charge> = Vec::new();
     for _ in 0..5_000 {
         let client = if random.bool() { node(random.i64(0..3)) } else { stranger(random.u8(..3)) };
-        let (bytes, at) = (random.usize(..600), random.usize(..=held.len()));
+        let bytes = random.usize(..600);
+        let at = random.usize(..=held.len());
         let name = Name::Parts(vec![random.u128(..4)]);
         match (random.u8(..6), held.get(at)) {
             (0, _) => held.extend(body(&buffer, client, bytes / 4, bytes)),
@@ -107,11 +110,11 @@ async fn the_limits_hold_and_nothing_is_left_whatever_happens() {
             (_, Some(_)) => drop(held.swap_remove(at)),
             (_, None) => {}
         }
-        let ledger = buffer.ledger();
+        let ledger = buffer.ledger.lock();
         assert_eq!(ledger.used, ledger.entries.values().map(|entry| entry.bytes).sum::<usize>());
         assert!(ledger.used <= 1_000 && ledger.clients.values().all(|held| held.bytes <= 500));
     }
     drop(held);
-    let Ledger { used, entries, clients, replies, .. } = &*buffer.ledger();
+    let Ledger { used, entries, clients, replies, .. } = &*buffer.ledger.lock();
     assert_eq!([*used, entries.len(), clients.len(), replies.len()], [0; 4]);
 }

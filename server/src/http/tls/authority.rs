@@ -41,7 +41,8 @@ pub(super) struct Authority {
 impl Authority {
     /// Opens the folder's CA, or makes one. Processes that race all sign with the key that won.
     pub(super) fn open(folder: &DataDir) -> Result<Self> {
-        let (ca_file, key_file) = (folder.ca(), folder.path().join("ca-key.pem"));
+        let ca_file = folder.ca();
+        let key_file = folder.path().join("ca-key.pem");
         // Beside a certificate that agents already hold, a new key would be of no use.
         if !ca_file.exists() {
             files::create(&key_file, Readers::Owner, new_key()?.serialize_pem().as_bytes())?;
@@ -54,7 +55,8 @@ impl Authority {
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         files::create(&ca_file, Readers::Anyone, ca.self_signed(&key)?.pem().as_bytes())?;
 
-        let (held, mut roots) = (certificates(&ca_file)?, RootCertStore::empty());
+        let held = certificates(&ca_file)?;
+        let mut roots = RootCertStore::empty();
         let certificates = Certificate::parse_all(&held);
         roots.add_parsable_certificates(held);
         let verifier =

@@ -18,7 +18,8 @@ pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     peer: IpAddr,
     limit: Duration,
 ) -> Option<TlsStream<S>> {
-    let (mut greeted, mut name) = (false, None);
+    let mut greeted = false;
+    let mut name = None;
     let handshake = async {
         let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
         (greeted, name) = (true, start.client_hello().server_name().map(str::to_owned));

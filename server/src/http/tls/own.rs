@@ -13,7 +13,8 @@ const HOW_TO_NAME: &str = "issue a version 3 certificate, with `-addext \
 
 /// Refuses what no agent could accept.
 pub(super) fn load(chain_file: &Path, key_file: &Path) -> Result<Identity> {
-    let (chain, key) = (pem_files::certificates(chain_file)?, pem_files::private_key(key_file)?);
+    let chain = pem_files::certificates(chain_file)?;
+    let key = pem_files::private_key(key_file)?;
     let name = chain_file.display();
     let identity =
         Identity::new(&chain, key, &crypto::provider()).map_err(|error| match error {
@@ -33,9 +34,11 @@ pub(super) fn load(chain_file: &Path, key_file: &Path) -> Result<Identity> {
 
 /// Logs what agents need in order to accept it, and what only some of them will accept.
 pub(super) fn describe(identity: &Identity, before: Option<&Identity>) {
-    let (server, issuers) = (&identity.path[0], &identity.path[1..]);
+    let server = &identity.path[0];
+    let issuers = &identity.path[1..];
     let ca = needed_ca(identity);
-    let (names, expires) = (server.names(), &server.not_after);
+    let names = server.names();
+    let expires = &server.not_after;
     tracing::info!(?names, %expires, ?ca, "serving --tls-cert, to agents that trust this CA");
 
     if !server.has_alternative_names() {

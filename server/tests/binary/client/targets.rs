@@ -92,31 +92,26 @@ async fn a_hunt_prints_its_hits_and_still_counts_every_node() {
 }
 
 #[tokio::test]
-async fn a_create_is_sent_again_only_in_a_form_that_an_older_server_refuses() {
+async fn a_create_that_may_have_acted_is_sent_again_under_the_same_key() {
     let query = json!({"id": "00000000-0000-0000-0000-000000000001", "query": "SQL",
         "status": "running", "created_at": "", "expires_at": "", "expected": 1, "succeeded": 0,
         "failed": 0});
-    let (created, down) = ((201, &*query.to_string()), (503, r#"{"error": "it is down"}"#));
-    let older = (400, r#"{"error": "require_key: unknown field `require_key`"}"#);
-    let (proxy, revoked) = ((502, "Bad Gateway"), (401, r#"{"error": "wrong token"}"#));
+    let created = (201, &*query.to_string());
+    let down = (503, r#"{"error": "it is down"}"#);
+    let proxy = (502, "Bad Gateway");
+    let revoked = (401, r#"{"error": "wrong token"}"#);
 
-    for (replies, status, said, keyed) in [
-        (&[down, proxy, created][..], 0, "it is down; trying again", &[true; 3][..]),
-        (&[down, older, created], 0, "trying again", &[true; 3]),
-        (&[down, revoked], 1, "repeat the command with --idempotency-key", &[true; 2]),
-        (&[older, created], 0, "waiting for 1 node", &[true, false]),
-        (&[older, down], 1, "may have been created", &[true, false]),
-        (&[revoked], 1, "wrong token", &[true]),
+    for (replies, status, said) in [
+        (&[down, proxy, created][..], 0, "it is down; trying again"),
+        (&[down, revoked], 1, "repeat the command with --idempotency-key"),
+        (&[created], 0, "waiting for 1 node"),
+        (&[revoked], 1, "wrong token"),
     ] {
         let server = Scripted::start(replies).await;
         let arguments = ["query", "run", "SQL", "--all", "--url", &server.url, "--api-token", "t"];
         run(TempDir::new().unwrap().path(), &arguments).await.exited(status).said(said);
         let keys = server.headers("idempotency-key");
-        let sent = server.requests().into_iter().zip(&keys).map(|((_, body), key)| {
-            let is_keyed = body.contains(r#""require_key":true"#);
-            assert_eq!(key.len() == 36 && *key == keys[0], is_keyed, "{keys:?}");
-            is_keyed
-        });
-        assert_eq!(sent.collect::<Vec<_>>(), keyed, "{replies:?}");
+        assert_eq!(keys.len(), replies.len(), "{replies:?}");
+        assert!(keys.iter().all(|key| key.len() == 36 && *key == keys[0]), "{keys:?}");
     }
 }

@@ -5,10 +5,7 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{
-    command::run,
-    harness::{Server, send},
-};
+use crate::harness::{Server, send};
 
 on_both_databases! {
     two_instances_make_one_query_and_both_deliver_it,
@@ -72,7 +69,7 @@ async fn a_key_stands_for_one_request_for_a_day(database: ScratchDatabase) {
     // Neither a crash nor a target that now matches nothing changes the reply.
     send(server.api(Method::DELETE, "/nodes/1/tags/web")).await;
     let server = server.restart().await;
-    let reordered = json!({"require_key": true, "tag_list": ["web", "wbe"], "query": "q"});
+    let reordered = json!({"tag_list": ["web", "wbe"], "query": "q"});
     first["replayed"] = true.into();
     assert_eq!(post(&server, "/queries", r#""k""#, &reordered).await, (201, first.clone()));
 
@@ -91,7 +88,6 @@ async fn a_key_stands_for_one_request_for_a_day(database: ScratchDatabase) {
     let create = || server.api(Method::POST, "/queries");
     let twice = create().header("Idempotency-Key", "a").header("Idempotency-Key", "b");
     assert_eq!(send(twice.json(&other)).await.0, 400);
-    assert_eq!(send(create().json(&reordered)).await.0, 400);
     assert_eq!(server.list("/queries").await.len(), 2);
 
     database.execute("UPDATE dispatch_queries SET purging = 1").await;
@@ -108,8 +104,5 @@ async fn a_key_stands_for_one_request_for_a_day(database: ScratchDatabase) {
     database.execute("DROP TABLE dispatch_idempotency_keys").await;
     let (status, unprotected) = post(&server, "/queries", "k", &other).await;
     assert!(status == 201 && unprotected["warnings"].to_string().contains("was ignored"));
-    let command = ["query", "run", "q", "--all", "--idempotency-key=k"];
-    run(server.folder(), &command).await.exited(1).said("`qdispatch migrate`");
-    run(server.folder(), &command[..4]).await.exited(0);
-    assert_eq!(server.list("/queries").await.len(), 3);
+    assert_eq!(server.list("/queries").await.len(), 2);
 }

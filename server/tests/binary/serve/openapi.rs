@@ -92,11 +92,7 @@ async fn a_new_query_is_held_to_its_schema() {
         (&schema["oneOf"], &json!(false))
     );
     for name in schema["properties"].as_object().unwrap().keys() {
-        assert_eq!(
-            carve["properties"][name].is_object(),
-            !["query", "require_key"].contains(&&**name),
-            "{name}"
-        );
+        assert_eq!(carve["properties"][name].is_object(), name != "query", "{name}");
     }
 
     for (name, field) in schema["properties"].as_object().unwrap() {
