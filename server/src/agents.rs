@@ -17,6 +17,7 @@ mod read;
 mod splitter;
 mod state;
 mod write;
+mod write_body;
 
 use std::sync::Arc;
 

@@ -3,7 +3,7 @@
 //! Here osqueryd takes any JSON for an answer, even one with an `error`, and tries again only after
 //! a reply that is not JSON. So a failure that may pass is told in plain text.
 
-mod splitter;
+mod body;
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -17,9 +17,10 @@ use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use utoipa::ToSchema;
 
-use self::splitter::Splitter;
+use self::body::{BlockBody, SplitBlock};
 use super::{
     denial::{Denial, in_time},
+    splitter::Splitter,
     state::Agents,
 };
 use crate::{
@@ -127,13 +128,13 @@ async fn start_upload(agents: &Agents, body: Body) -> Result<Response, Denial> {
 
 async fn store_block(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
     let mut receiving = agents.receive(headers, body).await;
-    let mut splitter = Splitter::default();
+    let mut splitter = Splitter::new(BlockBody::default());
     while let Some(part) = receiving.next().await? {
         splitter.feed(&part)?;
         receiving.hold(splitter.held())?;
     }
-    let (envelope, pieces) = splitter.finish()?;
-    let envelope = String::from_utf8_lossy(json::object(&envelope)?);
+    let SplitBlock { envelope, pieces } = splitter.finish()?;
+    let envelope = String::from_utf8_lossy(&envelope);
     let UploadBlock { session_id, block_id, data } = json::fields(&envelope)?;
     text("data", data)?;
     let block = Block::new(&text("session_id", session_id)?, number("block_id", block_id)?, pieces);

@@ -3,9 +3,9 @@
 //! An agent that is refused sends the same lines again for ever, with its newer ones behind them.
 //! So no line, whatever it holds, fails its request.
 
+mod body;
 mod encoding;
 mod line;
-mod splitter;
 mod spool;
 
 use std::{mem, sync::Arc};
@@ -16,16 +16,17 @@ use axum::{
     http::{HeaderMap, StatusCode},
     response::Response,
 };
+use body::LogBody;
 use dispatch_queries::NodeId;
 use encoding::Decoder;
 use line::{Fate, Stamp};
 use metrics::Counter;
-use splitter::Splitter;
 use spool::Spool;
 use tokio::task::yield_now;
 
 use super::{
     denial::{Denial, in_time},
+    splitter::Splitter,
     state::{Agents, key_in},
 };
 use crate::{
@@ -85,7 +86,8 @@ async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Respo
 
     // The type and the key may come last, so no line can be written until the body has ended.
     let mut decoder = Decoder::new(headers)?;
-    let (mut splitter, mut spool) = (Splitter::new(limits.line), Spool::default());
+    let mut splitter = Splitter::new(LogBody::new(limits.line));
+    let mut spool = Spool::default();
     let mut expanded = 0;
     while let Some(piece) = receiving.next().await? {
         let mut piece = &piece[..];
@@ -95,8 +97,8 @@ async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Respo
             expanded += plain.len();
             splitter.feed(plain)?;
             receiving.hold(splitter.held() + decoder.held())?;
-            if is_known && splitter.whole_lines() >= limits.line {
-                spool.push(logs, splitter.take_lines()).await.map_err(unwritten)?;
+            if is_known && splitter.sink().whole_lines() >= limits.line {
+                spool.push(logs, splitter.sink().take_lines()).await.map_err(unwritten)?;
             }
             let kept = if decoder.expands() { expanded } else { spool.bytes() + splitter.held() };
             if kept > limits.total {

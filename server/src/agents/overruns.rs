@@ -24,9 +24,9 @@ use super::{
     denial::{Denial, in_time},
     notes::Backlog,
     pace::Overrun,
-    splitter::Splitter,
     state::Agents,
     write,
+    write_body::WriteBody,
 };
 use crate::{
     http::peer::{Client, Peer},
@@ -92,14 +92,14 @@ pub(super) struct Abandoned {
 /// Does what can be done about a write that will not arrive in time.
 pub(super) async fn of_write(
     agents: &Agents,
-    splitter: &mut Splitter,
+    body: &mut WriteBody,
     overrun: Overrun,
 ) -> Result<Option<Abandoned>, Denial> {
-    let mut sizes = splitter.sizes();
+    let mut sizes = body.sizes();
     sizes.retain(|_, bytes| *bytes >= HEAVY_BYTES);
     let node = match Peer::current().client() {
         Client::Node(node) => {
-            write::report_all(agents, node, splitter.take_self_evident()).await?;
+            write::report_all(agents, node, body.take_self_evident()).await?;
             Some(node)
         }
         // Good enough to fail a query by, but rows are never stored without a key.

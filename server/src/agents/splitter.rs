@@ -1,262 +1,270 @@
-//! Takes a write apart as it arrives, keeping only what can be stored.
+//! Takes a JSON object apart as it arrives, so that no body need be held whole.
 //!
-//! An agent never splits a write, and its key comes last. Reading a write whole, up to some size,
-//! would let one huge result hide whose it is and cost every result beside it, at each poll until
-//! the query expired. Here it costs only itself. So does one that is not even valid JSON, because
-//! each is parsed alone.
+//! It follows only strings and brackets, and hands each value to a [`Sink`] unparsed. So a value
+//! that is huge, or not even valid JSON, costs only itself.
 
-#[cfg(test)]
-mod tests;
+use memchr::memchr2;
 
-use std::{collections::BTreeMap, mem};
-
-use dispatch_queries::{Outcome, QueryId};
-
-use crate::{
-    http::{
-        json::{self, Nesting},
-        reply::Refusal,
-    },
-    limits,
+use crate::http::{
+    json::{self, Nesting},
+    reply::Refusal,
 };
 
-/// The most JSON in a name, a node key or a status.
-const WORD_BYTES: usize = 1_024;
+/// The most JSON in a name, or in a short value such as a node key.
+pub(super) const WORD_BYTES: usize = 1_024;
 
-#[derive(Debug, Default, PartialEq)]
-pub(super) struct Write {
-    pub(super) node_key: Option<String>,
-    /// Leaves out names that no query could have.
-    pub(super) entries: BTreeMap<QueryId, Entry>,
-}
+/// Takes the values of one kind of body.
+///
+/// A value comes as [`member`](Self::member) or [`element`](Self::element), any number of
+/// [`bytes`](Self::bytes), and [`end`](Self::end). A member that is split gives its elements in
+/// place of its own bytes and end.
+pub(super) trait Sink {
+    type Output;
 
-/// What a write says about one query, as unparsed JSON.
-#[derive(Debug, Default, PartialEq)]
-pub(super) struct Entry {
-    pub(super) rows: Option<Result<Vec<u8>, Dropped>>,
-    pub(super) status: Option<Vec<u8>>,
-    pub(super) message: Option<Vec<u8>>,
-}
+    /// A member of the body begins. `name` is JSON, and empty if it is past [`WORD_BYTES`].
+    /// Returns the kind of value to split further. Any other kind comes whole.
+    fn member(&mut self, name: &[u8]) -> Option<Container>;
 
-#[derive(Debug, PartialEq)]
-pub(super) enum Dropped {
-    TooLarge {
-        bytes: usize,
-        limit: usize,
-    },
-    TooDeep,
-    /// Those before it took what one write may keep.
-    NoRoom,
+    /// An element of a split member begins. Those of an array have an empty name.
+    fn element(&mut self, _name: &[u8]) {}
+
+    /// More of the value, which starts at its first byte that is not white space.
+    fn bytes(&mut self, bytes: &[u8]) -> Result<(), Refusal>;
+
+    /// The value has ended, and its brackets were nested `depth` deep.
+    fn end(&mut self, depth: usize) -> Result<(), Refusal>;
+
+    /// So many more bytes of the body have been split, values or not.
+    fn progress(&mut self, _bytes: usize) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// About how much memory it holds.
+    fn held(&self) -> usize;
+
+    /// The body has ended, and was one whole object.
+    fn finish(self) -> Result<Self::Output, Refusal>;
+
+    /// What to say of a body that is not.
+    fn malformed() -> Refusal {
+        Refusal::not_an_object()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Section {
-    Queries,
-    Statuses,
-    Messages,
+pub(super) enum Container {
+    Object,
+    Array,
+}
+
+/// A name or a value, which is kept only while it is within a limit.
+#[derive(Debug, Default)]
+pub(super) struct Token {
+    kept: Vec<u8>,
+    length: usize,
+    limit: usize,
+}
+
+impl Token {
+    /// Empties it for the next value. A small buffer is used again.
+    pub(super) fn restart(&mut self, limit: usize) {
+        self.kept.clear();
+        self.kept.shrink_to(4 * WORD_BYTES);
+        self.length = 0;
+        self.limit = limit;
+    }
+
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        self.length += bytes.len();
+        if self.fits() {
+            self.kept.extend_from_slice(bytes);
+        } else {
+            self.kept = Vec::new();
+        }
+    }
+
+    /// The bytes that have come, kept or not.
+    pub(super) fn length(&self) -> usize {
+        self.length
+    }
+
+    pub(super) fn fits(&self) -> bool {
+        self.length <= self.limit
+    }
+
+    pub(super) fn held(&self) -> usize {
+        self.kept.len()
+    }
+
+    /// Empty if it did not fit.
+    pub(super) fn json(&self) -> &[u8] {
+        self.kept.trim_ascii_end()
+    }
+
+    /// The same as [`json`](Self::json), without a copy.
+    pub(super) fn into_json(mut self) -> Vec<u8> {
+        self.kept.truncate(self.json().len());
+        self.kept
+    }
 }
 
 /// What the bytes now arriving are.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Part {
-    #[default]
-    Before,
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    BeforeBody,
     Name,
-    NodeKey,
-    /// Up to the brace that opens it, or all of it if it is not an object.
-    Section(Section),
-    Member(Section, QueryId),
-    Ignored,
-    After,
+    Value,
+    /// Between a split member's closing bracket and the next comma.
+    AfterElements,
+    AfterBody,
 }
 
-#[derive(Debug, Default)]
-struct Token {
-    /// Emptied once it is known not to fit.
-    kept: Vec<u8>,
-    bytes: usize,
-    too_deep: bool,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Splitter {
-    write: Write,
+#[derive(Debug)]
+pub(super) struct Splitter<S> {
+    sink: S,
     nesting: Nesting,
-    /// The section whose members are being split.
-    inside: Option<Section>,
-    part: Part,
-    token: Token,
-    /// What the write may keep, and has kept, of rows and messages.
-    capacity: usize,
-    used: usize,
-    /// What it has kept besides, which the number of entries bounds.
-    overhead: usize,
-    /// The length of each query's rows, kept or not.
-    sizes: BTreeMap<QueryId, usize>,
+    place: Place,
+    /// Whether the place has had nothing but white space.
+    is_blank: bool,
+    /// A name, or what stands before the body.
+    word: Token,
+    /// The kind of value that the sink wants split, for the member at hand.
+    to_split: Option<Container>,
+    /// The kind of the member that is being split.
+    inside: Option<Container>,
+    /// How deep the value's brackets have been nested.
+    value_depth: usize,
 }
 
-impl Splitter {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, ..Self::default() }
+impl<S: Sink> Splitter<S> {
+    pub(super) fn new(sink: S) -> Self {
+        Self {
+            sink,
+            nesting: Nesting::default(),
+            place: Place::BeforeBody,
+            is_blank: true,
+            word: Token { limit: WORD_BYTES, ..Token::default() },
+            to_split: None,
+            inside: None,
+            value_depth: 0,
+        }
+    }
+
+    pub(super) fn sink(&mut self) -> &mut S {
+        &mut self.sink
     }
 
     /// About how much memory it holds.
     pub(super) fn held(&self) -> usize {
-        self.used + self.overhead + self.token.kept.len()
-    }
-
-    /// How many bytes of each query's rows have come so far.
-    pub(super) fn sizes(&self) -> BTreeMap<QueryId, usize> {
-        let mut sizes = self.sizes.clone();
-        if let Part::Member(Section::Queries, id) = self.part {
-            sizes.insert(id, self.token.bytes);
-        }
-        sizes
-    }
-
-    /// Takes out the entries that need no status, which comes after all the rows. A query that
-    /// failed has no rows, so one that has some did not fail.
-    pub(super) fn take_self_evident(&mut self) -> BTreeMap<QueryId, Entry> {
-        let entries = self.write.entries.iter_mut();
-        let take = |(&id, entry): (&QueryId, &mut Entry)| {
-            let rows =
-                entry.rows.take_if(|rows| !matches!(rows, Ok(json) if !json.contains(&b'{')))?;
-            // So that its status alone is not taken for a result with no rows.
-            entry.rows = Some(Err(Dropped::NoRoom));
-            let status = entry.status.clone();
-            let message = entry.message.clone();
-            Some((id, Entry { rows: Some(rows), status, message }))
-        };
-        entries.filter_map(take).collect()
+        self.sink.held() + self.word.held()
     }
 
     pub(super) fn feed(&mut self, piece: &[u8]) -> Result<(), Refusal> {
         let mut from = 0;
-        for (at, &byte) in piece.iter().enumerate() {
-            let depth = self.nesting.depth;
-            if self.nesting.step(byte) && self.ends_token(byte, depth) {
-                self.append(&piece[from..at]);
-                from = at + 1;
-                self.advance(byte).ok_or_else(Refusal::not_an_object)?;
+        let mut at = 0;
+        while at < piece.len() {
+            // Most of a body is text, in which only these two bytes matter.
+            if self.nesting.is_in_plain_text() {
+                let Some(plain) = memchr2(b'"', b'\\', &piece[at..]) else { break };
+                at += plain;
             }
+            let byte = piece[at];
+            let depth = self.nesting.depth;
+            if self.nesting.step(byte) {
+                if depth <= self.own_depth() {
+                    self.text(&piece[from..at])?;
+                    from = if self.punctuation(byte)? { at + 1 } else { at };
+                }
+                let nested = self.nesting.depth.saturating_sub(self.own_depth());
+                self.value_depth = self.value_depth.max(nested);
+            }
+            at += 1;
         }
-        self.append(&piece[from..]);
+        self.text(&piece[from..])?;
+        self.sink.progress(piece.len())
+    }
+
+    pub(super) fn finish(self) -> Result<S::Output, Refusal> {
+        if self.place != Place::AfterBody || !self.is_blank {
+            return Err(S::malformed());
+        }
+        self.sink.finish()
+    }
+
+    /// Punctuation that is any deeper belongs to a value.
+    fn own_depth(&self) -> usize {
+        if self.inside.is_some() { 2 } else { 1 }
+    }
+
+    fn text(&mut self, mut bytes: &[u8]) -> Result<(), Refusal> {
+        if self.is_blank {
+            bytes = bytes.trim_ascii_start();
+            self.is_blank = bytes.is_empty();
+        }
+        match self.place {
+            Place::BeforeBody | Place::Name => self.word.push(bytes),
+            Place::Value => self.sink.bytes(bytes)?,
+            Place::AfterElements | Place::AfterBody => {}
+        }
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<Write, Refusal> {
-        let is_whole = self.part == Part::After && self.token.bytes == 0;
-        is_whole.then_some(self.write).ok_or_else(Refusal::not_an_object)
-    }
-
-    /// Whether punctuation met at `depth` is the write's own, and not part of a value.
-    fn ends_token(&mut self, byte: u8, depth: usize) -> bool {
-        let own_depth = 1 + usize::from(self.inside.is_some());
-        if depth > own_depth {
-            self.token.too_deep |= self.nesting.depth - own_depth > limits::NESTING;
-            return false;
-        }
-        match self.part {
-            Part::Before | Part::After | Part::Name => true,
-            Part::Section(_) if byte == b'{' => true,
-            _ => matches!(byte, b',' | b'}' | b']'),
-        }
-    }
-
-    fn append(&mut self, bytes: &[u8]) {
-        let bytes = if self.token.bytes == 0 { bytes.trim_ascii_start() } else { bytes };
-        self.token.bytes += bytes.len();
-        let room = match self.part {
-            Part::Member(Section::Queries | Section::Messages, _) => {
-                self.result_limit().min(self.capacity - self.used)
+    /// Acts on a bracket, comma or colon. Returns `false` if it is part of a value.
+    fn punctuation(&mut self, byte: u8) -> Result<bool, Refusal> {
+        let opens = |kind| self.is_blank && self.to_split == Some(kind);
+        self.place = match (self.place, byte) {
+            (Place::BeforeBody, b'{') if self.is_blank || self.word.json() == json::BOM => {
+                Place::Name
             }
-            _ => WORD_BYTES,
+            (Place::Name, b':') => self.begin_named_value(),
+            (Place::Value, b'{') if opens(Container::Object) => self.split(Container::Object),
+            (Place::Value, b'[') if opens(Container::Array) => self.split(Container::Array),
+            (Place::Value | Place::AfterElements, b'{' | b'[' | b':') => return Ok(false),
+            (Place::Value, _) => {
+                self.sink.end(self.value_depth)?;
+                self.after_value(byte)?
+            }
+            (Place::AfterElements, _) => self.after_value(byte)?,
+            (Place::Name, _) if self.is_blank => self.after_value(byte)?,
+            _ => return Err(S::malformed()),
         };
-        if self.token.bytes <= room {
-            self.token.kept.extend_from_slice(bytes);
-        } else {
-            self.token.kept = Vec::new();
-        }
+        self.is_blank = true;
+        self.word.restart(WORD_BYTES);
+        self.value_depth = 0;
+        Ok(true)
     }
 
-    fn result_limit(&self) -> usize {
-        self.capacity.min(Outcome::MAX_BYTES)
+    fn begin_named_value(&mut self) -> Place {
+        match self.inside {
+            Some(_) => self.sink.element(self.word.json()),
+            None => self.to_split = self.sink.member(self.word.json()),
+        }
+        Place::Value
     }
 
-    /// Acts on the token that `byte` ends. `None` if the write is malformed.
-    fn advance(&mut self, byte: u8) -> Option<()> {
-        let token = mem::take(&mut self.token);
-        self.part = match (self.part, byte) {
-            (Part::Before, b'{') if token.bytes == 0 || token.kept.trim_ascii() == json::BOM => {
-                Part::Name
-            }
-            (Part::Section(section), b'{') => {
-                self.inside = Some(section);
-                Part::Name
-            }
-            (Part::Name, b':') => self.part_named(&json::string(&token.kept).unwrap_or_default()),
-            (Part::Before | Part::After, _) => return None,
-            (Part::Name, _) if token.bytes > 0 => return None,
-            (_, b',') => {
-                self.keep(token);
-                Part::Name
-            }
-            (_, b'}') => {
-                self.keep(token);
-                if self.inside.take().is_some() { Part::Ignored } else { Part::After }
-            }
-            _ => return None,
-        };
-        Some(())
+    fn split(&mut self, kind: Container) -> Place {
+        self.to_split = None;
+        self.inside = Some(kind);
+        self.begin_next()
     }
 
-    fn part_named(&self, name: &str) -> Part {
-        let entries = &self.write.entries;
-        let fits =
-            |id: &QueryId| entries.len() < limits::RESULTS_PER_WRITE || entries.contains_key(id);
-        match (self.inside, name) {
-            (Some(section), id) => {
-                id.parse().ok().filter(fits).map_or(Part::Ignored, |id| Part::Member(section, id))
-            }
-            (None, "node_key") => Part::NodeKey,
-            (None, "queries") => Part::Section(Section::Queries),
-            (None, "statuses") => Part::Section(Section::Statuses),
-            (None, "messages") => Part::Section(Section::Messages),
-            (None, _) => Part::Ignored,
+    fn begin_next(&mut self) -> Place {
+        if self.inside == Some(Container::Array) {
+            self.sink.element(b"");
+            return Place::Value;
         }
+        Place::Name
     }
 
-    fn keep(&mut self, Token { mut kept, bytes, too_deep }: Token) {
-        let was_dropped = kept.len() < bytes;
-        kept.truncate(kept.trim_ascii_end().len());
-        if self.part == Part::NodeKey {
-            self.write.node_key = json::string(&kept).map(Into::into);
-        }
-        let Part::Member(section, id) = self.part else { return };
-        let limit = self.result_limit();
-        let entry = self.write.entries.entry(id).or_default();
-        self.overhead += size_of::<Entry>();
-        if section == Section::Queries {
-            self.sizes.insert(id, bytes);
-        }
-        match section {
-            Section::Statuses => {
-                self.overhead += kept.len();
-                entry.status = Some(kept);
+    fn after_value(&mut self, byte: u8) -> Result<Place, Refusal> {
+        match (self.inside, byte) {
+            (_, b',') => Ok(self.begin_next()),
+            (None, b'}') => Ok(Place::AfterBody),
+            (Some(Container::Object), b'}') | (Some(Container::Array), b']') => {
+                self.inside = None;
+                Ok(Place::AfterElements)
             }
-            Section::Messages => {
-                self.used += kept.len();
-                entry.message = Some(kept);
-            }
-            Section::Queries if bytes > limit => {
-                entry.rows = Some(Err(Dropped::TooLarge { bytes, limit }));
-            }
-            Section::Queries if too_deep => entry.rows = Some(Err(Dropped::TooDeep)),
-            Section::Queries if was_dropped => entry.rows = Some(Err(Dropped::NoRoom)),
-            Section::Queries => {
-                self.used += kept.len();
-                entry.rows = Some(Ok(kept));
-            }
+            _ => Err(S::malformed()),
         }
     }
 }

@@ -15,8 +15,9 @@ use super::{
     notes::Backlog,
     overruns,
     pace::Pace,
-    splitter::{Dropped, Entry, Splitter},
+    splitter::Splitter,
     state::Agents,
+    write_body::{Dropped, Entry, WriteBody},
 };
 use crate::{
     http::{
@@ -47,14 +48,14 @@ pub(super) async fn write(
 
 async fn store(agents: &Arc<Agents>, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
     let mut receiving = agents.receive(headers, body).await;
-    let mut splitter = Splitter::new(agents.bodies.capacity() / 4);
+    let mut splitter = Splitter::new(WriteBody::new(agents.bodies.capacity() / 4));
     let mut pace = Pace::new(receiving.declared());
     while let Some(piece) = receiving.next().await? {
         splitter.feed(&piece)?;
         receiving.hold(splitter.held())?;
         let Some(overrun) = pace.advance(piece.len()) else { continue };
         // If the database fails, the write may as well go on.
-        let verdict = Box::pin(in_time(overruns::of_write(agents, &mut splitter, overrun))).await;
+        let verdict = Box::pin(in_time(overruns::of_write(agents, splitter.sink(), overrun))).await;
         if let Ok(Some(abandoned)) = verdict {
             let (rest, _) = receiving.into_parts();
             tokio::spawn(abandoned.see_off(Arc::clone(agents), rest));

@@ -83,6 +83,11 @@ impl Nesting {
         true
     }
 
+    /// Whether every byte up to the next quote or backslash can be passed over.
+    pub(crate) fn is_in_plain_text(&self) -> bool {
+        self.in_string && !self.escaped
+    }
+
     pub(crate) fn deepest(json: &str) -> usize {
         let mut nesting = Self::default();
         let depths = json.bytes().filter_map(|byte| nesting.step(byte).then_some(nesting.depth));

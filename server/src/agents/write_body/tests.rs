@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::agents::splitter::Splitter;
 
 fn id(number: u128) -> QueryId {
     number.into()
@@ -9,10 +10,11 @@ fn id(number: u128) -> QueryId {
 /// Splits `body` whole and in pieces of several sizes, which must all agree.
 fn split(capacity: usize, body: &[u8]) -> Option<Write> {
     let in_pieces = |size| {
-        let mut splitter = Splitter::new(capacity);
+        let mut splitter = Splitter::new(WriteBody::new(capacity));
         for piece in body.chunks(size) {
             splitter.feed(piece).ok()?;
-            assert!(splitter.used + splitter.token.kept.len() <= capacity + WORD_BYTES);
+            let body = splitter.sink();
+            assert!(body.used + body.token.held() <= capacity + WORD_BYTES);
         }
         splitter.finish().ok()
     };
