@@ -81,8 +81,8 @@ impl RedisCacheBuilder {
 
     /// What comes before `:<node id>` in a key: `osctrl:tls:query-dispatch` by default.
     ///
-    /// It has from 1 to 256 bytes. Engines on one database must share a prefix, and engines on
-    /// different databases must not.
+    /// It has from 1 to 256 bytes. Engines on one database need the same prefix to see each other's
+    /// work at once.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.prefix = prefix.into();
         self

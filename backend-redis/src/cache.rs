@@ -24,8 +24,7 @@ use crate::{
 /// share commands, and a lone call waits for nothing. Clones share the connection, which closes
 /// when the last is dropped.
 ///
-/// If nodes wait for work, also give a clone to `QueriesBuilder::wake_through`, on every instance.
-/// A create on one then wakes the waiters of the others at once, through pub/sub.
+/// Engines that share a Redis and a prefix wake each other's waiters at once, through pub/sub.
 ///
 /// ```no_run
 /// use dispatch_cache_redis::{DispatchCache, NodeId, RedisCache};
@@ -86,6 +85,14 @@ impl DispatchCache for RedisCache {
             Some(near) => near.invalidate(nodes).await,
             None => self.commands.delete(nodes).await,
         }
+    }
+
+    fn wake_channel(&self) -> Option<&dyn WakeChannel> {
+        Some(self)
+    }
+
+    fn connection_error(&self) -> Option<CacheError> {
+        self.commands.supervisor.error()
     }
 }
 

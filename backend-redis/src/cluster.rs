@@ -48,6 +48,13 @@ struct Map {
     owners: HashMap<Slot, ServerIndex>,
 }
 
+impl Map {
+    /// Any server can say where a slot is, or that it is nowhere.
+    fn owner(&self, slot: Slot) -> ServerIndex {
+        self.owners.get(&slot).copied().unwrap_or_default()
+    }
+}
+
 /// One request on its way to one server.
 struct Hop {
     request: usize,
@@ -109,11 +116,7 @@ impl Cluster {
         let keys = requests.iter().map(|request| prefix.key(request.node()).to_string());
         let slots: Vec<_> = keys.map(Slot::for_key).collect();
         let map = self.map();
-        let hop = |(request, slot)| {
-            // Any server can say where a slot is, or that it is nowhere.
-            let server = map.owners.get(&slot).copied().unwrap_or_default();
-            Hop { request, slot, server, asking: false }
-        };
+        let hop = |(request, slot)| Hop { request, slot, server: map.owner(slot), asking: false };
         slots.into_iter().enumerate().map(hop).collect()
     }
 
@@ -126,8 +129,14 @@ impl Cluster {
         });
         let Some(target) = target else { return Err(sender.error(refusal)) };
 
-        let server = self.find_or_dial(&target).await?;
         let asking = refusal.code() == Some("ASK");
+        // The old owner may push the slot's keys only a second later. Picking them out would take a
+        // hash of every key in the copy, for each slot that moves, so all of its keys go.
+        let is_first_move = !asking && self.map().owner(hop.slot) == hop.server;
+        if is_first_move && let Some(tracker) = &self.tracker {
+            tracker.forget_read_on(&sender);
+        }
+        let server = self.find_or_dial(&target).await?;
         if !asking {
             self.map().owners.insert(hop.slot, server);
         }

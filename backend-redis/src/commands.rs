@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::{
     error::unavailable,
-    near::{Reading, Server, Trust},
+    near::{Reading, Server, Validity},
     request::{Delete, Fill, Ping, Read, Request, TakeLease, Write},
     supervisor::Supervisor,
 };
@@ -61,7 +61,7 @@ impl Server for Commands {
         self.reads.call(Read(node))
     }
 
-    async fn ping(&self, node: NodeId) -> Option<Arc<Trust>> {
+    async fn ping(&self, node: NodeId) -> Option<Arc<Validity>> {
         self.supervisor.send(&[Ping(node)]).await.ok()?.pop()?
     }
 

@@ -15,7 +15,7 @@ use crate::{
     credentials::Credentials,
     error::{self, blames_settings},
     login::Login,
-    near::Trust,
+    near::Validity,
     transport::{Stream, Transport},
 };
 
@@ -90,7 +90,7 @@ impl Dialler {
         let opening = MultiplexedConnection::new_with_config(&settings, stream, limits);
         let (link, driver) = self.in_time(address, opening).await?;
         let mut connection =
-            Connection { address: address.clone(), link, trust: None, tasks: Vec::new() };
+            Connection { address: address.clone(), link, validity: None, tasks: Vec::new() };
         connection.keep_running(driver);
 
         if self.transport.is_tls() && credentials.is_none() {
@@ -175,8 +175,8 @@ async fn log_in_again(
 pub(crate) struct Connection {
     address: Address,
     link: MultiplexedConnection,
-    /// The near cache's trust in it, if the server pushes changes down it.
-    trust: Option<Arc<Trust>>,
+    /// For how long the near cache may believe what it read here, if the server pushes changes.
+    validity: Option<Arc<Validity>>,
     /// The one that drives the socket, and any that renews the credentials.
     tasks: Vec<AbortOnDropHandle<()>>,
 }
@@ -186,12 +186,12 @@ impl Connection {
         self.tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
     }
 
-    pub(crate) fn tracked(self, trust: Arc<Trust>) -> Self {
-        Self { trust: Some(trust), ..self }
+    pub(crate) fn tracked(self, validity: Arc<Validity>) -> Self {
+        Self { validity: Some(validity), ..self }
     }
 
-    pub(crate) fn trust(&self) -> Option<&Arc<Trust>> {
-        self.trust.as_ref()
+    pub(crate) fn validity(&self) -> Option<&Arc<Validity>> {
+        self.validity.as_ref()
     }
 
     pub(crate) fn address(&self) -> &Address {

@@ -3,38 +3,38 @@
 //!
 //! The server pushes word of each change down the connection that we read from, in order with its
 //! replies. So once a command has been answered, every change from before it was *sent* has been
-//! heard. A copy is believed for `TRUST` from such a sending, and a writer waits longer than that
+//! heard. A copy is believed for `VALID_FOR` from such a sending, and a writer waits longer than that
 //! after its delete. Whoever begins a read after the writer has returned has then heard the delete.
 
 mod markers;
 #[cfg(test)]
 mod tests;
-mod trust;
+mod validity;
 
 use std::{sync::Arc, time::Duration};
 
 use dispatch_cache_core::{CacheError, Lease, NodeId};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep;
 
 pub use self::{
     markers::{Feed, Markers},
-    trust::Trust,
+    validity::Validity,
 };
 use self::{
     markers::{Found, Marker},
-    trust::{TRUST, Tick},
+    validity::{Tick, VALID_FOR},
 };
 
-/// A tenth more than [`TRUST`], since the clocks of two machines need not run at one rate.
-const WRITERS_WAIT: Duration = TRUST.saturating_add(Duration::from_millis(1));
+/// A tenth more than [`VALID_FOR`], since the clocks of two machines need not run at one rate.
+const WRITERS_WAIT: Duration = VALID_FOR.saturating_add(Duration::from_millis(1));
 
 /// What a near cache stands in front of.
 pub trait Server: Send + Sync + 'static {
     fn read(&self, node: NodeId) -> impl Future<Output = Result<Reading, CacheError>> + Send;
 
-    /// Sends the cheapest command that only the node's primary would answer. Returns the trust in
+    /// Sends the cheapest command that only the node's primary would answer. Returns the validity in
     /// the connection that did, if it has a [`Feed`].
-    fn ping(&self, node: NodeId) -> impl Future<Output = Option<Arc<Trust>>> + Send;
+    fn ping(&self, node: NodeId) -> impl Future<Output = Option<Arc<Validity>>> + Send;
 
     /// Takes a lease, and says whether it replaced a marker.
     fn lease(
@@ -52,10 +52,10 @@ pub enum Reading {
     Miss,
     /// A marker, read on a connection that will not hear of its end.
     Untracked,
-    /// A marker, read on the connection that has this trust.
+    /// A marker, read on the connection that has this validity.
     Tracked {
         time_left: Duration,
-        trust: Arc<Trust>,
+        validity: Arc<Validity>,
     },
 }
 
@@ -76,11 +76,11 @@ impl<S: Server> NearCache<S> {
         let began = self.markers.now();
         let doubted = match self.markers.find(node, began) {
             Found::Believed => return Ok(true),
-            Found::Fading(trust) => {
-                self.renew(&trust, node, began);
+            Found::Fading(validity) => {
+                self.renew(&validity, node, began);
                 return Ok(true);
             }
-            Found::Doubted(trust) => Some(trust),
+            Found::Doubted(validity) => Some(validity),
             Found::Nothing => None,
         };
         // Boxed so that a hit does not carry the state of a round trip.
@@ -90,7 +90,7 @@ impl<S: Server> NearCache<S> {
     pub async fn lease(&self, node: NodeId, ttl: Duration) -> Result<Lease, CacheError> {
         let (lease, replaced_marker) = self.server.lease(node, ttl).await?;
         if replaced_marker {
-            self.outlast_copies(&[node]).await;
+            outlast_copies().await;
         }
         Ok(lease)
     }
@@ -99,29 +99,21 @@ impl<S: Server> NearCache<S> {
     pub async fn invalidate(&self, nodes: &[NodeId]) -> Result<(), CacheError> {
         if !nodes.is_empty() {
             self.server.delete(nodes).await?;
-            self.outlast_copies(nodes).await;
+            outlast_copies().await;
         }
         Ok(())
-    }
-
-    /// Returns when nobody believes a copy of markers that the server has just confirmed gone.
-    async fn outlast_copies(&self, nodes: &[NodeId]) {
-        let confirmed = Instant::now();
-        // A push would do this too. But this way repair heals the copy, whatever becomes of those.
-        nodes.iter().for_each(|node| self.markers.forget(*node));
-        sleep_until(confirmed + WRITERS_WAIT).await;
     }
 
     async fn ask_server(
         &self,
         node: NodeId,
         began: Tick,
-        doubted: Option<Arc<Trust>>,
+        doubted: Option<Arc<Validity>>,
     ) -> Result<bool, CacheError> {
-        if let Some(trust) = doubted {
+        if let Some(validity) = doubted {
             // Callers share a renewal. If each read the server, every lapse would flood it.
-            self.renew(&trust, node, began);
-            trust.latest_renewal().await;
+            self.renew(&validity, node, began);
+            validity.latest_renewal().await;
             if let Found::Believed | Found::Fading(_) = self.markers.find(node, began) {
                 return Ok(true);
             }
@@ -134,9 +126,9 @@ impl<S: Server> NearCache<S> {
         let reading = self.server.read(node).await?;
         let is_marked = !matches!(reading, Reading::Miss);
         let marker = match reading {
-            Reading::Tracked { time_left, trust } => {
-                trust.answered(sent);
-                Some(Marker { expires: sent.after(time_left), trust })
+            Reading::Tracked { time_left, validity } => {
+                validity.answered(sent);
+                Some(Marker { expires: sent.after(time_left), validity })
             }
             Reading::Miss | Reading::Untracked => None,
         };
@@ -146,18 +138,23 @@ impl<S: Server> NearCache<S> {
 
     /// Starts a renewal, unless one has just started. It has a task of its own, so it goes on
     /// whatever becomes of this caller.
-    fn renew(&self, trust: &Arc<Trust>, node: NodeId, now: Tick) {
-        let Some(renewal) = trust.start_renewal(now) else { return };
+    fn renew(&self, validity: &Arc<Validity>, node: NodeId, now: Tick) {
+        let Some(renewal) = validity.start_renewal(now) else { return };
         let Self { server, markers } = self.clone();
         tokio::spawn(async move {
             let sent = markers.now();
-            // That is another connection's trust if the node has moved.
-            if let Some(trust) = server.ping(node).await {
-                trust.answered(sent);
+            // That is another connection's validity if the node has moved.
+            if let Some(validity) = server.ping(node).await {
+                validity.answered(sent);
             }
             drop(renewal);
         });
     }
+}
+
+/// Returns when nobody believes a copy of markers that the server has just confirmed gone.
+async fn outlast_copies() {
+    sleep(WRITERS_WAIT).await;
 }
 
 impl<S> Clone for NearCache<S> {

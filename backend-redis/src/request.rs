@@ -10,7 +10,7 @@ use redis::{Cmd, Value};
 use crate::{
     connection::Connection,
     key::Prefix,
-    near::{Reading, Trust},
+    near::{Reading, Validity},
 };
 
 // Each marker's milliseconds left.
@@ -63,7 +63,7 @@ pub(crate) trait Request: Sized + Send + Sync + 'static {
 /// Asks whether a node has a marker.
 pub(crate) struct Read(pub(crate) NodeId);
 
-/// Asks a node's primary for any answer, and gives the trust in the connection that it came on.
+/// Asks a node's primary for any answer, and gives the validity of the connection that it came on.
 pub(crate) struct Ping(pub(crate) NodeId);
 
 /// Deletes a node's entry.
@@ -101,21 +101,21 @@ impl Request for Read {
     }
 
     fn command(prefix: &Prefix, requests: &[Self], to: &Connection) -> Cmd {
-        match to.trust() {
+        match to.validity() {
             Some(_) => script(READ_SCRIPT, prefix, requests),
             None => on_keys("MGET", prefix, requests),
         }
     }
 
     fn reply(part: &Value, from: &Connection) -> Reading {
-        match (part, from.trust()) {
-            (Value::Int(millis), Some(trust)) => {
+        match (part, from.validity()) {
+            (Value::Int(millis), Some(validity)) => {
                 let time_left = match *millis {
                     NO_TTL => Duration::MAX,
                     // The server rounds up.
                     millis => Duration::from_millis((millis.max(1) - 1).cast_unsigned()),
                 };
-                Reading::Tracked { time_left, trust: Arc::clone(trust) }
+                Reading::Tracked { time_left, validity: Arc::clone(validity) }
             }
             _ if is_yes(part) => Reading::Untracked,
             _ => Reading::Miss,
@@ -124,7 +124,7 @@ impl Request for Read {
 }
 
 impl Request for Ping {
-    type Reply = Option<Arc<Trust>>;
+    type Reply = Option<Arc<Validity>>;
 
     fn node(&self) -> NodeId {
         self.0
@@ -136,7 +136,7 @@ impl Request for Ping {
     }
 
     fn reply(_: &Value, from: &Connection) -> Self::Reply {
-        from.trust().cloned()
+        from.validity().cloned()
     }
 }
 

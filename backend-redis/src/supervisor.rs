@@ -62,6 +62,11 @@ impl Supervisor {
         Whereabouts(self.state.clone())
     }
 
+    /// Why there is no connection, if there is none.
+    pub(crate) fn error(&self) -> Option<CacheError> {
+        self.state.borrow().as_ref().err().cloned()
+    }
+
     pub(crate) async fn send<R: Request>(
         &self,
         requests: &[R],

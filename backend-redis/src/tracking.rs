@@ -46,16 +46,24 @@ impl Tracker {
     ) -> Result<Connection, CacheError> {
         Probe::admission(&self.prefix, in_cluster).run(&plain).await?;
         let feed = Feed::new(&self.markers);
-        let (trust, listener) = (feed.trust(), Listener { feed, prefix: self.prefix.clone() });
+        let (validity, listener) =
+            (feed.validity(), Listener { feed, prefix: self.prefix.clone() });
         let lack = match dialler.dial_for_pushes(plain.address(), listener).await? {
             Some(connection) => match self.turn_on(&connection).await? {
-                None => return Ok(connection.tracked(trust)),
+                None => return Ok(connection.tracked(validity)),
                 Some(refusal) => refusal.cause().to_string(),
             },
             None => format!("{}: the server does not speak RESP3", plain.address()),
         };
         self.do_without(&lack);
         Ok(plain)
+    }
+
+    /// Drops every marker that was read on this connection.
+    pub(crate) fn forget_read_on(&self, connection: &Connection) {
+        if let Some(validity) = connection.validity() {
+            self.markers.forget_all_under(validity);
+        }
     }
 
     pub(crate) fn do_without(&self, reason: &str) {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{CacheError, Lease, NodeId};
+use crate::{CacheError, Lease, NodeId, WakeChannel};
 
 /// Remembers which nodes have no pending queries.
 ///
@@ -52,7 +52,6 @@ use crate::{CacheError, Lease, NodeId};
 /// [`lease`]: Self::lease
 /// [`set_no_pending_queries`]: Self::set_no_pending_queries
 /// [`invalidate_many`]: Self::invalidate_many
-#[cfg_attr(feature = "mock", mockall::automock)]
 #[async_trait]
 pub trait DispatchCache: Send + Sync + 'static {
     /// Whether the node has a live marker.
@@ -86,4 +85,19 @@ pub trait DispatchCache: Send + Sync + 'static {
     ///
     /// The slice can be empty, long, or hold duplicates. After an error, any entry may remain.
     async fn invalidate_many(&self, nodes: &[NodeId]) -> Result<(), CacheError>;
+
+    /// The way to wake the other engines that share this cache, if the backend has one.
+    ///
+    /// A cache that wraps another should pass this on.
+    fn wake_channel(&self) -> Option<&dyn WakeChannel> {
+        None
+    }
+
+    /// Why the cache is out of reach, if the backend knows that without making a call.
+    ///
+    /// It lets health show an outage that no check-in has met. It must not block, and a cache that
+    /// wraps another should pass it on.
+    fn connection_error(&self) -> Option<CacheError> {
+        None
+    }
 }

@@ -34,6 +34,14 @@ macro_rules! forward_through {
             async fn invalidate_many(&self, nodes: &[NodeId]) -> Result<(), CacheError> {
                 (**self).invalidate_many(nodes).await
             }
+
+            fn wake_channel(&self) -> Option<&dyn WakeChannel> {
+                (**self).wake_channel()
+            }
+
+            fn connection_error(&self) -> Option<CacheError> {
+                (**self).connection_error()
+            }
         }
 
         #[async_trait]
@@ -83,5 +91,13 @@ impl<C: DispatchCache> DispatchCache for Option<C> {
     async fn invalidate_many(&self, nodes: &[NodeId]) -> Result<(), CacheError> {
         let Some(cache) = self else { return Ok(()) };
         cache.invalidate_many(nodes).await
+    }
+
+    fn wake_channel(&self) -> Option<&dyn WakeChannel> {
+        self.as_ref()?.wake_channel()
+    }
+
+    fn connection_error(&self) -> Option<CacheError> {
+        self.as_ref()?.connection_error()
     }
 }

@@ -14,15 +14,17 @@ pub mod conformance;
 mod error;
 mod forward;
 mod lease;
+#[cfg(feature = "mock")]
+mod mock;
 mod node;
 mod wake;
 
 /// The attribute that an implementation of [`DispatchCache`] needs.
 pub use async_trait::async_trait;
 pub use cache::DispatchCache;
-#[cfg(feature = "mock")]
-pub use cache::MockDispatchCache;
 pub use error::{CacheError, CacheErrorKind};
 pub use lease::Lease;
+#[cfg(feature = "mock")]
+pub use mock::MockDispatchCache;
 pub use node::NodeId;
 pub use wake::{Wake, WakeChannel};

@@ -4,9 +4,9 @@ use crate::NodeId;
 
 /// Tells the engines of other instances that nodes may have work, so that their waiters wake.
 ///
-/// A backend that several instances share can implement this beside
-/// [`DispatchCache`](crate::DispatchCache). An application gives it to the engine with
-/// `QueriesBuilder::wake_through`.
+/// A backend that several instances share can implement this, and return it from
+/// [`DispatchCache::wake_channel`](crate::DispatchCache::wake_channel). An application gives any
+/// other to the engine with `QueriesBuilder::wake_through`.
 ///
 /// # Contract
 ///

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-/// How long a lost invalidation can hide a query.
+/// How long the cache can hide new work.
 pub const MAX_STALENESS: Duration = Duration::from_secs(5);
-/// How long a marker that is wrong for any other reason can hide a query.
+/// How long work can stay hidden if the catch-up misses it.
 pub const HEAL_WITHIN: Duration = Duration::from_secs(60);
 /// The longest that a marker lives.
 pub const MARKER_TTL: Duration = Duration::from_secs(24 * 60 * 60);

@@ -1,36 +1,36 @@
 //! The engine's public face.
 
 mod alarm;
-mod allowance;
-mod audit;
 mod builder;
+mod busy;
 mod check_in;
 mod health;
+mod inner;
 mod lookout;
 mod meters;
+mod pace;
 mod passes;
 mod repair;
-#[cfg(test)]
-mod scanning_tests;
+mod sample;
+mod scans;
 mod settings;
-mod shared;
-mod slow_scans;
+mod spot_check;
 #[cfg(test)]
 mod tests;
 mod waiters;
 mod waiting;
-#[cfg(test)]
-mod waiting_tests;
-mod watch;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Once},
+};
 
 pub use builder::QueriesBuilder;
 pub use health::Health;
-use lookout::Channel;
+use inner::{Channel, Inner, Repair};
+use passes::Passes;
 use settings::Settings;
-use shared::{Oversight, Shared};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::sync::Mutex;
 
 use crate::{
     DispatchCache, Error, NewQuery, NodeId, Outcome, QueryId, QueryStore, Reported, WorkSource,
@@ -64,9 +64,20 @@ use crate::{
 /// # fn main() {}
 /// ```
 pub struct Queries<C, Db> {
-    shared: Arc<Shared<C, Db>>,
-    /// The tasks hold `shared` but not this, so they stop with the last clone.
-    tasks: Arc<Mutex<Vec<Background>>>,
+    inner: Arc<Inner<C, Db>>,
+    /// The tasks hold `inner` but not this, so they stop with the last clone.
+    tasks: Arc<Tasks>,
+}
+
+struct Tasks {
+    running: Mutex<Vec<Background>>,
+    lookout: Once,
+}
+
+impl Tasks {
+    fn new(running: Vec<Background>) -> Arc<Self> {
+        Arc::new(Self { running: Mutex::new(running), lookout: Once::new() })
+    }
 }
 
 impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
@@ -81,9 +92,8 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
 
     /// An engine that makes no call in the background, and keeps each marker for only 5 s.
     ///
-    /// That TTL is its only bound on staleness, so nodes that poll less often never hit. It is
-    /// meant for mocked tests and for running with no cache. It must not share a cache with
-    /// engines that repair, because it would believe their long-lived markers.
+    /// It has no busy list, so it believes any marker that it finds, and nodes that poll less often
+    /// than that never hit. It is meant for mocked tests and for running with no cache.
     ///
     /// The one exception is that it scans for new work while any call to
     /// [`wait_for_work`](Self::wait_for_work) is asleep.
@@ -92,16 +102,15 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     }
 
     async fn repairing(cache: C, store: Db, settings: Settings, channel: Channel) -> Self {
-        let oversight = Oversight::new(&settings, settings.uses_revisions::<Db>());
-        let shared = Arc::new(Shared::new(cache, store, settings, Some(oversight), channel));
-        let mut tasks = repair::start(&shared).await;
-        tasks.push(audit::start(&shared));
-        Self { shared, tasks: Arc::new(Mutex::new(tasks)) }
+        let repair = Repair::new(&settings, settings.catch_up(&store));
+        let inner = Arc::new(Inner::new(cache, store, settings, Some(repair), channel));
+        let tasks = Tasks::new(repair::start(&inner).await);
+        Self { inner, tasks }
     }
 
     fn unrepaired(cache: C, store: Db, settings: Settings, channel: Channel) -> Self {
-        let shared = Arc::new(Shared::new(cache, store, settings, None, channel));
-        Self { shared, tasks: Arc::default() }
+        let inner = Arc::new(Inner::new(cache, store, settings, None, channel));
+        Self { inner, tasks: Tasks::new(Vec::new()) }
     }
 
     /// A check-in: all that the node has yet to do.
@@ -109,37 +118,37 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// # Errors
     ///
     /// The store's error, [`Timeout`](crate::ErrorKind::Timeout) after `database_timeout`, or
-    /// [`Overloaded`](crate::ErrorKind::Overloaded) if `max_waiting` check-ins are ahead.
+    /// [`Overloaded`](crate::ErrorKind::Overloaded) if the node may have work and `max_waiting`
+    /// check-ins are ahead.
     // `Send` is spelled out, here and below, because the compiler cannot infer it through
     // `Db::Node` for a store such as `Arc<dyn QueryStore>`.
     pub fn node_queries(
         &self,
         node: Db::Node,
     ) -> impl Future<Output = Result<Vec<Db::Work>, Error>> + Send {
-        self.shared.check_in(node)
+        self.inner.check_in(node)
     }
 
-    /// Deletes the nodes' markers, and wakes their waiters. Call it after your own transaction has
-    /// given them work.
+    /// Puts the nodes on the busy list, wakes their waiters, and deletes their markers. Call it
+    /// after your own transaction has given them work. This engine's check-ins then get that work.
     ///
-    /// Returns whether the cache confirmed it. If not, there is nothing to retry: check-ins
-    /// see the work within `max_staleness` anyway.
+    /// Returns whether the cache confirmed the delete. If not, there is nothing to retry: other
+    /// engines see the work within `max_staleness` anyway.
     pub fn invalidate(&self, nodes: &[Db::Node]) -> impl Future<Output = bool> + Send {
-        self.shared.invalidate_nodes(nodes)
+        self.inner.invalidate_nodes(nodes)
     }
 
     /// How the engine's latest calls went. This makes no call itself.
     pub fn health(&self) -> Health {
+        self.inner.observe_connection();
+        let passes = self.inner.repair.as_ref().map(|repair| &repair.passes);
         Health {
-            cache_failing: self.shared.cache_outage.is_failing(),
-            database_failing: self.shared.read_outage.is_failing(),
-            writes_failing: self.shared.write_outage.is_failing(),
-            repair_overdue: self.shared.repair_is_overdue(Instant::now()),
-            markers_wrong: self
-                .shared
-                .oversight
-                .as_ref()
-                .is_some_and(Oversight::shows_wrong_markers),
+            cache_failing: self.inner.cache_outage.is_failing(),
+            database_failing: self.inner.read_outage.is_failing(),
+            writes_failing: self.inner.write_outage.is_failing(),
+            repair_overdue: passes.is_some_and(Passes::are_overdue),
+            scans_too_slow: passes.is_some_and(Passes::are_too_slow),
+            markers_wrong: passes.is_some_and(Passes::are_wrong),
         }
     }
 
@@ -151,27 +160,34 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     ///
     /// Every call to [`wait_for_work`](Self::wait_for_work) returns, and later ones do not wait.
     pub async fn shutdown(&self) {
-        self.shared.waiters.release();
-        let mut tasks = self.tasks.lock().await;
+        self.inner.waiters.release();
+        let mut tasks = self.tasks.running.lock().await;
         tasks.iter().for_each(Background::abort);
         // Each is removed only once it has ended, in case this call is cancelled.
         while let Some(task) = tasks.last_mut() {
             _ = task.await;
             tasks.pop();
         }
-        if let Some(oversight) = &self.shared.oversight {
-            oversight.passes.catch_up.trust.revoke();
+        if let Some(repair) = &self.inner.repair {
+            repair.passes.stop();
         }
+    }
+
+    /// Whether [`shutdown`](Self::shutdown) has been called, on this engine or a clone.
+    ///
+    /// From then on a wait returns at once, so a loop around one should end.
+    pub fn is_shut_down(&self) -> bool {
+        self.inner.waiters.are_released()
     }
 
     /// The store, for all that needs no cache: status, results, cancelling, purging.
     pub fn store(&self) -> &Db {
-        &self.shared.store
+        &self.inner.store
     }
 
     /// The cache.
     pub fn cache(&self) -> &C {
-        &self.shared.cache
+        &self.inner.cache
     }
 }
 
@@ -185,8 +201,8 @@ impl<C: DispatchCache, Db: QueryStore> Queries<C, Db> {
     pub async fn create(&self, query: NewQuery, nodes: &[NodeId]) -> Result<Created, Error> {
         query.validate()?;
         let nodes = validate::targets(nodes)?;
-        let id = self.shared.observe_write(self.store().create(&query, &nodes).await, |_| true)?;
-        Ok(self.announce(id, nodes.len(), &nodes).await)
+        let id = self.inner.observe_write(self.store().create(&query, &nodes).await, |_| true)?;
+        Ok(self.created(id, nodes.len(), &nodes).await)
     }
 
     /// Adds nodes to a query. One that is already a target stays as it is, so a retry is safe.
@@ -202,11 +218,11 @@ impl<C: DispatchCache, Db: QueryStore> Queries<C, Db> {
     ) -> Result<Created, Error> {
         let nodes = validate::targets(nodes)?;
         let added = self.store().add_nodes(query, &nodes).await;
-        let added = self.shared.observe_write(added, |&added| added > 0)?;
-        Ok(self.announce(query, added, &nodes).await)
+        let added = self.inner.observe_write(added, |&added| added > 0)?;
+        Ok(self.created(query, added, &nodes).await)
     }
 
-    async fn announce(&self, id: QueryId, added: usize, nodes: &[NodeId]) -> Created {
+    async fn created(&self, id: QueryId, added: usize, nodes: &[NodeId]) -> Created {
         let invalidated = self.invalidate(nodes).await;
         tracing::debug!(query = %id, nodes = added, invalidated, "linked a query to nodes");
         Created { id, nodes: added, invalidated }
@@ -224,21 +240,21 @@ impl<C: DispatchCache, Db: QueryStore> Queries<C, Db> {
         outcome: Outcome,
     ) -> Result<Reported, Error> {
         let reported = self.store().report(node, query, outcome).await;
-        self.shared.observe_write(reported, |reported| *reported == Reported::Stored)
+        self.inner.observe_write(reported, |reported| *reported == Reported::Stored)
     }
 }
 
 impl<C, Db> Clone for Queries<C, Db> {
     fn clone(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), tasks: Arc::clone(&self.tasks) }
+        Self { inner: Arc::clone(&self.inner), tasks: Arc::clone(&self.tasks) }
     }
 }
 
 impl<C, Db> fmt::Debug for Queries<C, Db> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Queries")
-            .field("settings", &self.shared.settings)
-            .field("repairs", &self.shared.oversight.is_some())
+            .field("settings", &self.inner.settings)
+            .field("repairs", &self.inner.repair.is_some())
             .finish_non_exhaustive()
     }
 }
@@ -262,8 +278,8 @@ impl Created {
         self.nodes
     }
 
-    /// Whether the cache confirmed the invalidation, so that the next check-in gets the query.
-    /// If not, a check-in gets it within `max_staleness`.
+    /// Whether the cache confirmed the invalidation, so that the engines which share it see the
+    /// query at once. If not, they see it within `max_staleness`. This engine sees it either way.
     pub fn invalidated(&self) -> bool {
         self.invalidated
     }

@@ -7,11 +7,11 @@
 //!
 //! | | |
 //! |---|---|
-//! | Fresh | With no fault, a check-in that starts after `create` returns, on the same cache, gets the query. |
-//! | Bounded | If an invalidation is lost, a check-in that starts `max_staleness` after the commit gets the query. |
-//! | Self-healing | If a marker is wrong for another reason, a check-in that starts `heal_within` after the fault gets the query. |
+//! | Fresh | Once `create` or `invalidate` has returned, every later check-in gets the work: on the same engine always, and on another through the same cache when nothing is faulty or overloaded. |
+//! | Bounded | Whatever the cache does, holds or is shared with, a check-in that starts `max_staleness` after the commit gets the work. |
+//! | Self-healing | Work that the store's own catch-up misses, as after a restore, is delivered within `heal_within`. |
 //! | Transparent | No cache fault fails a call. A database fault is an error, and is never cached. |
-//! | Cheap | 10,000 warm, idle nodes cost an engine at most 50 statements a minute. |
+//! | Cheap | 10,000 idle nodes cost an engine at most 50 statements a minute, with the cache warm or down. |
 //!
 //! # Features
 //!

@@ -34,9 +34,9 @@ use sqlx::{FromRow, Pool};
 use table::{Cursor, Reads, Table};
 
 use crate::{
-    Error, ErrorKind, NodeId, NodeIdType, Revision, WorkSource,
+    Error, ErrorKind, NodeId, NodeIdType, WorkSource,
     id::{self, Id},
-    source::{Reading, ScanPage},
+    source::{CatchUp, Reading, Scan, ScanPage},
 };
 
 /// A store for a job table that you already have. It needs only a `SELECT` of the pending rows.
@@ -139,7 +139,9 @@ impl<Node: NodeIdType, Row: Send + 'static> WorkSource for ScanStore<Node, Row> 
     type Work = Row;
     type ScanCursor = Cursor;
 
-    const HAS_REVISIONS: bool = false;
+    fn catch_up(&self) -> CatchUp {
+        CatchUp::Sweep
+    }
 
     fn cache_key(&self, node: &Node) -> Option<NodeId> {
         self.reads.fingerprint(only_part(node)).map(|print| self.scope.key(print))
@@ -158,7 +160,7 @@ impl<Node: NodeIdType, Row: Send + 'static> WorkSource for ScanStore<Node, Row> 
 
     fn read_scan_page(
         &self,
-        _: Revision,
+        _: Scan,
         after: Option<Cursor>,
         limit: usize,
     ) -> Reading<'_, ScanPage<Cursor>> {

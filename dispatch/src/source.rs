@@ -20,9 +20,9 @@ pub trait WorkSource: Send + Sync + 'static {
     #[doc(hidden)]
     type ScanCursor: Send + 'static;
 
-    /// Without revisions, every catch-up is a whole sweep, and there is no other.
+    /// How the store finds new work between sweeps. It never changes.
     #[doc(hidden)]
-    const HAS_REVISIONS: bool;
+    fn catch_up(&self) -> CatchUp;
 
     /// The name of the node's entry in the cache, or `None` if the store has yet to
     /// [ask the database](Self::read_cache_keys).
@@ -61,15 +61,37 @@ pub trait WorkSource: Send + Sync + 'static {
         Box::pin(async { Ok(Revision::ZERO) })
     }
 
-    /// The next page, of at most `limit` nodes, that have work from a revision after `since`.
-    /// A store without revisions lists all that have work.
+    /// The next page of a scan, of about `limit` nodes. A store is asked only for [`Scan::All`],
+    /// and for the scan that its [`catch_up`](Self::catch_up) names.
     #[doc(hidden)]
     fn read_scan_page(
         &self,
-        since: Revision,
+        scan: Scan,
         after: Option<Self::ScanCursor>,
         limit: usize,
     ) -> Reading<'_, ScanPage<Self::ScanCursor>>;
+}
+
+/// What a store's catch-up is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CatchUp {
+    /// A whole sweep: the store has nothing cheaper.
+    Sweep,
+    /// [`Scan::Recent`].
+    Recent,
+    /// [`Scan::Since`] the last catch-up's revision.
+    Revisions,
+}
+
+/// Which nodes a scan lists. It may list more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scan {
+    /// All that have work.
+    All,
+    /// Those whose work was committed within the last `max_staleness`.
+    Recent,
+    /// Those that have work from a later revision.
+    Since(Revision),
 }
 
 /// A read of the database that is under way.
@@ -89,7 +111,9 @@ impl<S: PendingWork> WorkSource for S {
     type Work = S::Item;
     type ScanCursor = NodeId;
 
-    const HAS_REVISIONS: bool = true;
+    fn catch_up(&self) -> CatchUp {
+        CatchUp::Revisions
+    }
 
     #[inline]
     fn cache_key(&self, node: &NodeId) -> Option<NodeId> {
@@ -110,10 +134,14 @@ impl<S: PendingWork> WorkSource for S {
 
     fn read_scan_page(
         &self,
-        since: Revision,
+        scan: Scan,
         after: Option<NodeId>,
         limit: usize,
     ) -> Reading<'_, ScanPage<NodeId>> {
+        let since = match scan {
+            Scan::Since(revision) => revision,
+            Scan::All | Scan::Recent => Revision::ZERO,
+        };
         Box::pin(async move {
             let keys = self.pending_nodes(since, after, limit).await?;
             // Following such a page would skip nodes, or never end.

@@ -4,15 +4,13 @@
 use std::{
     fmt::Display,
     panic::AssertUnwindSafe,
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
 use futures_util::FutureExt;
 use metrics::{Counter, counter, describe_counter};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -90,7 +88,7 @@ impl Outage {
     }
 
     pub(crate) fn failed(&self, error: &dyn Display) {
-        let mut last_failure = self.last_failure.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_failure = self.last_failure.lock();
         *last_failure = Instant::now();
         self.failing.store(true, Relaxed);
         if !self.announced.swap(true, Relaxed) {
@@ -98,23 +96,24 @@ impl Outage {
         }
     }
 
-    /// Returns whether this is the first success after a failure.
     #[inline]
-    pub(crate) fn succeeded(&self) -> bool {
-        self.announced.load(Relaxed) && self.succeeded_during_outage()
+    pub(crate) fn succeeded(&self) {
+        if self.announced.load(Relaxed) {
+            self.succeeded_during_outage();
+        }
     }
 
-    fn succeeded_during_outage(&self) -> bool {
-        let last_failure = self.last_failure.lock().unwrap_or_else(PoisonError::into_inner);
+    fn succeeded_during_outage(&self) {
+        let last_failure = self.last_failure.lock();
         if last_failure.elapsed() >= Self::OVER_AFTER && self.announced.swap(false, Relaxed) {
             tracing::info!("{} has recovered", self.subject);
         }
-        self.failing.swap(false, Relaxed)
+        self.failing.store(false, Relaxed);
     }
 
     pub(crate) fn observe<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         match &result {
-            Ok(_) => _ = self.succeeded(),
+            Ok(_) => self.succeeded(),
             Err(error) => self.failed(error),
         }
         result

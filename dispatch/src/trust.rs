@@ -28,24 +28,9 @@ impl Trust {
         self.expires.store(u64::try_from(expires).unwrap_or(u64::MAX), Ordering::Release);
     }
 
-    /// Ends the trust now, for a copy that will not be checked again.
-    pub(crate) fn revoke(&self) {
-        self.expires.store(0, Ordering::Release);
-    }
-
     #[inline]
     pub(crate) fn holds(&self, now: Instant) -> bool {
         now - self.origin < self.expires()
-    }
-
-    /// The time since the last finished check began, or since `origin` if there was none.
-    pub(crate) fn lag(&self, now: Instant) -> Duration {
-        (now - self.origin).saturating_sub(self.expires().saturating_sub(self.bound))
-    }
-
-    /// Whether a whole bound has passed with no finished check, which at start-up it has not.
-    pub(crate) fn is_late(&self, now: Instant) -> bool {
-        self.lag(now) >= self.bound
     }
 
     #[inline]

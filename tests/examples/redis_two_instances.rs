@@ -26,7 +26,7 @@ async fn instance(redis_url: &str, database_url: &str) -> Result<Queries<RedisCa
     // A prefix belongs to one database, and this one cannot collide with another's.
     let prefix = format!("example:{}", store.deployment_id());
     let cache = RedisCache::builder(redis_url).prefix(prefix).connect().await?;
-    Ok(Queries::builder(cache.clone(), store).wake_through(cache).start().await?)
+    Ok(Queries::start(cache, store).await)
 }
 
 pub(crate) async fn run(redis_url: &str, database_url: &str) -> Result<()> {

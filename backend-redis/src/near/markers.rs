@@ -15,7 +15,7 @@ use dispatch_cache_core::NodeId;
 use foldhash::fast::{FixedState, RandomState};
 use tokio::time::Instant;
 
-use super::trust::{Tick, Trust};
+use super::validity::{Tick, Validity};
 
 /// Enough that threads seldom meet, and that a change seldom voids another node's [`Stamp`].
 const SHARDS: usize = 256;
@@ -38,8 +38,8 @@ struct Shard {
 /// With its key, 25 bytes of a table that is from 7/16 to 7/8 full.
 pub(super) struct Marker {
     pub(super) expires: Tick,
-    /// In the connection that it was read on. No other is sure to hear of its end.
-    pub(super) trust: Arc<Trust>,
+    /// That of the connection that it was read on. No other is sure to hear of its end.
+    pub(super) validity: Arc<Validity>,
 }
 
 /// Taken before the server is read, and void after any change to the node: the lease again, one
@@ -48,10 +48,10 @@ pub(super) struct Stamp(u64);
 
 pub(super) enum Found {
     Believed,
-    /// Believed, but it is time to renew this trust.
-    Fading(Arc<Trust>),
-    /// There is a copy, and this trust in it has lapsed.
-    Doubted(Arc<Trust>),
+    /// Believed, but it is time to renew this validity.
+    Fading(Arc<Validity>),
+    /// There is a copy, and its validity has lapsed.
+    Doubted(Arc<Validity>),
     Nothing,
 }
 
@@ -63,14 +63,16 @@ impl Markers {
 
     #[inline]
     pub(super) fn find(&self, node: NodeId, now: Tick) -> Found {
-        // The trust is asked under the lock. Afterwards, it could have been renewed by a reply that
+        // The validity is asked under the lock. Afterwards, it could have been renewed by a reply that
         // came behind the push for this very marker.
         let shard = self.shard(node);
         match shard.markers.get(&node).filter(|marker| now < marker.expires) {
             None => Found::Nothing,
-            Some(Marker { trust, .. }) if !trust.holds(now) => Found::Doubted(Arc::clone(trust)),
-            Some(Marker { trust, .. }) if trust.needs_renewal(now) => {
-                Found::Fading(Arc::clone(trust))
+            Some(Marker { validity, .. }) if !validity.holds(now) => {
+                Found::Doubted(Arc::clone(validity))
+            }
+            Some(Marker { validity, .. }) if validity.needs_renewal(now) => {
+                Found::Fading(Arc::clone(validity))
             }
             Some(_) => Found::Believed,
         }
@@ -95,11 +97,11 @@ impl Markers {
         shard.markers.remove(&node);
     }
 
-    fn forget_all_under(&self, trust: &Arc<Trust>) {
+    pub(crate) fn forget_all_under(&self, validity: &Arc<Validity>) {
         for shard in self.shards.iter() {
             let mut shard = shard.lock();
             shard.changes += 1;
-            shard.markers.retain(|_, marker| !Arc::ptr_eq(&marker.trust, trust));
+            shard.markers.retain(|_, marker| !Arc::ptr_eq(&marker.validity, validity));
             shard.markers.shrink_to_fit();
         }
     }
@@ -136,16 +138,16 @@ impl OwnCacheLine {
 #[derive(Debug)]
 pub struct Feed {
     markers: Arc<Markers>,
-    trust: Arc<Trust>,
+    validity: Arc<Validity>,
 }
 
 impl Feed {
     pub fn new(markers: &Arc<Markers>) -> Self {
-        Self { markers: Arc::clone(markers), trust: Arc::default() }
+        Self { markers: Arc::clone(markers), validity: Arc::default() }
     }
 
-    pub fn trust(&self) -> Arc<Trust> {
-        Arc::clone(&self.trust)
+    pub fn validity(&self) -> Arc<Validity> {
+        Arc::clone(&self.validity)
     }
 
     pub fn changed(&self, node: NodeId) {
@@ -153,7 +155,7 @@ impl Feed {
     }
 
     pub fn flushed(&self) {
-        self.markers.forget_all_under(&self.trust);
+        self.markers.forget_all_under(&self.validity);
     }
 }
 

@@ -14,6 +14,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use tokio::time::Instant;
+
 use super::*;
 use crate::error::unavailable;
 
@@ -59,13 +61,13 @@ impl Server for Scripted {
     async fn read(&self, _: NodeId) -> Result<Reading, CacheError> {
         let reading = match self.time_left() {
             Duration::ZERO => Reading::Miss,
-            time_left => Reading::Tracked { time_left, trust: self.feed().trust() },
+            time_left => Reading::Tracked { time_left, validity: self.feed().validity() },
         };
         self.reply(reading).await
     }
 
-    async fn ping(&self, _: NodeId) -> Option<Arc<Trust>> {
-        self.reply(self.feed().trust()).await.ok()
+    async fn ping(&self, _: NodeId) -> Option<Arc<Validity>> {
+        self.reply(self.feed().validity()).await.ok()
     }
 
     async fn lease(&self, _: NodeId, _: Duration) -> Result<(Lease, bool), CacheError> {
@@ -118,7 +120,7 @@ async fn time_of<T>(call: impl Future<Output = Result<T, CacheError>>) -> Durati
 }
 
 #[tokio::test(start_paused = true)]
-async fn trust_lasts_ten_milliseconds_from_the_sending_of_a_read() {
+async fn validity_lasts_ten_milliseconds_from_the_sending_of_a_read() {
     for (wait, expected) in [(ms(5), true), (ms(6), false)] {
         let cache = with_a_copy(ms(4)).await;
         sleep(wait).await;
@@ -127,7 +129,7 @@ async fn trust_lasts_ten_milliseconds_from_the_sending_of_a_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn trust_lasts_ten_milliseconds_from_the_sending_of_a_renewal() {
+async fn validity_lasts_ten_milliseconds_from_the_sending_of_a_renewal() {
     for (wait, expected) in [(ms(5), true), (ms(6), false)] {
         let cache = with_a_copy(ms(4)).await;
         sleep(ms(100)).await;
@@ -141,7 +143,7 @@ async fn trust_lasts_ten_milliseconds_from_the_sending_of_a_renewal() {
 async fn a_renewal_that_fails_vouches_for_nothing() {
     let cache = with_a_copy(ms(1)).await;
     cache.server.is_down.store(true, SeqCst);
-    sleep(TRUST).await;
+    sleep(VALID_FOR).await;
     for _ in 0..10 {
         assert!(cache.has_marker(NODE).await.is_err());
     }
@@ -161,7 +163,7 @@ async fn a_quiet_cache_sends_nothing_and_a_busy_one_never_waits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn callers_share_renewals_from_a_server_too_distant_to_be_trusted() {
+async fn callers_share_renewals_from_a_server_too_distant_to_be_valid() {
     let cache = with_a_copy(ms(30)).await;
     let caller = async |index: u64| {
         sleep(ms(index / 10)).await;
@@ -174,7 +176,7 @@ async fn callers_share_renewals_from_a_server_too_distant_to_be_trusted() {
 #[tokio::test(start_paused = true)]
 async fn a_renewal_outlives_the_caller_that_began_it() {
     let cache = with_a_copy(ms(4)).await;
-    sleep(TRUST).await;
+    sleep(VALID_FOR).await;
     assert!(timeout(ms(1), read(&cache)).await.is_err());
     assert_eq!(time_of(cache.has_marker(NODE)).await, ms(3));
 }
@@ -182,7 +184,7 @@ async fn a_renewal_outlives_the_caller_that_began_it() {
 #[tokio::test(start_paused = true)]
 async fn a_push_that_comes_ahead_of_a_renewal_is_heeded() {
     let cache = with_a_copy(ms(4)).await;
-    sleep(TRUST).await;
+    sleep(VALID_FOR).await;
     cache.server.unmark();
     let push = sleep(ms(2)).map(|()| cache.server.feed().changed(NODE));
     assert!(!join!(read(&cache), push).0);
@@ -222,7 +224,7 @@ async fn one_primary_does_not_vouch_for_anothers_marker() {
     let _old = cache.server.feed();
     *cache.server.feed.lock().unwrap() = Feed::new(&cache.markers).into();
     cache.server.unmark();
-    sleep(TRUST).await;
+    sleep(VALID_FOR).await;
     assert!(!read(&cache).await);
     assert!(!has_copy(&cache));
 }
@@ -238,7 +240,7 @@ async fn a_copy_ends_with_its_marker_though_no_push_says_so() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_writer_outlasts_the_trust_once_however_many_nodes_it_has() {
+async fn a_writer_outlasts_the_validity_once_however_many_nodes_it_has() {
     let cache = empty(ms(4), HOUR);
     let nodes: Vec<_> = (0..10_000).map(NodeId::new).collect();
     assert_eq!(time_of(cache.lease(NODE, HOUR)).await, ms(4 + 11), "over a marker");
@@ -247,18 +249,7 @@ async fn a_writer_outlasts_the_trust_once_however_many_nodes_it_has() {
     assert_eq!(time_of(cache.invalidate(&[])).await, ms(0));
 }
 
-/// The second read copies the marker while the delete is on its way.
-#[tokio::test(start_paused = true)]
-async fn an_invalidation_heals_its_own_copy_though_the_push_is_lost() {
-    let cache = empty(ms(4), HOUR);
-    let invalidate = sleep(ms(1)).then(|()| cache.invalidate(&[NODE]));
-    let reread = sleep(ms(2)).then(|()| read(&cache));
-    let (first, invalidated, second) = join!(read(&cache), invalidate, reread);
-    assert!(first && invalidated.is_ok() && second);
-    assert!(!read(&cache).await);
-}
-
-/// The marker is only ever there while its trust has lapsed, so no look may believe it.
+/// The marker is only ever there while its validity has lapsed, so no look may believe it.
 #[test]
 fn a_renewal_never_vouches_for_a_marker_that_the_push_ahead_of_it_took() {
     let (markers, now) = (Markers::default(), Tick::default());
@@ -266,11 +257,11 @@ fn a_renewal_never_vouches_for_a_marker_that_the_push_ahead_of_it_took() {
     thread::scope(|scope| {
         scope.spawn(|| {
             for _ in 0..100_000 {
-                let trust = Arc::<Trust>::default();
-                let marker = Marker { expires: now.after(HOUR), trust: Arc::clone(&trust) };
+                let validity = Arc::<Validity>::default();
+                let marker = Marker { expires: now.after(HOUR), validity: Arc::clone(&validity) };
                 markers.record(NODE, Some(marker), markers.stamp(NODE));
                 markers.forget(NODE);
-                trust.answered(now);
+                validity.answered(now);
             }
             has_ended.store(true, SeqCst);
         });

@@ -1,6 +1,6 @@
 use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use super::{Queries, lookout::Channel, settings::Settings};
+use super::{Queries, inner::Channel, settings::Settings};
 use crate::{DispatchCache, Error, WakeChannel, WorkSource};
 
 /// Settings for a [`Queries`] engine. Each duration must be from 1 ms to 365 days.
@@ -44,7 +44,7 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
 }
 
 impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
-    /// How long a lost invalidation can hide a query: 5 s by default.
+    /// How long the cache can hide new work, whatever it does: 5 s by default.
     ///
     /// A catch-up runs every 0.4 of this. When nothing has changed it is a read of one row.
     pub fn max_staleness(mut self, bound: Duration) -> Self {
@@ -52,7 +52,8 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
         self
     }
 
-    /// How long a marker that is wrong for any other reason can hide a query: 60 s by default.
+    /// How long work can stay hidden if the catch-up misses it, as after a restore of the database:
+    /// 60 s by default.
     ///
     /// A sweep of all nodes with pending work runs every half of this, and must take less.
     pub fn heal_within(mut self, bound: Duration) -> Self {
@@ -98,17 +99,18 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
 
     /// The check-ins that may wait for the database: 4,096 by default, a million at most.
     ///
-    /// More are refused, so that a stall leaves no backlog. Hits are never refused.
+    /// Of any more, those on the busy list are refused, so that a stall leaves no backlog. The
+    /// others are told that they have no work, unless repair is overdue.
     pub fn max_waiting(mut self, check_ins: usize) -> Self {
         self.settings.max_waiting = check_ins;
         self
     }
 
-    /// Has this engine and those of other instances wake each other's waiters at once.
+    /// Has this engine and those of other instances wake each other's waiters through `channel`.
     ///
-    /// Give it a clone of your `RedisCache`, on every instance that creates work or
-    /// [waits for it](Queries::wait_for_work). Without it, a waiter gets another instance's work
-    /// within `max_staleness`.
+    /// Engines that share a `RedisCache` do that without this. Use it with a cache that has
+    /// [no channel](DispatchCache::wake_channel), on every instance that creates work or
+    /// [waits for it](Queries::wait_for_work).
     pub fn wake_through(mut self, channel: impl WakeChannel) -> Self {
         self.channel.0 = Some(Arc::new(channel));
         self

@@ -5,11 +5,12 @@ pub struct Health {
     pub(super) database_failing: bool,
     pub(super) writes_failing: bool,
     pub(super) repair_overdue: bool,
+    pub(super) scans_too_slow: bool,
     pub(super) markers_wrong: bool,
 }
 
 impl Health {
-    /// Whether the latest cache call failed.
+    /// Whether the latest cache call failed, or the backend knows that it has no connection.
     pub fn cache_failing(&self) -> bool {
         self.cache_failing
     }
@@ -35,10 +36,18 @@ impl Health {
         self.repair_overdue
     }
 
-    /// Whether the engine has lately found a marker that hid work past the bounds.
+    /// Whether scans have kept taking too long to keep markers believed.
     ///
-    /// That takes a mistake in the store, in a writer, or in who shares the cache, and the log
-    /// names the likely one. This stays set for ten times `heal_within` after the latest find.
+    /// They then only add load, so repair makes them seldom, until one is quick enough again.
+    /// Meanwhile check-ins read the database, and so do waiters, every 0.8 of `max_staleness`.
+    pub fn scans_too_slow(&self) -> bool {
+        self.scans_too_slow
+    }
+
+    /// Whether the store's scan has been shown to leave out a node that has work.
+    ///
+    /// That is a mistake in the store or in a writer. While this is set, no marker is believed, so
+    /// the work arrives. It stays set for ten times `heal_within` after the latest proof.
     pub fn markers_wrong(&self) -> bool {
         self.markers_wrong
     }

@@ -12,6 +12,7 @@ macro_rules! described_counter {
 pub(super) struct Meters {
     pub(super) hits: Counter,
     pub(super) misses: Counter,
+    pub(super) fallbacks: Counter,
     pub(super) bypasses: Counter,
     pub(super) shed: Counter,
     pub(super) cache_errors: Counter,
@@ -22,11 +23,13 @@ impl Meters {
     pub(super) fn new() -> Self {
         let check_ins = |outcome: &'static str| {
             described_counter!("dispatch_check_ins_total", "outcome" => outcome;
-                "Check-ins: a marker answered (hit), none did (miss), or repair was overdue (bypass)")
+                "Check-ins, by what answered: a marker (hit), the busy list alone (fallback), or \
+                the database (miss, or bypass while no marker is believed)")
         };
         Self {
             hits: check_ins("hit"),
             misses: check_ins("miss"),
+            fallbacks: check_ins("fallback"),
             bypasses: check_ins("bypass"),
             shed: described_counter!("dispatch_shed_check_ins_total";
                 "Check-ins refused because too many were waiting for the database"),
@@ -40,12 +43,18 @@ impl Meters {
 
 pub(super) fn wrong_markers() -> Counter {
     described_counter!("dispatch_wrong_markers_total";
-        "Markers that were found to hide a node's work past the bounds")
+        "Times that the store's scan was shown to leave out a node that has work")
 }
 
 pub(super) fn waiters() -> Gauge {
     const NAME: &str = "dispatch_waiters";
     describe_gauge!(NAME, "Check-ins that are waiting for work");
+    gauge!(NAME)
+}
+
+pub(super) fn busy_nodes() -> Gauge {
+    const NAME: &str = "dispatch_busy_nodes";
+    describe_gauge!(NAME, "Nodes on the busy list, for which no marker is believed");
     gauge!(NAME)
 }
 
@@ -62,7 +71,7 @@ impl PassMeters {
         Self {
             lag: gauge!(LAG, "pass" => pass),
             nodes: described_counter!("dispatch_repair_nodes_total", "pass" => pass;
-                "Nodes that repair invalidated"),
+                "Nodes that repair found to have work"),
             failures: described_counter!("dispatch_repair_failures_total", "pass" => pass;
                 "Repair passes that did not finish"),
         }

@@ -1,197 +1,131 @@
-//! Repair: replays invalidations from the database, so that no lost one hides work for long.
+//! Repair: keeps the busy list up to date with the database. It never calls the cache.
 //!
 //! A catch-up covers the work created since the last one, and a sweep covers all pending work.
 //! Each is a task of its own, so a long sweep cannot make the catch-up overdue.
-//! For a store without revisions, the catch-up covers all pending work, and there is no sweep.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
-use futures_util::{Stream, TryStreamExt, stream};
+use metrics::Gauge;
 use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep, sleep_until, timeout, timeout_at},
+    sync::{Notify, mpsc},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
+    inner::{Inner, Repair},
+    meters,
+    pace::Pace,
     passes::{Pass, Passes},
-    shared::{Oversight, PAGES_IN_FLIGHT, Shared},
-    slow_scans::SlowScans,
-    waiters::WokenBy,
+    spot_check,
 };
 use crate::{
-    CacheError, DispatchCache, Error, NodeId, Revision, WorkSource,
+    DispatchCache, Error, WorkSource,
     task::{Background, Restarts, background},
 };
 
-/// A pass stopped early. The reason has been logged.
-struct Unfinished;
-
-impl From<Error> for Unfinished {
-    fn from(_: Error) -> Self {
-        Self
-    }
-}
-
-impl From<CacheError> for Unfinished {
-    fn from(_: CacheError) -> Self {
-        Self
-    }
-}
-
-/// Starts the tasks, and waits a bounded time for the first attempt of each.
+/// Starts the tasks, and waits a bounded time for the first attempt of each pass.
 pub(super) async fn start<C: DispatchCache, Db: WorkSource>(
-    shared: &Arc<Shared<C, Db>>,
+    engine: &Arc<Inner<C, Db>>,
 ) -> Vec<Background> {
     let (starting, mut started) = mpsc::channel(1);
+    let sweep_now = Arc::new(Notify::new());
     let task = |name| Task {
-        shared: Arc::clone(shared),
+        engine: Arc::clone(engine),
         restarts: Restarts::of(name),
+        pace: Pace::default(),
+        sweep_now: Arc::clone(&sweep_now),
+        busy_nodes: meters::busy_nodes(),
         starting: Some(starting.clone()),
     };
     let mut tasks = vec![background(task("catch_up").catch_ups())];
-    if shared.settings.uses_revisions::<Db>() {
+    if engine.repair().passes.sweep.is_some() {
         tasks.push(background(task("sweep").sweeps()));
     }
+    tasks.push(background(upkeep(Arc::clone(engine))));
+    tasks.push(spot_check::start(engine));
     drop(starting);
-    _ = timeout(shared.settings.max_staleness, started.recv()).await;
+    _ = timeout(engine.settings.max_staleness, started.recv()).await;
     tasks
 }
 
+/// What must go on while a pass hangs or rests.
+async fn upkeep<C: DispatchCache, Db: WorkSource>(engine: Arc<Inner<C, Db>>) {
+    let passes = &engine.repair().passes;
+    loop {
+        sleep(engine.settings.max_staleness * 4 / 5).await;
+        passes.publish_lag();
+        // No scan can be relied on to wake them, so they poll, as they would with no cache.
+        if passes.are_too_slow() || passes.are_wrong() {
+            engine.waiters.wake_all();
+        }
+        engine.observe_connection();
+    }
+}
+
 struct Task<C, Db> {
-    shared: Arc<Shared<C, Db>>,
+    engine: Arc<Inner<C, Db>>,
     restarts: Restarts,
+    pace: Pace,
+    sweep_now: Arc<Notify>,
+    busy_nodes: Gauge,
     /// Dropped after the first attempt.
     starting: Option<mpsc::Sender<()>>,
 }
 
 impl<C: DispatchCache, Db: WorkSource> Task<C, Db> {
-    fn passes(&self) -> &Passes {
-        &self.shared.oversight().passes
-    }
-
     async fn catch_ups(mut self) {
-        let (mut seen, mut slow_scans) = (None, SlowScans::default());
+        let engine = Arc::clone(&self.engine);
+        let passes = &engine.repair().passes;
+        let mut seen = None;
         loop {
             let began = Instant::now();
-            _ = self.attempt(&self.passes().catch_up, began, self.catch_up(&mut seen)).await;
-            slow_scans.note(&self.shared, &self.passes().catch_up, began);
-            self.starting = None;
-            self.shared.lookout.pause_until(began + self.passes().catch_up.period).await;
-        }
-    }
-
-    /// `seen` is how far the last finished catch-up got.
-    async fn catch_up(&self, seen: &mut Option<Revision>) -> Result<(), Unfinished> {
-        let Oversight { passes: Passes { catch_up, .. }, watch, allowance, .. } =
-            self.shared.oversight();
-        if !self.shared.settings.uses_revisions::<Db>() {
-            return self.sweep(catch_up).await;
-        }
-        let invalidated = allowance.take_invalidated();
-        // Read before the scan, which could miss a revision that committed while it ran.
-        let newest = self.shared.read(self.shared.store.read_revision()).await?;
-        if Some(newest) < *seen {
-            tracing::warn!(?seen, ?newest, "the database went back in time; repair starts over");
-            *seen = None;
-        }
-        // The first starts from zero: the cache may hold markers from before this engine started.
-        let since = seen.unwrap_or(Revision::ZERO);
-        if newest > since {
-            let listed = self.invalidate_since(since, catch_up, |keys| watch.clear(keys)).await?;
-            if seen.is_some() {
-                allowance.earn(listed, invalidated);
+            self.attempt(&passes.catch_up, engine.catch_up(&mut seen), Passes::caught_up).await;
+            if passes.need_a_sweep() {
+                self.sweep_now.notify_waiters();
             }
+            engine.pause_until_catch_up(began + passes.catch_up.period).await;
         }
-        *seen = Some(newest.max(since));
-        Ok(())
     }
 
     async fn sweeps(mut self) {
-        let shared = Arc::clone(&self.shared);
-        let Some(sweep) = &shared.oversight().passes.sweep else { return };
-        let period = sweep.period;
-        let shortest_pause = self.passes().catch_up.period.min(period);
-        let mut pause = shortest_pause;
+        let engine = Arc::clone(&self.engine);
+        let passes = &engine.repair().passes;
+        let Some(sweep) = &passes.sweep else { return };
         loop {
             let began = Instant::now();
-            let outcome = self.attempt(sweep, began, self.sweep(sweep)).await;
-            self.starting = None;
-
-            let (ended, due) = (Instant::now(), began + period);
-            if outcome.is_err() {
-                sleep(shortest_pause).await;
-            } else if timeout_at(due, self.shared.cache_returned.notified()).await.is_ok() {
-                // Sweep early, but not without end for a cache that keeps flapping.
-                sleep_until(due.min(ended + pause)).await;
-                pause = period.min(pause * 2);
+            if self.attempt(sweep, engine.sweep(), Passes::swept).await {
+                _ = timeout_at(began + sweep.period, self.sweep_now.notified()).await;
             } else {
-                pause = shortest_pause;
+                sleep(passes.catch_up.period.min(sweep.period)).await;
             }
         }
     }
 
-    async fn sweep(&self, pass: &Pass) -> Result<(), Unfinished> {
-        let watch = &self.shared.oversight().watch;
-        self.invalidate_since(Revision::ZERO, pass, |keys| watch.swept(keys)).await.map(drop)
-    }
-
-    /// Invalidates every node that has pending work from a revision after `since`, and counts them.
-    async fn invalidate_since(
-        &self,
-        since: Revision,
-        pass: &Pass,
-        after_page: impl Fn(&[NodeId]) + Sync,
-    ) -> Result<usize, Unfinished> {
-        let nodes = AtomicUsize::new(0);
-        let invalidate = async |keys: Vec<NodeId>| {
-            self.shared.invalidate(&keys).await?;
-            self.shared.waiters.wake(&keys, WokenBy::Scan);
-            after_page(&keys);
-            nodes.fetch_add(keys.len(), Relaxed);
-            pass.meters.nodes.increment(keys.len() as u64);
-            Ok(())
-        };
-        // The database reads on while the cache deletes.
-        let pages = self.pages_since(since, pass);
-        pages.try_for_each_concurrent(PAGES_IN_FLIGHT, invalidate).await?;
-        Ok(nodes.into_inner())
-    }
-
-    fn pages_since(
-        &self,
-        since: Revision,
-        pass: &Pass,
-    ) -> impl Stream<Item = Result<Vec<NodeId>, Unfinished>> {
-        let Shared { store, settings, .. } = &*self.shared;
-        // The state is where the next page starts, if there is one.
-        stream::try_unfold(Some(None), move |start| async move {
-            let Some(after) = start else { return Ok(None) };
-            let _turn = pass.connection.lock().await;
-            let page =
-                self.shared.read(store.read_scan_page(since, after, settings.page_size)).await?;
-            if page.next.is_some() {
-                self.passes().publish_lag();
-            }
-            Ok(Some((page.keys, page.next.map(Some))))
-        })
-    }
-
-    /// Runs one pass, and records how it went.
+    /// Runs one pass, and says whether it finished. If passes are too slow, it then rests.
     async fn attempt(
-        &self,
+        &mut self,
         pass: &Pass,
-        began: Instant,
-        work: impl Future<Output = Result<(), Unfinished>>,
-    ) -> Result<(), Unfinished> {
-        let outcome = self.restarts.despite_panic(work).await.unwrap_or(Err(Unfinished));
+        scan: impl Future<Output = Result<usize, Error>>,
+        record: fn(&Passes, Instant),
+    ) -> bool {
+        let Repair { busy, passes, .. } = self.engine.repair();
+        let began = Instant::now();
+        let outcome = self.restarts.despite_panic(scan).await;
+        let outcome = outcome.unwrap_or_else(|| Err(Error::database("the store panicked")));
         match outcome {
-            Ok(()) => pass.trust.renew(began),
-            Err(Unfinished) => pass.meters.failures.increment(1),
+            Ok(nodes) => {
+                // Only now is every node that the pass found on the list.
+                record(passes, began);
+                pass.meters.nodes.increment(nodes as u64);
+            }
+            // The reason has been logged.
+            Err(_) => pass.meters.failures.increment(1),
         }
-        self.passes().publish_lag();
-        outcome
+        passes.publish_lag();
+        self.busy_nodes.set(busy.len() as f64);
+        self.starting = None;
+
+        self.pace.rest_after(&self.engine, pass, began.elapsed(), outcome.as_ref().err()).await;
+        outcome.is_ok()
     }
 }

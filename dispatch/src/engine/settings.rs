@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, WorkSource, defaults, validate};
+use crate::{Error, ErrorKind, WorkSource, defaults, source::CatchUp, validate};
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
@@ -32,11 +32,15 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(super) fn uses_revisions<Db: WorkSource>(&self) -> bool {
-        Db::HAS_REVISIONS && !self.ignores_revisions
+    pub(super) fn catch_up(&self, store: &impl WorkSource) -> CatchUp {
+        if self.ignores_revisions { CatchUp::Sweep } else { store.catch_up() }
     }
 
-    /// The longest that the promises let any marker hide work.
+    pub(super) fn shortest_bound(&self) -> Duration {
+        self.heal_within.min(self.max_staleness)
+    }
+
+    /// The longest that the promises let work stay hidden.
     pub(super) fn longest_bound(&self) -> Duration {
         self.heal_within.max(self.max_staleness)
     }

@@ -1,5 +1,8 @@
 //! The engine's own logic, on mocks and paused time.
 
+mod scanning;
+mod waiting;
+
 use std::{
     sync::{
         Mutex,
@@ -156,7 +159,7 @@ async fn only_a_write_that_stores_something_clears_a_write_that_failed() {
     assert!(!queries.health().writes_failing());
 }
 
-/// Ways in which programs written for 0.1.0 lean on the engine's signatures.
+/// Ways in which generic code leans on the engine's signatures.
 #[tokio::test(start_paused = true)]
 async fn callers_that_know_only_of_pending_work_still_compile() {
     async fn generic<Db: crate::PendingWork>(queries: &Queries<impl DispatchCache, Db>) -> usize {
@@ -211,7 +214,7 @@ struct Repairing {
 #[derive(Default)]
 struct Script {
     newest: AtomicI64,
-    cache_down: AtomicBool,
+    pages_fail: AtomicBool,
     pages_repeat: AtomicBool,
     /// The revision that each scan started from.
     scans: Mutex<Vec<i64>>,
@@ -222,11 +225,7 @@ impl Repairing {
     async fn start() -> Self {
         let script = Arc::new(Script { newest: 10.into(), ..Script::default() });
         let (mut cache, mut store) = mocks();
-        let s = Arc::clone(&script);
-        let answer = move || if s.cache_down.load(SeqCst) { Err(down()) } else { Ok(()) };
-        let read = answer.clone();
-        cache.expect_has_no_pending_queries().returning(move |_| read().map(|()| false));
-        cache.expect_invalidate_many().returning(move |_| answer());
+        cache.expect_has_no_pending_queries().return_const(Ok(false));
         cache.expect_lease().returning(|_, _| Ok(Lease::unique()));
         let s = Arc::clone(&script);
         cache.expect_set_no_pending_queries().returning(move |_, _, ttl| {
@@ -238,9 +237,11 @@ impl Repairing {
         store.expect_newest_revision().returning(move || Ok(Revision::new(s.newest.load(SeqCst))));
         let s = Arc::clone(&script);
         store.expect_pending_nodes().returning(move |since, after, _| {
-            // The audit's scans start below zero.
-            if after.is_none() && since >= Revision::ZERO {
+            if after.is_none() {
                 s.scans.lock().unwrap().push(since.get());
+            }
+            if s.pages_fail.load(SeqCst) {
+                return Err(Error::database("down"));
             }
             Ok(if after.is_none() || s.pages_repeat.load(SeqCst) { vec![NODE] } else { vec![] })
         });
@@ -269,32 +270,19 @@ async fn a_catch_up_scans_only_what_is_new_and_starts_over_after_a_restore() {
 #[tokio::test(start_paused = true)]
 async fn a_failing_catch_up_stays_put_and_turns_the_cache_off() {
     let engine = Repairing::start().await;
-    engine.script.cache_down.store(true, SeqCst);
+    engine.script.pages_fail.store(true, SeqCst);
     engine.script.newest.store(11, SeqCst);
     assert_eq!(engine.scans_in(4.8).await, [10, 10]);
     assert!(!engine.queries.health().repair_overdue());
 
-    engine.script.cache_down.store(false, SeqCst);
+    engine.script.pages_fail.store(false, SeqCst);
     sleep(Duration::from_millis(100)).await;
     assert!(engine.queries.health().repair_overdue());
     engine.queries.node_queries(NODE).await.unwrap();
     assert!(engine.script.marker_ttls.lock().unwrap().is_empty());
 
-    assert_eq!(engine.scans_in(1.1).await, [10, 0], "a catch-up, and an early sweep");
+    assert_eq!(engine.scans_in(1.1).await, [10]);
     assert!(!engine.queries.health().repair_overdue());
-}
-
-#[tokio::test(start_paused = true)]
-async fn early_sweeps_back_off_while_the_cache_flaps() {
-    let engine = Repairing::start().await;
-    for _ in 0..31 {
-        for cache_down in [true, false] {
-            engine.script.cache_down.store(cache_down, SeqCst);
-            engine.queries.node_queries(NODE).await.unwrap();
-        }
-        sleep(Duration::from_secs(1)).await;
-    }
-    assert_eq!(engine.scans_in(0.0).await.len(), 4, "at 2, 6, 14 and 30 s");
 }
 
 #[tokio::test(start_paused = true)]
@@ -320,9 +308,11 @@ async fn markers_spread_over_twelve_to_twenty_four_hours() {
 #[tokio::test(start_paused = true)]
 async fn shutdown_stops_repair_for_every_clone_and_markers_are_no_longer_believed() {
     let engine = Repairing::start().await;
+    assert!(!engine.queries.is_shut_down());
     engine.queries.clone().shutdown().await;
+    assert!(engine.queries.is_shut_down());
     assert!(engine.queries.health().repair_overdue());
-    assert_eq!(Arc::strong_count(&engine.queries.shared), 1, "every task has ended");
+    assert_eq!(Arc::strong_count(&engine.queries.inner), 1, "every task has ended");
 
     assert_eq!(engine.queries.node_queries(NODE).await.unwrap(), []);
     assert!(engine.script.marker_ttls.lock().unwrap().is_empty());

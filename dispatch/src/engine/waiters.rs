@@ -2,15 +2,19 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 
 use metrics::Gauge;
-use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit, oneshot},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{meters, settings::Settings};
-use crate::NodeId;
+use crate::{NodeId, trust::Trust};
 
 /// Enough to fill both of the statements that `SqlStore` has under way at once.
 const MOST_TURNS: usize = 2_000;
@@ -22,32 +26,27 @@ pub(super) struct Waiters {
     /// One for each waiter that may read the database. The rest queue here, and none is refused.
     turns: Semaphore,
     released: CancellationToken,
+    /// Holds while catch-ups are finding their work in time.
+    pub(super) looked: Trust,
+    believed_marker: AtomicBool,
     count: Gauge,
 }
 
 #[derive(Default)]
 struct Table {
     /// A tree, because it frees its memory as waiters leave.
-    asleep: BTreeMap<(NodeId, Ticket), oneshot::Sender<WokenBy>>,
+    asleep: BTreeMap<(NodeId, Ticket), oneshot::Sender<()>>,
     next_ticket: Ticket,
 }
 
 /// Tells the waiters of one node apart.
 type Ticket = u64;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum WokenBy {
-    /// Whoever made the work said so, in this engine or through its channel.
-    Writer,
-    /// The engine found the node in the database.
-    Scan,
-}
-
 /// One waiter's entry, which is good for one wake. Dropping it removes the entry.
 pub(super) struct Place<'a> {
     waiters: &'a Waiters,
     entry: (NodeId, Ticket),
-    wake: oneshot::Receiver<WokenBy>,
+    wake: oneshot::Receiver<()>,
 }
 
 impl Waiters {
@@ -57,13 +56,15 @@ impl Waiters {
             // Half, which leaves the other half to check-ins that do not wait.
             turns: Semaphore::new((settings.max_waiting / 2).clamp(1, MOST_TURNS)),
             released: CancellationToken::new(),
+            looked: Trust::new(settings.max_staleness, Instant::now()),
+            believed_marker: AtomicBool::new(false),
             count: meters::waiters(),
         }
     }
 
     pub(super) fn enter(&self, key: NodeId) -> Place<'_> {
         let (sender, wake) = oneshot::channel();
-        let mut table = self.table();
+        let mut table = self.table.lock();
         let entry = (key, table.next_ticket);
         table.next_ticket += 1;
         // Asked under the lock, so that a release cannot pass this entry by.
@@ -75,10 +76,10 @@ impl Waiters {
         Place { waiters: self, entry, wake }
     }
 
-    pub(super) fn wake(&self, keys: &[NodeId], by: WokenBy) {
+    pub(super) fn wake(&self, keys: &[NodeId]) {
         let mut woken = Vec::new();
         for keys in keys.chunks(KEYS_PER_LOCK) {
-            let mut table = self.table();
+            let mut table = self.table.lock();
             if table.asleep.is_empty() {
                 return;
             }
@@ -87,12 +88,26 @@ impl Waiters {
                 woken.extend(table.asleep.extract_if(entries, |_, _| true));
             }
             drop(table);
-            woken.drain(..).for_each(|(_, waiter)| _ = waiter.send(by));
+            woken.drain(..).for_each(|(_, waiter)| _ = waiter.send(()));
         }
     }
 
+    pub(super) fn wake_all(&self) {
+        let asleep = std::mem::take(&mut self.table.lock().asleep);
+        asleep.into_values().for_each(|waiter| _ = waiter.send(()));
+    }
+
+    pub(super) fn note_believed_marker(&self) {
+        self.believed_marker.store(true, SeqCst);
+    }
+
+    /// Whether any has taken a marker's word since this was last asked.
+    pub(super) fn take_believed_marker(&self) -> bool {
+        self.believed_marker.swap(false, SeqCst)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.table().asleep.is_empty()
+        self.table.lock().asleep.is_empty()
     }
 
     /// A turn to read the database, or `None` once the waiters are released.
@@ -104,7 +119,7 @@ impl Waiters {
     pub(super) fn release(&self) {
         self.released.cancel();
         self.turns.close();
-        let asleep = std::mem::take(&mut self.table().asleep);
+        let asleep = std::mem::take(&mut self.table.lock().asleep);
         drop(asleep);
     }
 
@@ -115,10 +130,6 @@ impl Waiters {
     pub(super) async fn unless_released<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.released.run_until_cancelled(work).await
     }
-
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Place<'_> {
@@ -127,14 +138,14 @@ impl Place<'_> {
     }
 
     /// Sleeps until the wake, or returns `None` once the waiters are released.
-    pub(super) async fn woken(&mut self) -> Option<WokenBy> {
+    pub(super) async fn woken(&mut self) -> Option<()> {
         (&mut self.wake).await.ok()
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.waiters.table().asleep.remove(&self.entry);
+        self.waiters.table.lock().asleep.remove(&self.entry);
         self.waiters.count.decrement(1);
     }
 }

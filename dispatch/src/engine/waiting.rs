@@ -9,20 +9,18 @@ use std::{pin::pin, time::Duration};
 use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{
-    Queries, lookout,
-    waiters::{Place, WokenBy},
-};
+use super::{Queries, lookout, waiters::Place};
 use crate::{DispatchCache, Error, NodeId, WorkSource};
 
 impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// A check-in that waits: it returns the node's work as soon as there is any, and an empty
     /// list after `timeout` or at [`shutdown`](Self::shutdown).
+    /// [`is_shut_down`](Self::is_shut_down) tells the two apart, so make it your loop's condition.
     ///
     /// Work that this engine creates or [invalidates](Self::invalidate) ends the wait at once. So
-    /// does another instance's, if both engines were built with
-    /// [`wake_through`](crate::QueriesBuilder::wake_through). Otherwise it takes up to
-    /// `max_staleness`, with any cache or none.
+    /// does that of an engine which shares its Redis, or another
+    /// [wake channel](crate::QueriesBuilder::wake_through). Any other work takes up to
+    /// `max_staleness`, whatever the cache does.
     ///
     /// A sleeping waiter costs the database nothing. However many are woken together, they take
     /// turns to read it, and none is refused. The first check-in is never cut short, so a zero
@@ -58,13 +56,14 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
         timeout: Duration,
     ) -> impl Future<Output = Result<Vec<Db::Work>, Error>> + Send {
         async move {
-            let (began, timer) = (Instant::now(), pin!(sleep(timeout)));
+            let began = Instant::now();
+            let timer = pin!(sleep(timeout));
             // Each look is boxed, so that a sleeper does not carry its state.
-            let key = match self.shared.store.cache_key(&node) {
+            let key = match self.inner.store.cache_key(&node) {
                 Some(key) => key,
                 None => Box::pin(self.read_key(&node, timer.deadline())).await?,
             };
-            let place = self.shared.waiters.enter(key);
+            let place = self.inner.waiters.enter(key);
             let work = Box::pin(self.first_look(node.clone(), timer.deadline())).await?;
             if !work.is_empty() || Instant::now() >= timer.deadline() {
                 return Ok(work);
@@ -72,15 +71,14 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
             self.start_lookout();
             match select(pin!(self.work_after_a_wake(&node, place)), timer).await {
                 Either::Left((work, _)) => work,
-                Either::Right(_) => lookout::vouch(&self.shared, began).map(|()| Vec::new()),
+                Either::Right(_) => self.vouch(began).map(|()| Vec::new()),
             }
         }
     }
 
     async fn read_key(&self, node: &Db::Node, deadline: Instant) -> Result<NodeId, Error> {
-        let _turn = timeout_at(deadline, self.shared.waiters.turn()).await;
-        let key = self.shared.read_cache_key(node).await?;
-        key.ok_or_else(|| Error::database("the store has no cache key for the node"))
+        let _turn = timeout_at(deadline, self.inner.waiters.turn()).await;
+        self.inner.read_cache_key(node).await
     }
 
     /// A check-in that queues for the database. At the deadline it goes ahead as any other does.
@@ -88,11 +86,11 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
         let mut read_the_database = false;
         let turn = || {
             read_the_database = true;
-            timeout_at(deadline, self.shared.waiters.turn())
+            timeout_at(deadline, self.inner.waiters.turn())
         };
-        let work = self.shared.check_in_after(node, turn).await;
+        let work = self.inner.check_in_after(node, turn).await;
         if !read_the_database {
-            self.shared.lookout.note_believed_marker();
+            self.inner.waiters.note_believed_marker();
         }
         work
     }
@@ -102,33 +100,42 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
         node: &Db::Node,
         mut place: Place<'_>,
     ) -> Result<Vec<Db::Work>, Error> {
-        let shared = &*self.shared;
+        let engine = &*self.inner;
         // Wakes that come while it queues for its turn are all served by the one read.
-        while let Some(woken_by) = place.woken().await
-            && let Some(_turn) = shared.waiters.turn().await
+        while place.woken().await.is_some()
+            && let Some(_turn) = engine.waiters.turn().await
         {
-            place = shared.waiters.enter(place.key());
-            let read = shared.read(shared.store.read_work(node.clone()));
-            let Some(work) = Box::pin(shared.waiters.unless_released(read)).await else { break };
+            place = engine.waiters.enter(place.key());
+            let read = engine.read_work(node.clone(), Some(place.key()));
+            let Some(work) = Box::pin(engine.waiters.unless_released(read)).await else { break };
             let work = work?;
             if !work.is_empty() {
-                if woken_by == WokenBy::Scan {
-                    lookout::suggest_a_channel(shared);
-                }
                 return Ok(work);
             }
         }
         Ok(Vec::new())
     }
 
-    /// Only the first sleeper starts it, so an engine on which nobody waits makes no call for it.
-    fn start_lookout(&self) {
-        // Whoever holds the lock is starting it too, or shutting the engine down.
-        if !self.shared.lookout.has_started()
-            && let Ok(mut tasks) = self.tasks.try_lock()
-            && !self.shared.waiters.are_released()
-        {
-            tasks.extend(lookout::start(&self.shared));
+    /// Fails if the database has kept the engine from learning that a waiter still has no work.
+    fn vouch(&self, waiting_since: Instant) -> Result<(), Error> {
+        let bound = self.inner.settings.max_staleness;
+        let has_looked =
+            waiting_since.elapsed() < bound || self.inner.waiters.looked.holds(Instant::now());
+        if has_looked || !self.inner.read_outage.is_failing() {
+            return Ok(());
         }
+        Err(Error::database(format!("no scan for new work has succeeded in the last {bound:?}")))
+    }
+
+    /// Only the first sleeper starts it, so an engine on which nobody waits makes no call for it.
+    pub(super) fn start_lookout(&self) {
+        self.tasks.lookout.call_once(|| {
+            // Whoever holds the lock is shutting the engine down.
+            if let Ok(mut running) = self.tasks.running.try_lock()
+                && !self.is_shut_down()
+            {
+                running.extend(lookout::start(&self.inner));
+            }
+        });
     }
 }

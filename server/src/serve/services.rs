@@ -22,14 +22,10 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
 
     // Under the backend's default prefix, so that one Redis ACL pattern fits both.
     let own_prefix = format!("osctrl:tls:query-dispatch:{}", store.deployment_id());
-    let (cache, wakes) =
-        backend.open(args.cache_prefix.as_ref().unwrap_or(&own_prefix).trim()).await?;
-    let mut engine = Queries::builder(cache, store.clone())
+    let cache = backend.open(args.cache_prefix.as_ref().unwrap_or(&own_prefix).trim()).await?;
+    let engine = Queries::builder(cache, store.clone())
         .max_staleness(args.max_staleness)
         .heal_within(args.heal_within);
-    if let Some(channel) = wakes {
-        engine = engine.wake_through(channel);
-    }
     let queries = match backend {
         Backend::None => engine.without_repair()?,
         Backend::Moka | Backend::Redis { .. } => engine.start().await?,

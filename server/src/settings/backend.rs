@@ -146,19 +146,16 @@ impl Backend {
         }
     }
 
-    /// Opens the backend. Only Redis uses `prefix`, and only it is a wake channel too.
-    pub(crate) async fn open(
-        &self,
-        prefix: &str,
-    ) -> Result<(Arc<dyn DispatchCache>, Option<RedisCache>)> {
+    /// Opens the backend. Only Redis uses `prefix`.
+    pub(crate) async fn open(&self, prefix: &str) -> Result<Arc<dyn DispatchCache>> {
         Ok(match self {
-            Self::Moka => (Arc::new(MokaCache::new()), None),
-            Self::None => (Arc::new(NullCache), None),
+            Self::Moka => Arc::new(MokaCache::new()),
+            Self::None => Arc::new(NullCache),
             Self::Redis(builder) => {
                 let cache = builder.clone().prefix(prefix).connect().await;
                 // Its message is whole, and its sources would only repeat it.
                 let cache = cache.map_err(|error| anyhow!("cannot use --cache: {error}"))?;
-                (Arc::new(cache.clone()), Some(cache))
+                Arc::new(cache)
             }
         })
     }

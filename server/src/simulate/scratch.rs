@@ -44,7 +44,7 @@ impl Scratch {
         nodes: Vec<NodeId>,
     ) -> Result<Self> {
         let name = format!("simulate_{:016x}", fastrand::u64(..));
-        let (cache, _) = backend.open(&name).await?;
+        let cache = backend.open(&name).await?;
         // The engine would hide a cache that is down, and every column would measure the same.
         cache.invalidate_many(&nodes[..1]).await.context("cannot use --cache")?;
 

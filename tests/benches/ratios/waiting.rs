@@ -36,7 +36,7 @@ pub(crate) async fn latency(bench: &Bench) {
     let instance = async || {
         let cache = RedisCache::connect(bench.redis.url()).await.unwrap();
         let store = SqlStore::connect(&database).await.unwrap();
-        Arc::new(Queries::builder(cache.clone(), store).wake_through(cache).start().await.unwrap())
+        Arc::new(Queries::start(cache, store).await)
     };
     let work = "The same across two instances on Redis";
     bench.report.add(31, &compare(work, GOAL, &instance().await, &instance().await).await);

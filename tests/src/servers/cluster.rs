@@ -99,6 +99,15 @@ impl Migration<'_> {
         !keys.is_empty()
     }
 
+    /// Moves the slot, and leaves its keys on the source, which therefore pushes none of them.
+    pub fn finish_without_keys(&self) {
+        let assign = format!("CLUSTER SETSLOT {} NODE {}", self.slot, id(self.target));
+        self.source.run::<()>(&format!("CLUSTER DELSLOTS {}", self.slot));
+        self.source.run::<()>(&assign);
+        self.target.run::<()>(&assign);
+        wait_until_serving(self.source);
+    }
+
     /// Moves the other keys, and then the slot.
     pub fn finish(&self) {
         while self.move_keys(1_000) {}

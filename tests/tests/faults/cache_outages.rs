@@ -50,7 +50,7 @@ async fn check_ins_that_wait_for_a_slow_cache_do_not_count_as_waiting_for_the_da
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_outage_fails_a_call_and_new_markers_are_believed_within_four_seconds_of_its_end() {
+async fn no_outage_fails_a_call_and_new_markers_are_believed_at_its_end() {
     for outage in Outage::ALL {
         for seconds in [1, 2, 4, 5, 7, 29, 31, 59, 61, 95, 200] {
             let (history, instance, to_cache) = start().await;
@@ -59,23 +59,20 @@ async fn no_outage_fails_a_call_and_new_markers_are_believed_within_four_seconds
 
             let make_outage = async {
                 to_cache.set_outage(Some(outage));
-                // Its work stays pending, so that every sweep needs the cache.
                 instance.create(&[silent]).await.unwrap();
                 let end = Instant::now() + Duration::from_secs(seconds);
                 while Instant::now() < end {
                     instance.create(&[busy]).await.unwrap();
                     pause(700).await;
                     instance.serve(busy).await.unwrap();
+                    assert!(!instance.health().repair_overdue());
                 }
                 to_cache.set_outage(None);
             };
             history.fault(Fault::Cache, make_outage).await;
 
-            let back = Instant::now();
-            instance.warm(newcomer).await;
-            let took = back.elapsed();
-            // A repair call that is under way times out, and the next pass is a period later.
-            assert!(took <= Duration::from_secs(4), "{outage:?} for {seconds} s: {took:?}");
+            instance.check_in(newcomer).await.unwrap();
+            assert!(instance.check_in(newcomer).await.unwrap().hit, "{outage:?} for {seconds} s");
             let evidence = history.judge().unwrap();
             assert!(evidence.lost_invalidations > 0 && evidence.failed == 0, "{evidence:?}");
         }

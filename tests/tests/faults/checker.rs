@@ -14,7 +14,7 @@ use std::{
 
 use dispatch_queries::Error;
 pub(crate) use judge::{Evidence, Violation};
-pub(crate) use log::{Action, Bounds, Fault, Label, Span, StoreUse};
+pub(crate) use log::{Action, Bounds, Engine, Fault, Label, Span, StoreUse};
 use log::{Call, Idle, Log, Moment};
 use tokio::time::Instant;
 
@@ -27,6 +27,7 @@ struct Recorder {
     origin: Instant,
     moments: u64,
     labels: u32,
+    engines: u32,
     repair_reads: usize,
 }
 
@@ -40,7 +41,14 @@ impl Recorder {
 impl History {
     pub(crate) fn new(bounds: Bounds) -> Self {
         let (log, origin) = (Log::new(bounds), Instant::now());
-        Self(Arc::new(Mutex::new(Recorder { log, origin, moments: 0, labels: 0, repair_reads: 0 })))
+        Self(Arc::new(Mutex::new(Recorder {
+            log,
+            origin,
+            moments: 0,
+            labels: 0,
+            engines: 0,
+            repair_reads: 0,
+        })))
     }
 
     fn recorder(&self) -> MutexGuard<'_, Recorder> {
@@ -57,10 +65,16 @@ impl History {
         Label(recorder.labels)
     }
 
-    /// Records that a call through the cache of this name is about to start.
-    pub(crate) fn begin(&self, cache: &'static str, action: Action) -> Witness {
+    pub(crate) fn new_engine(&self, cache: &'static str) -> Engine {
         let mut recorder = self.recorder();
-        let call = Call::new(cache, recorder.now(), action);
+        recorder.engines += 1;
+        Engine { number: recorder.engines, cache }
+    }
+
+    /// Records that a call is about to start.
+    pub(crate) fn begin(&self, engine: Engine, action: Action) -> Witness {
+        let mut recorder = self.recorder();
+        let call = Call::new(engine, recorder.now(), action);
         recorder.log.calls.push(call);
         Witness { history: self.clone(), call: recorder.log.calls.len() - 1 }
     }
@@ -133,12 +147,17 @@ impl Witness {
         self.update(|call, _| (call.store, call.store_time) = (store, took));
     }
 
-    pub(crate) fn failed_with_waiting(&self, check_ins: usize) {
-        self.update(|call, _| call.waiting = check_ins);
+    pub(crate) fn set_cache_failed(&self, failed: bool) {
+        self.update(|call, _| call.cache_failed = failed);
     }
 
-    pub(crate) fn store_use(&self) -> StoreUse {
-        self.update(|call, _| call.store)
+    /// Whether a marker answered.
+    pub(crate) fn was_hit(&self) -> bool {
+        self.update(|call, _| call.store == StoreUse::NotAsked && !call.cache_failed)
+    }
+
+    pub(crate) fn ended_with_waiting(&self, check_ins: usize) {
+        self.update(|call, _| call.waiting = check_ins);
     }
 
     /// The call has returned: either the action with its answer filled in, or an error.

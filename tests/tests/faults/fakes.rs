@@ -1,4 +1,4 @@
-//! A cache and a store that keep their contracts, behind a network that does its worst.
+//! A store that keeps its contract and a cache that need not, behind a network that does its worst.
 //!
 //! They draw on the thread's random generator, so a seed and paused time fix all that they do.
 

@@ -1,16 +1,17 @@
 //! A real engine whose every call goes into a history.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use dispatch_cache_moka::MokaCache;
 use dispatch_queries::{
-    DispatchCache, Error, Health, NewQuery, NodeId, Outcome, PendingQuery, PendingWork, Queries,
-    QueriesBuilder, QueryId, QueryStore, Reported, Revision, SqlStore, async_trait,
+    CacheError, DispatchCache, Error, Health, Lease, NewQuery, NodeId, Outcome, PendingQuery,
+    PendingWork, Queries, QueriesBuilder, QueryId, QueryStore, Reported, Revision, SqlStore,
+    async_trait,
 };
 use dispatch_tests::eventually;
 use tokio::time::Instant;
 
-use crate::checker::{Action, History, Label, StoreUse, Witness};
+use crate::checker::{Action, Engine, History, Label, StoreUse, Witness};
 
 tokio::task_local! {
     /// The call that the current task is making, for a store to add what it knows.
@@ -22,7 +23,7 @@ pub(crate) type Builder = QueriesBuilder<Arc<dyn DispatchCache>, WatchedStore>;
 #[derive(Clone)]
 pub(crate) struct Instance {
     queries: Queries<Arc<dyn DispatchCache>, WatchedStore>,
-    cache_name: &'static str,
+    engine: Engine,
     history: History,
 }
 
@@ -54,13 +55,14 @@ impl Instance {
             history: history.clone(),
             waiting: Arc::default(),
         };
-        let builder = Queries::builder(Arc::new(cache) as Arc<dyn DispatchCache>, store)
-            .max_staleness(bounds.max_staleness)
-            .heal_within(bounds.heal_within)
-            .cache_budget(bounds.cache_budget)
-            .max_waiting(bounds.max_waiting);
+        let builder =
+            Queries::builder(Arc::new(WatchedCache(cache)) as Arc<dyn DispatchCache>, store)
+                .max_staleness(bounds.max_staleness)
+                .heal_within(bounds.heal_within)
+                .cache_budget(bounds.cache_budget)
+                .max_waiting(bounds.max_waiting);
         let queries = settings(builder).start().await.unwrap();
-        Self { queries, cache_name, history: history.clone() }
+        Self { queries, engine: history.new_engine(cache_name), history: history.clone() }
     }
 
     /// Starts an engine on connections of its own, as another process would have.
@@ -87,7 +89,7 @@ impl Instance {
         let query = |query: &PendingQuery| Query { label: Label::of(query.sql()), id: query.id() };
         let check_in = async {
             let queries = self.queries.node_queries(node).await?.iter().map(query).collect();
-            Ok(CheckedIn { queries, hit: WITNESS.with(Witness::store_use) == StoreUse::NotAsked })
+            Ok(CheckedIn { queries, hit: WITNESS.with(Witness::was_hit) })
         };
         let action = |answer: Option<&CheckedIn>| {
             let got = answer.into_iter().flat_map(|answer| &answer.queries);
@@ -147,14 +149,42 @@ impl Instance {
         call: impl Future<Output = Result<T, Error>>,
         action: impl Fn(Option<&T>) -> Action,
     ) -> Result<T, Error> {
-        let witness = self.history.begin(self.cache_name, action(None));
+        let witness = self.history.begin(self.engine, action(None));
         let result = WITNESS.scope(witness.clone(), call).await;
         assert!(!self.health().markers_wrong(), "a false alarm of wrong markers");
-        if result.is_err() {
-            witness.failed_with_waiting(Arc::strong_count(&self.queries.store().waiting) - 1);
-        }
+        witness.ended_with_waiting(Arc::strong_count(&self.queries.store().waiting) - 1);
         witness.end(result.as_ref().map(|answer| action(Some(answer))));
         result
+    }
+}
+
+/// Tells the history whether the cache answered each check-in.
+struct WatchedCache<C>(C);
+
+#[async_trait]
+impl<C: DispatchCache> DispatchCache for WatchedCache<C> {
+    async fn has_no_pending_queries(&self, node: NodeId) -> Result<bool, CacheError> {
+        // Set first, since the engine may give up on the call.
+        let witness = WITNESS.get();
+        witness.set_cache_failed(true);
+        self.0.has_no_pending_queries(node).await.inspect(|_| witness.set_cache_failed(false))
+    }
+
+    async fn lease(&self, node: NodeId, ttl: Duration) -> Result<Lease, CacheError> {
+        self.0.lease(node, ttl).await
+    }
+
+    async fn set_no_pending_queries(
+        &self,
+        node: NodeId,
+        lease: Lease,
+        ttl: Duration,
+    ) -> Result<bool, CacheError> {
+        self.0.set_no_pending_queries(node, lease, ttl).await
+    }
+
+    async fn invalidate_many(&self, nodes: &[NodeId]) -> Result<(), CacheError> {
+        self.0.invalidate_many(nodes).await
     }
 }
 
@@ -183,7 +213,7 @@ impl PendingWork for WatchedStore {
     type Item = PendingQuery;
 
     async fn pending(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
-        // The audit's reads belong to no call. `record` sees to it that they raise no alarm.
+        // The spot check's reads belong to no call. `record` sees to it that they raise no alarm.
         if WITNESS.try_with(|_| ()).is_err() {
             return self.store.pending(node).await;
         }
@@ -202,10 +232,7 @@ impl PendingWork for WatchedStore {
         after_node: Option<NodeId>,
         limit: usize,
     ) -> Result<Vec<NodeId>, Error> {
-        // The audit's scans start below zero.
-        if since >= Revision::ZERO {
-            self.history.count_repair_read();
-        }
+        self.history.count_repair_read();
         self.store.pending_nodes(since, after_node, limit).await
     }
 }

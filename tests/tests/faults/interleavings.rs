@@ -10,10 +10,13 @@ mod world;
 
 use std::{env, ops::Range, panic::catch_unwind};
 
-use plan::{Plan, Repair};
+use plan::{Conduct, Plan, Repair, one_of};
 use tokio::runtime;
 
-use crate::checker::{Evidence, History};
+use crate::{
+    checker::{Evidence, History},
+    fakes::Outage,
+};
 
 const SEEDS_VARIABLE: &str = "DISPATCH_TEST_SEEDS";
 
@@ -52,6 +55,28 @@ fn no_history_of_near_caches_breaks_a_promise() {
     judge_histories(near_caches, seeds(0..500));
 }
 
+#[test]
+fn no_history_of_a_cache_that_lies_at_random_breaks_a_promise() {
+    judge_histories(|| Plan::with_cache(Conduct::Lies(one_of([5, 30, 70]))), seeds(0..400));
+}
+
+#[test]
+fn no_history_of_a_cache_that_always_lies_breaks_a_promise() {
+    judge_histories(|| Plan::with_cache(Conduct::Lies(100)), seeds(0..400));
+}
+
+#[test]
+fn no_history_of_a_cache_that_another_store_shares_breaks_a_promise() {
+    judge_histories(|| Plan::with_cache(Conduct::SharedWithAStranger), seeds(0..400));
+}
+
+/// Like every history, each ends with an idle spell that is held to Cheap.
+#[test]
+fn no_history_of_a_cache_that_is_down_throughout_breaks_a_promise() {
+    let plan = || Plan::with_cache(Conduct::Down(one_of([Outage::Refusing, Outage::Silent])));
+    judge_histories(plan, seeds(0..400));
+}
+
 fn judge_histories(plan: fn() -> Plan, seeds: Range<u64>) {
     assert!(!seeds.is_empty(), "{SEEDS_VARIABLE} names no seed");
     let judge = |seed| {
@@ -62,7 +87,10 @@ fn judge_histories(plan: fn() -> Plan, seeds: Range<u64>) {
             print!("{}", history.transcript());
         }
         let evidence = verdict.unwrap_or_else(|violation| panic!("{replay}\n{violation:?}"));
-        assert!(evidence.hits > 0 && evidence.unanswered == 0, "{replay}\n{evidence:?}");
+        assert!(
+            evidence.hits + evidence.fallbacks > 0 && evidence.unanswered == 0,
+            "{replay}\n{evidence:?}"
+        );
         evidence
     };
     let all: Vec<_> = seeds.clone().map(judge).collect();

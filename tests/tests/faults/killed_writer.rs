@@ -56,7 +56,7 @@ async fn the_catch_up_delivers(database: ScratchDatabase, cache: impl DispatchCa
     eventually("a marker to hide a dead writer's query", async || {
         let (node, query) = (workload.warm_node().await, history.new_label());
         let create = Action::Create { query, nodes: vec![node], invalidated: false };
-        let witness = history.begin("cache", create);
+        let witness = history.begin(history.new_engine("cache"), create);
         let mut writer = Child::start(&format!("{}\n{}\n{node}", database.url(), query.sql()));
         assert_eq!(writer.message().await, "committed");
         witness.committed();

@@ -37,10 +37,10 @@ async fn a_create_waits_for_four_pages_at_a_time() {
     assert_eq!(began.elapsed(), Duration::from_millis(PAGES / 4 * 10));
 }
 
-/// Page after page, reading would take 2 s and deleting 6 s more.
+/// Deleting its pages would take a catch-up 15 s.
 #[tokio::test(start_paused = true)]
-async fn a_catch_up_reads_on_while_it_deletes_and_so_is_never_overdue() {
-    let (instance, fleet) = start(60, 20).await;
+async fn a_slow_cache_does_not_make_repair_overdue() {
+    let (instance, fleet) = start(600, 20).await;
     instance.create(&fleet).await.unwrap();
     for _ in 0..1_000 {
         pause(10).await;

@@ -18,7 +18,7 @@ use crate::{
 const FLEET: usize = 500;
 const MAX_WAITING: usize = 64;
 
-/// The whole fleet checks in at once, until every node hits. Returns how many were refused.
+/// The whole fleet checks in at once, until none reads the database. Returns how many were refused.
 async fn stampede_until_all_hit(instance: &Instance, fleet: &[NodeId]) -> usize {
     let mut refused = 0;
     eventually("the whole fleet to hit", async || {
@@ -44,7 +44,7 @@ async fn the_engine_sheds_load_and_gets_back_to_hits() {
     let fleet: Vec<_> = (0..FLEET).map(|_| workload.spare_node()).collect();
 
     let cold_start = stampede_until_all_hit(&instance, &fleet);
-    assert!(workload.fault(Fault::Database, cold_start).await > 0);
+    assert_eq!(workload.fault(Fault::Database, cold_start).await, 0, "none of them has work");
 
     let stall = async {
         let mut blocker = PgConnection::connect(&url).await.unwrap();

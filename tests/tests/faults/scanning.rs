@@ -13,7 +13,7 @@ use futures_util::future::{join, join_all};
 use tokio::time::sleep;
 
 use crate::{
-    checker::{Action, Bounds, Fault, History, Label, StoreUse},
+    checker::{self, Action, Fault, History, Label, StoreUse},
     workload::BOUNDS,
 };
 
@@ -58,7 +58,7 @@ struct Fleet {
     history: History,
     application: Application,
     /// They share a cache.
-    engines: Vec<Engine>,
+    engines: Vec<(Engine, checker::Engine)>,
 }
 
 fn any_spelling(node: NodeId) -> String {
@@ -66,14 +66,15 @@ fn any_spelling(node: NodeId) -> String {
 }
 
 impl Fleet {
-    fn any_engine(&self) -> &Engine {
+    fn any_engine(&self) -> &(Engine, checker::Engine) {
         &self.engines[fastrand::usize(..self.engines.len())]
     }
 
     /// Returns the node's queries, or `None` for a hit.
     async fn check_in(&self, node: NodeId) -> Option<Vec<Label>> {
-        let witness = self.history.begin("shared", Action::CheckIn { node, got: Vec::new() });
-        let check_in = self.any_engine().node_queries(any_spelling(node));
+        let (engine, name) = self.any_engine();
+        let witness = self.history.begin(*name, Action::CheckIn { node, got: Vec::new() });
+        let check_in = engine.node_queries(any_spelling(node));
         let (rows, hit) =
             HIT.scope(false.into(), async { (check_in.await, HIT.with(Cell::get)) }).await;
         if !hit {
@@ -87,20 +88,22 @@ impl Fleet {
     async fn create(&self, node: NodeId, by_script: bool) -> Label {
         let (query, id) = (self.history.new_label(), any_spelling(node));
         let action = |invalidated| Action::Create { query, nodes: vec![node], invalidated };
-        let witness = self.history.begin(if by_script { "none" } else { "shared" }, action(false));
+        let (engine, name) = self.any_engine();
+        let name = if by_script { self.history.new_engine("none") } else { *name };
+        let witness = self.history.begin(name, action(false));
         self.application
             .execute(&format!("INSERT INTO jobs VALUES ('{id}', '{}')", query.sql()))
             .await;
         witness.committed();
         witness.used_store(StoreUse::Answered, Duration::ZERO);
-        let invalidated = by_script || self.any_engine().invalidate(&[any_spelling(node)]).await;
+        let invalidated = by_script || engine.invalidate(&[any_spelling(node)]).await;
         witness.end(Ok(action(invalidated)));
         query
     }
 
     async fn report(&self, node: NodeId, query: Label) {
         let action = |stored| Action::Report { node, query, stored };
-        let witness = self.history.begin("shared", action(false));
+        let witness = self.history.begin(self.any_engine().1, action(false));
         let delete = format!("DELETE FROM jobs WHERE command = '{}'", query.sql());
         let stored = self.application.try_execute(&delete).await.unwrap() == 1;
         witness.used_store(StoreUse::Answered, Duration::ZERO);
@@ -108,7 +111,8 @@ impl Fleet {
     }
 
     async fn put_marker_back(&self, node: NodeId) {
-        let (engine, hour) = (self.any_engine(), Duration::from_secs(3_600));
+        let (engine, _) = self.any_engine();
+        let hour = Duration::from_secs(3_600);
         let key = engine.store().read_cache_keys(&[any_spelling(node)]).await.unwrap()[0];
         let lease = engine.cache().lease(key, hour).await.unwrap();
         engine.cache().set_no_pending_queries(key, lease, hour).await.unwrap();
@@ -140,17 +144,17 @@ async fn scanning_keeps_every_promise(application: Application) {
         "CREATE TABLE jobs (host VARCHAR(20), command TEXT)",
     );
     application.execute(table).await;
-    let (cache, mut engines) = (MokaCache::new(), Vec::new());
+    let history = History::new(BOUNDS);
+    let cache = MokaCache::new();
+    let mut engines = Vec::new();
     for _ in 0..2 {
         let store = application.store("SELECT command, host FROM jobs", "host").await.unwrap();
         let builder = Queries::builder(WatchedCache(cache.clone()), store)
             .max_staleness(BOUNDS.max_staleness)
             .database_timeout(Duration::from_secs(60))
             .page_size(3);
-        engines.push(builder.start().await.unwrap());
+        engines.push((builder.start().await.unwrap(), history.new_engine("shared")));
     }
-    // Every scan is a whole sweep, so healing is held to `max_staleness` too.
-    let history = History::new(Bounds { heal_within: BOUNDS.max_staleness, ..BOUNDS });
     let fleet = Fleet { history, application, engines };
 
     // First alone, since a rollback of the cache excuses what any node misses meanwhile.
@@ -158,5 +162,5 @@ async fn scanning_keeps_every_promise(application: Application) {
     join_all((1..8).map(|node| fleet.exercise(NodeId::new(node)))).await;
     let evidence = fleet.history.judge().unwrap();
     assert_eq!(evidence.vacuity(), None, "{evidence:?}");
-    assert!(evidence.bounded > 0 && evidence.healed > 0 && evidence.hidden > 0, "{evidence:?}");
+    assert!(evidence.bounded > 0 && evidence.hidden > 0, "{evidence:?}");
 }

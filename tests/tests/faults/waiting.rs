@@ -64,9 +64,12 @@ async fn node(node: NodeId, engines: Vec<Engine>, commits: Commits, end: Instant
 }
 
 async fn history() -> Vec<Duration> {
-    let (database, cache) = (DatabaseServer::default(), CacheServer::default());
+    let database = DatabaseServer::default();
     let channel = Arc::new(Channel(broadcast::Sender::new(100)));
     let (repairs, scans, has_cache, has_channel) = (chance(70), chance(30), chance(85), chance(50));
+    // Only the busy list stands up to lies.
+    let cache =
+        CacheServer::lying(if repairs { fastrand::choice([0, 0, 30, 100]).unwrap() } else { 0 });
     let (networks, mut engines) = ([(); 2].map(|()| Network::default()), Vec::<Engine>::new());
     for network in &networks {
         let cache = has_cache.then(|| Box::new(cache.client(network)) as _);
@@ -127,8 +130,8 @@ fn no_waiter_sleeps_on_work_for_longer_than_max_staleness() {
         assert!(delays.iter().all(|&delay| delay <= MAX_STALENESS), "seed {seed}: {delays:?}");
         all.extend(delays);
     }
-    // Some are woken at once, some by repair, and some only by the scans that stand in for it.
-    for tenths in [0..1, 1..4, 5..10] {
+    // Some are woken at once, and some only by a scan.
+    for tenths in [0..1, 1..5] {
         let range = MAX_STALENESS * tenths.start / 10..MAX_STALENESS * tenths.end / 10;
         let count = all.iter().filter(|delay| range.contains(*delay)).count();
         assert!(count >= 10, "only {count} of {} delays were in {range:?}", all.len());

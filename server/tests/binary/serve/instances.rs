@@ -97,24 +97,19 @@ async fn a_server_starts_and_serves_while_redis_is_down() {
 
 #[tokio::test]
 #[ignore = "needs Redis: run tests/run"]
-async fn two_databases_on_one_cache_prefix_show_as_wrong_markers() {
+async fn a_server_on_another_database_with_the_same_cache_prefix_hides_nothing() {
     let redis = Redis::start();
-    let cache = ["--cache", &redis.url(), "--cache-prefix", "shared"];
-    let flags = [cache, ["--max-staleness", "1s", "--heal-within", "1s"]].concat();
+    let flags = ["--cache", &redis.url(), "--cache-prefix", "shared"];
     let (busy, idle) = tokio::join!(Server::start(&flags), Server::start(&flags));
-    // Each is node 1 of its database, so the marker of one hides the query of the other.
-    let (hidden, hiding) = (busy.enroll("a").await, idle.enroll("b").await);
-    busy.ask_all().await;
-    assert_eq!(busy.health().await["markers"], "ok");
+    // Each is node 1 of its database, so the one stores a marker under the other's key.
+    let agent = busy.enroll("a").await;
+    let twin = idle.enroll("b").await;
+    let id = busy.ask_all().await;
 
-    eventually("the wrong marker to show", async || {
-        hiding.read(&idle).await;
-        hidden.read(&busy).await;
-        busy.health().await["markers"] == "wrong"
-    })
-    .await;
-    assert_eq!(busy.health().await["status"], "degraded");
-    assert!(busy.metric("dispatch_wrong_markers_total").await >= 1.0);
+    for _ in 0..40 {
+        until_idle_check_ins_hit(&twin, &idle).await;
+        assert_eq!(agent.offered(&busy).await, [&*id]);
+    }
 }
 
 #[tokio::test]

@@ -35,6 +35,8 @@ fn broken(promise: Promise, what: &str, by: impl fmt::Debug) -> Result<(), Viola
 pub(crate) struct Evidence {
     /// Check-ins that a marker answered.
     pub(crate) hits: usize,
+    /// Check-ins that neither the cache nor the database answered.
+    pub(crate) fallbacks: usize,
     /// Queries that a check-in had to get, and did, under each promise.
     pub(crate) fresh: usize,
     pub(crate) bounded: usize,
@@ -181,7 +183,8 @@ impl Judge<'_> {
         links: &BTreeMap<Label, Link>,
     ) -> Result<(), Violation> {
         let hit = call.store == StoreUse::NotAsked;
-        self.evidence.hits += usize::from(hit);
+        self.evidence.hits += usize::from(hit && !call.cache_failed);
+        self.evidence.fallbacks += usize::from(hit && call.cache_failed);
         if !got.iter().all(|query| links.get(query).is_some_and(|l| self.may_be_open(l, call))) {
             return broken(Promise::Transparent, "a node got work that was not pending", call);
         }
@@ -208,31 +211,40 @@ impl Judge<'_> {
 
     /// The promise, if any, by which this check-in must get a link that is open.
     fn promise(&self, link: &Link, check_in: &Call) -> Option<Promise> {
-        let (bounds, now) = (self.log.bounds, check_in.span);
-        self.open_throughout(link, now).find_map(|write| {
-            let may_revive_a_marker = |(fault, span): &&(Fault, Span)| match fault {
-                Fault::CacheRollback => write.call.span.began < span.ended && !now.precedes(*span),
-                // The answer was undone, and the marker that followed it was not.
-                Fault::Restore { .. } => link.reports.iter().any(|call| call.span.precedes(*span)),
-                Fault::Cache | Fault::Database => false,
-            };
-            let faults = self.log.faults.iter().filter(may_revive_a_marker);
-            let confirmed = write.invalidated
-                && write.call.cache == check_in.cache
-                && write.call.span.precedes(now);
-            let promise = match confirmed {
-                true => Promise::Fresh,
-                false if now.began.since(write.committed) >= bounds.max_staleness => {
-                    Promise::Bounded
-                }
-                false => return None,
-            };
-            match faults.map(|(_, span)| span.ended).max() {
-                None => Some(promise),
-                Some(fault) if now.began.since(fault) < bounds.heal_within => None,
-                Some(_) => Some(Promise::SelfHealing),
+        let bounds = self.log.bounds;
+        let now = check_in.span;
+        // The answer was undone, which no catch-up can see.
+        let restores = self.restores.iter().map(|(_, restore)| restore);
+        let reopened = restores
+            .filter(|restore| link.reports.iter().any(|call| call.span.precedes(**restore)));
+        let reopened = reopened.map(|restore| restore.ended).max();
+        self.open_throughout(link, now).find_map(|write| match reopened {
+            Some(moment) if now.began.since(moment) < bounds.heal_within => None,
+            Some(_) => Some(Promise::SelfHealing),
+            None if self.is_fresh(write, check_in) => Some(Promise::Fresh),
+            None if now.began.since(write.committed) >= bounds.max_staleness => {
+                Some(Promise::Bounded)
             }
+            None => None,
         })
+    }
+
+    fn is_fresh(&self, write: Write, check_in: &Call) -> bool {
+        if !(write.call.succeeded() && write.call.span.precedes(check_in.span)) {
+            return false;
+        }
+        if write.call.engine == check_in.engine {
+            return true;
+        }
+        let rolled_back = self.log.faults.iter().any(|(fault, span)| {
+            matches!(fault, Fault::CacheRollback)
+                && write.call.span.began < span.ended
+                && !check_in.span.precedes(*span)
+        });
+        let is_overloaded = check_in.waiting >= self.log.bounds.max_waiting;
+        write.invalidated
+            && write.call.engine.cache == check_in.engine.cache
+            && !(rolled_back || check_in.cache_failed || is_overloaded)
     }
 
     /// The writes that certainly keep the link pending for the whole of `span`.

@@ -84,9 +84,10 @@ impl fmt::Debug for Span {
 /// A fault, by what it excuses.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Fault {
-    /// A cache is down, slow, full, emptied or refusing. That excuses nothing.
+    /// A cache is down, slow, full, emptied or refusing. A check-in that meets that may miss
+    /// another engine's new work.
     Cache,
-    /// A cache goes back to older contents, which may hide older work for `heal_within`.
+    /// A cache goes back to older contents, or lies, so any check-in may miss another engine's new work.
     CacheRollback,
     /// The database is down, slow or overloaded. A call may fail if the store failed it.
     Database,
@@ -111,24 +112,43 @@ pub(crate) enum StoreUse {
     Failed,
 }
 
+/// The engine that a call went to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Engine {
+    pub(super) number: u32,
+    /// Engines that share an honest cache give it one name.
+    pub(super) cache: &'static str,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Call {
     pub(super) span: Span,
-    pub(super) cache: &'static str,
+    pub(super) engine: Engine,
     pub(super) action: Action,
     pub(super) error: Option<ErrorKind>,
     pub(super) store: StoreUse,
     pub(super) store_time: Duration,
-    /// The check-ins that were waiting for this engine's store when the call failed.
+    /// Whether the cache failed to say if there was a marker, or to say it in time.
+    pub(super) cache_failed: bool,
+    /// The check-ins that were waiting for this engine's store when the call ended.
     pub(super) waiting: usize,
     /// A moment by which a create or add is known to have committed.
     pub(super) committed: Option<Moment>,
 }
 
 impl Call {
-    pub(super) fn new(cache: &'static str, began: Moment, action: Action) -> Self {
-        let (span, store, store_time) = (began.into(), StoreUse::NotAsked, Duration::ZERO);
-        Self { span, cache, action, error: None, store, store_time, waiting: 0, committed: None }
+    pub(super) fn new(engine: Engine, began: Moment, action: Action) -> Self {
+        Self {
+            span: began.into(),
+            engine,
+            action,
+            error: None,
+            store: StoreUse::NotAsked,
+            store_time: Duration::ZERO,
+            cache_failed: false,
+            waiting: 0,
+            committed: None,
+        }
     }
 
     pub(super) fn succeeded(&self) -> bool {

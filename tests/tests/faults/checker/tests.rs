@@ -6,12 +6,15 @@ use dispatch_queries::{ErrorKind, NodeId};
 
 use super::{
     judge::{Evidence, Promise, judge},
-    log::{Action, Bounds, Call, Fault, Idle, Label, Log, Moment, Span, StoreUse},
+    log::{Action, Bounds, Call, Engine, Fault, Idle, Label, Log, Moment, Span, StoreUse},
 };
 
 const NODE: NodeId = NodeId::new(7);
 const OTHER_NODE: NodeId = NodeId::new(8);
 const QUERY: Label = Label(1);
+const WRITER: Engine = Engine { number: 1, cache: "a" };
+const NEIGHBOUR: Engine = Engine { number: 2, cache: "a" };
+const STRANGER: Engine = Engine { number: 3, cache: "b" };
 
 fn at(ms: u64) -> Moment {
     Moment { time: Duration::from_millis(ms), order: 0 }
@@ -23,14 +26,14 @@ fn span(began: u64, ended: u64) -> Span {
 
 /// A call that takes 1 ms, and that the store answers.
 fn call(began: u64, action: Action) -> Call {
-    let call = Call::new("a", at(began), action);
+    let call = Call::new(NEIGHBOUR, at(began), action);
     Call { span: span(began, began + 1), store: StoreUse::Answered, ..call }
 }
 
 /// Commits at 11 ms.
 fn create(invalidated: bool) -> Call {
     let create = Action::Create { query: QUERY, nodes: vec![NODE, OTHER_NODE], invalidated };
-    Call { committed: Some(at(11)), ..call(10, create) }
+    Call { engine: WRITER, committed: Some(at(11)), ..call(10, create) }
 }
 
 fn read(began: u64, got: &[Label]) -> Call {
@@ -64,13 +67,29 @@ fn a_confirmed_create_is_owed_at_once_through_its_own_cache() {
     assert_eq!(broken(&[create(true), hit(12)], &outage), Some(Promise::Fresh));
     assert_eq!(broken(&[create(true), read(12, &[QUERY])], &[]), None);
     assert_eq!(broken(&[create(true), hit(10)], &[]), None);
-    assert_eq!(broken(&[create(true), Call { cache: "b", ..hit(12) }], &[]), None);
+    assert_eq!(broken(&[create(true), Call { engine: STRANGER, ..hit(12) }], &[]), None);
+}
+
+#[test]
+fn only_on_another_engine_does_a_fault_or_an_overload_excuse_a_create() {
+    let rollback = [(Fault::CacheRollback, span(11, 12))];
+    let cases = [
+        (create(false), hit(20), &[][..]),
+        (create(true), Call { cache_failed: true, ..hit(20) }, &[]),
+        (create(true), Call { waiting: 2, ..hit(20) }, &[]),
+        (create(true), hit(20), &rollback),
+    ];
+    for (create, check_in, faults) in cases {
+        assert_eq!(broken(&[create.clone(), check_in.clone()], faults), None);
+        let on_the_writer = Call { engine: WRITER, ..check_in };
+        assert_eq!(broken(&[create, on_the_writer], faults), Some(Promise::Fresh));
+    }
 }
 
 #[test]
 fn any_commit_is_owed_after_max_staleness() {
     let killed = Call { span: at(10).into(), ..create(false) };
-    for create in [create(false), killed, Call { cache: "b", ..create(true) }] {
+    for create in [create(false), killed, Call { engine: STRANGER, ..create(true) }] {
         assert_eq!(broken(&[create.clone(), hit(5_010)], &[]), None);
         assert_eq!(broken(&[create, hit(5_011)], &[]), Some(Promise::Bounded));
     }
@@ -85,10 +104,10 @@ fn a_dropped_create_is_owed_to_every_target_once_one_has_it() {
 }
 
 #[test]
-fn a_rollback_excuses_older_work_for_heal_within() {
+fn a_rollback_excuses_only_older_work_and_only_until_it_is_bounded() {
     let rollback = |began| [(Fault::CacheRollback, span(began, began + 1))];
-    assert_eq!(broken(&[create(true), hit(60_100)], &rollback(100)), None);
-    assert_eq!(broken(&[create(true), hit(60_101)], &rollback(100)), Some(Promise::SelfHealing));
+    assert_eq!(broken(&[create(true), hit(5_010)], &rollback(100)), None);
+    assert_eq!(broken(&[create(true), hit(5_011)], &rollback(100)), Some(Promise::Bounded));
     assert_eq!(broken(&[create(true), hit(50)], &rollback(100)), Some(Promise::Fresh));
     assert_eq!(broken(&[create(true), hit(50)], &rollback(1)), Some(Promise::Fresh));
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     near::Wire,
-    network::{Lost, Network},
+    network::{Lost, Network, chance},
 };
 
 /// Every entry of a cache: a snapshot, when cloned.
@@ -46,9 +46,15 @@ impl Entries {
 pub(crate) struct CacheServer {
     entries: Arc<Mutex<Entries>>,
     near_caches: Arc<Mutex<Vec<Weak<Wire>>>>,
+    /// How often, in per cent, it says that a node has a marker without looking.
+    lie_chance: u8,
 }
 
 impl CacheServer {
+    pub(crate) fn lying(lie_chance: u8) -> Self {
+        Self { lie_chance, ..Self::default() }
+    }
+
     pub(crate) fn client(&self, network: &Network) -> FakeCache {
         FakeCache { server: self.clone(), network: network.clone() }
     }
@@ -126,7 +132,8 @@ impl From<Lost> for CacheError {
 #[async_trait]
 impl DispatchCache for FakeCache {
     async fn has_no_pending_queries(&self, node: NodeId) -> Result<bool, CacheError> {
-        let get = self.server.command(move |entries| entries.holds(node, Entry::Marked));
+        let lies = chance(self.server.lie_chance);
+        let get = self.server.command(move |entries| lies || entries.holds(node, Entry::Marked));
         Ok(self.network.read(get).await?)
     }
 

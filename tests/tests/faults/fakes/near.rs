@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use dispatch_cache_redis::near::{Feed, Markers, NearCache, Reading, Server, Trust};
+use dispatch_cache_redis::near::{Feed, Markers, NearCache, Reading, Server, Validity};
 use dispatch_queries::{CacheError, DispatchCache, Lease, NodeId, async_trait};
 
 use super::{
@@ -98,24 +98,24 @@ impl Client {
     async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Entries) -> T + Send + 'static,
-    ) -> Result<(T, Arc<Trust>), Lost> {
+    ) -> Result<(T, Arc<Validity>), Lost> {
         let wire = self.wire();
         let command = self.plain.server.command(move |all| (question(all), wire.sent(), wire));
         let (reply, pushes_ahead, wire) = self.plain.network.read(command).await?;
         wire.deliver(pushes_ahead)?;
-        Ok((reply, wire.feed.trust()))
+        Ok((reply, wire.feed.validity()))
     }
 }
 
 impl Server for Client {
     async fn read(&self, node: NodeId) -> Result<Reading, CacheError> {
         Ok(match self.ask(move |entries| entries.marker_time_left(node)).await? {
-            (Some(time_left), trust) => Reading::Tracked { time_left, trust },
+            (Some(time_left), validity) => Reading::Tracked { time_left, validity },
             (None, _) => Reading::Miss,
         })
     }
 
-    async fn ping(&self, _: NodeId) -> Option<Arc<Trust>> {
+    async fn ping(&self, _: NodeId) -> Option<Arc<Validity>> {
         Some(self.ask(|_| ()).await.ok()?.1)
     }
 

@@ -1,6 +1,6 @@
 use std::{
     future::pending,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -33,22 +33,31 @@ impl Outage {
 
 /// The way from one engine to one server. Clones share the weather.
 #[derive(Clone, Default)]
-pub(crate) struct Network(Arc<Mutex<Weather>>);
+pub(crate) struct Network {
+    weather: Arc<Mutex<Weather>>,
+    lasting_outage: Arc<OnceLock<Outage>>,
+}
 
 /// No reply came. The request may or may not have been applied.
 pub(super) struct Lost;
 
 impl Network {
     pub(crate) fn set(&self, weather: Weather) {
-        *self.0.lock().unwrap() = weather;
+        *self.weather.lock().unwrap() = weather;
     }
 
     pub(crate) fn set_outage(&self, outage: Option<Outage>) {
-        self.0.lock().unwrap().outage = outage;
+        self.weather.lock().unwrap().outage = outage;
+    }
+
+    /// An outage that no later weather ends.
+    pub(crate) fn cut_for_good(&self, outage: Outage) {
+        self.lasting_outage.get_or_init(|| outage);
     }
 
     fn weather(&self) -> Weather {
-        *self.0.lock().unwrap()
+        let weather = *self.weather.lock().unwrap();
+        Weather { outage: self.lasting_outage.get().copied().or(weather.outage), ..weather }
     }
 
     /// Perhaps applies an earlier attempt, which the client has given up on, some time from now.

@@ -33,7 +33,8 @@ pub(super) enum Event {
     Add,
     /// Creates against check-ins that miss.
     Races,
-    /// The cache refuses an invalidation until repair is overdue. Check-ins meet its return.
+    /// An invalidation is lost, and the database is away until repair is overdue. Check-ins meet its
+    /// return.
     LateRepair,
     CacheOutage,
     DatabaseOutage,
@@ -66,18 +67,18 @@ impl World {
     pub(super) async fn play(self: Arc<Self>, event: Event) {
         let (host, nodes) = (self.any_host(), self.targets().await);
         match event {
-            Event::Create => self.create_and_audit(&nodes, PATIENCE).await,
-            Event::DroppedCreate => self.create_and_audit(&nodes, fastrand::u64(..8)).await,
+            Event::Create => self.create_and_probe(&nodes, PATIENCE).await,
+            Event::DroppedCreate => self.create_and_probe(&nodes, fastrand::u64(..8)).await,
             Event::RivalCreates => {
                 let rivals = [nodes, self.targets().await, self.targets().await];
-                join_all(rivals.iter().map(|nodes| self.create_and_audit(nodes, PATIENCE))).await;
+                join_all(rivals.iter().map(|nodes| self.create_and_probe(nodes, PATIENCE))).await;
             }
             Event::Add => {
                 let query = self.create(&[self.new_node()], PATIENCE).await;
                 up_to(MAX_STALENESS).await;
                 if let Some((instance, query)) = host.instance().zip(query) {
                     within(PATIENCE, instance.add(query, &nodes)).await;
-                    self.audit(&nodes).await;
+                    self.probe(&nodes).await;
                 }
             }
             Event::Races => {
@@ -87,8 +88,10 @@ impl World {
             Event::LateRepair => {
                 host.to_cache.set_outage(Some(Outage::ReadOnly));
                 self.create(&nodes, PATIENCE).await;
-                pause(MAX_STALENESS).await;
                 host.to_cache.set_outage(None);
+                host.to_database.set_outage(Some(Outage::Refusing));
+                pause(MAX_STALENESS).await;
+                host.to_database.set_outage(None);
                 let check_in = async |step: u64| {
                     pause(step * 4).await;
                     self.check_in(nodes[0]).await;
@@ -98,7 +101,7 @@ impl World {
             Event::CacheOutage | Event::DatabaseOutage => {
                 let to_cache = matches!(event, Event::CacheOutage);
                 let network = if to_cache { &host.to_cache } else { &host.to_database };
-                join(outage(network), self.create_and_audit(&nodes, PATIENCE)).await;
+                join(outage(network), self.create_and_probe(&nodes, PATIENCE)).await;
             }
             Event::CacheRollback => {
                 let snapshot = host.cache.snapshot();
@@ -126,7 +129,7 @@ impl World {
                 };
                 let create = async {
                     up_to(20).await;
-                    self.create_and_audit(&nodes, PATIENCE).await;
+                    self.create_and_probe(&nodes, PATIENCE).await;
                 };
                 join(join_all((0..16).map(check_in)), create).await;
             }
@@ -154,9 +157,9 @@ impl World {
         within(patience, self.any_host().instance()?.create(nodes)).await?.ok()
     }
 
-    async fn create_and_audit(&self, nodes: &[NodeId], patience: u64) {
+    async fn create_and_probe(&self, nodes: &[NodeId], patience: u64) {
         self.create(nodes, patience).await;
-        self.audit(nodes).await;
+        self.probe(nodes).await;
     }
 
     /// Soon creates a query on an instance that has no cache, and so invalidates nothing.
@@ -166,11 +169,11 @@ impl World {
         up_to(10).await;
         writer.create(nodes).await.unwrap();
         drop(writer);
-        self.audit(nodes).await;
+        self.probe(nodes).await;
     }
 
     /// Checks in as soon as Fresh is due, and as soon as Bounded is.
-    async fn audit(&self, nodes: &[NodeId]) {
+    async fn probe(&self, nodes: &[NodeId]) {
         let when_bounded = async {
             pause(MAX_STALENESS).await;
             self.check_in_on_each_host(nodes).await;
@@ -193,7 +196,7 @@ impl World {
             self.create(&[node], PATIENCE).await;
         };
         join(self.check_in(node), create).await;
-        self.audit(&[node]).await;
+        self.probe(&[node]).await;
     }
 
     async fn check_in_on_each_host(&self, nodes: &[NodeId]) {

@@ -8,7 +8,7 @@ use dispatch_queries::defaults;
 use super::events::Event;
 use crate::{
     checker::Bounds,
-    fakes::{PushWeather, Weather, chance},
+    fakes::{Outage, PushWeather, Weather, chance},
 };
 
 // In milliseconds. The bounds are shrunk to the size of the delays, so that they meet often.
@@ -35,7 +35,20 @@ pub(super) enum Repair {
     ByScanning,
 }
 
+/// What the cache does, beyond what the network does to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Conduct {
+    Honest,
+    /// So often, in per cent, it says "nothing pending" without looking.
+    Lies(u8),
+    /// An engine on another store, where no node has work, keeps storing markers in it.
+    SharedWithAStranger,
+    /// From before the engines start until the end.
+    Down(Outage),
+}
+
 pub(super) struct Plan {
+    pub(super) cache: Conduct,
     pub(super) repair: Repair,
     pub(super) engines: usize,
     /// Whether the engines have one cache between them, or one each.
@@ -63,10 +76,17 @@ impl Plan {
         Bounds { heal_within, max_waiting: self.max_waiting, ..BOUNDS }
     }
 
+    /// Whether a marker can be wrong at any time, as it is after a rollback.
+    pub(super) fn has_wrong_markers(&self) -> bool {
+        matches!(self.cache, Conduct::Lies(_) | Conduct::SharedWithAStranger)
+            || self.near_caches.is_some_and(|pushes| pushes.loss_chance > 0)
+    }
+
     pub(super) fn random(repair: Repair) -> Self {
         let mut events = vec![one_of(Event::ALL)];
         events.extend(Event::ALL.into_iter().filter(|_| chance(20)));
         Self {
+            cache: Conduct::Honest,
             repair,
             engines: fastrand::usize(1..=3),
             shared_cache: chance(50),
@@ -80,6 +100,11 @@ impl Plan {
             longest_gap_between_events: one_of([60, 150, 250]),
             longest_answer: one_of([0, 20, 20, 200]),
         }
+    }
+
+    pub(super) fn with_cache(cache: Conduct) -> Self {
+        let repair = one_of([Repair::ByRevisions, Repair::ByRevisions, Repair::ByScanning]);
+        Self { cache, ..Self::random(repair) }
     }
 
     pub(super) fn with_near_caches(mut self) -> Self {

@@ -8,13 +8,15 @@ use std::{
     time::Duration,
 };
 
-use dispatch_queries::{DispatchCache, NodeId};
+use dispatch_queries::{DispatchCache, NodeId, Queries};
 use tokio::{
     task::JoinSet,
     time::{Instant, timeout},
 };
 
-use super::plan::{HEAL_WITHIN, LONGEST_STALL, MAX_STALENESS, Plan, Repair, STORM, TIMEOUT};
+use super::plan::{
+    Conduct, HEAL_WITHIN, LONGEST_STALL, MAX_STALENESS, Plan, Repair, STORM, TIMEOUT,
+};
 use crate::{
     checker::{Fault, History},
     fakes::{CacheServer, DatabaseServer, Network, Weather, chance, pause},
@@ -48,14 +50,28 @@ impl Host {
 
 pub(super) async fn run(plan: Plan) -> History {
     let world = Arc::new(World::new(plan));
+    if world.plan.has_wrong_markers() {
+        world.history.fault(Fault::CacheRollback, storm_and_calm(&world)).await;
+    } else {
+        storm_and_calm(&world).await;
+    }
+    world.history.clone()
+}
+
+async fn storm_and_calm(world: &Arc<World>) {
+    world.set_weather(Weather::default(), Weather::default());
+    let mut stranger = JoinSet::new();
+    if world.plan.cache == Conduct::SharedWithAStranger {
+        stranger.spawn(Arc::clone(world).poll_another_store());
+    }
     for host in &world.hosts {
         world.start(host).await;
     }
     world.check_in_everywhere().await;
     // This excuses no more than the calls that the store itself failed.
     world.history.fault(Fault::Database, world.storm()).await;
+    assert!(stranger.try_join_next().is_none(), "the stranger panicked");
     world.calm().await;
-    world.history.clone()
 }
 
 pub(super) async fn up_to(milliseconds: u64) {
@@ -69,12 +85,14 @@ pub(super) async fn within<T>(milliseconds: u64, call: impl Future<Output = T>) 
 
 impl World {
     fn new(plan: Plan) -> Self {
-        let shared = CacheServer::default();
-        // Where pushes vanish, an engine is owed only what it would be with a cache of its own.
-        let loses_pushes = plan.near_caches.is_some_and(|pushes| pushes.loss_chance > 0);
+        let new_cache = || match plan.cache {
+            Conduct::Lies(lie_chance) => CacheServer::lying(lie_chance),
+            _ => CacheServer::default(),
+        };
+        let shared = new_cache();
         let hosts = ["a", "b", "c"].into_iter().take(plan.engines).map(|name| Host {
-            cache_name: if plan.shared_cache && !loses_pushes { "shared" } else { name },
-            cache: if plan.shared_cache { shared.clone() } else { CacheServer::default() },
+            cache_name: if plan.shared_cache { "shared" } else { name },
+            cache: if plan.shared_cache { shared.clone() } else { new_cache() },
             to_cache: Network::default(),
             to_database: Network::default(),
             instance: Mutex::default(),
@@ -124,6 +142,9 @@ impl World {
     fn set_weather(&self, to_cache: Weather, to_database: Weather) {
         for host in &self.hosts {
             host.to_cache.set(to_cache);
+            if let Conduct::Down(outage) = self.plan.cache {
+                host.to_cache.cut_for_good(outage);
+            }
             host.to_database.set(to_database);
         }
     }
@@ -148,10 +169,18 @@ impl World {
         // Nodes hold their answers back, so that work is still pending when Self-healing is due.
         pause(HEAL_WITHIN - LONGEST_STALL).await;
         self.check_in_everywhere().await;
+        // The storm may have made scans so slow that they backed off.
+        while self.hosts.iter().any(|host| host.instance().unwrap().health().scans_too_slow()) {
+            pause(HEAL_WITHIN).await;
+        }
         for node in self.nodes() {
             self.any_host().instance().unwrap().serve(node).await.unwrap();
         }
         self.check_in_everywhere().await;
+        // A lie takes the place of the miss that would have stored a marker, so nodes stay cold.
+        if matches!(self.plan.cache, Conduct::Lies(1..100)) {
+            return;
+        }
         let idle = async {
             pause(MAX_STALENESS).await;
             self.check_in_everywhere().await;
@@ -165,6 +194,19 @@ impl World {
             for node in self.nodes() {
                 instance.check_in(node).await.unwrap();
             }
+        }
+    }
+
+    /// Nodes with the same ids poll an engine that has the same cache, and a store with no work.
+    async fn poll_another_store(self: Arc<Self>) {
+        let cache = self.hosts[0].cache.client(&Network::default());
+        let store = DatabaseServer::default().client(&Network::default());
+        let engine = Queries::start(cache, store).await;
+        loop {
+            for node in self.nodes() {
+                engine.node_queries(node).await.unwrap();
+            }
+            pause(fastrand::u64(1..20)).await;
         }
     }
 

@@ -1,7 +1,7 @@
-//! Faults that bring back a marker which was invalidated, so that only a sweep can delete it.
+//! Faults that bring back a marker which was invalidated. It hides nothing.
 //!
 //! The engines log in as a user that the returning server does not have at first. That lets a test
-//! see the stale marker before any sweep can reach it.
+//! see the stale marker before any check-in can replace it.
 
 use dispatch_tests::{
     eventually,
@@ -25,7 +25,7 @@ fn admit_engines(server: &Redis) {
 }
 
 /// `keep_copy` preserves the cache's contents, and `roll_back` has `heir` serve them.
-async fn heals(
+async fn hides_nothing(
     mode: Mode,
     url: &str,
     heir: &Redis,
@@ -47,12 +47,12 @@ async fn heals(
         admit_engines(heir);
     };
     scene.fault(Fault::CacheRollback, rollback).await;
-    sleep(BOUNDS.heal_within).await;
+    assert!(has_marker(heir, node), "repair deletes nothing");
     scene.expect_delivery(node, query).await;
     let newcomer = scene.workload.warm_node().await;
     assert!(has_marker(heir, newcomer) && !has_marker(heir, node));
     scene.workload.poll(node);
-    assert!(scene.finish().await.healed > 0);
+    assert!(scene.finish().await.bounded > 0);
 }
 
 /// Lets the replica have all that the primary has now, and nothing after it.
@@ -65,14 +65,15 @@ async fn leave_behind(primary: &Redis, replica: &Redis) {
 async fn restarted_from_an_old_snapshot(mode: Mode) {
     let redis = Redis::start();
     admit_engines(&redis);
-    heals(mode, &redis.url(), &redis, async || redis.run("SAVE"), async || redis.restart()).await;
+    hides_nothing(mode, &redis.url(), &redis, async || redis.run("SAVE"), async || redis.restart())
+        .await;
 }
 
 async fn sentinel_failover(mode: Mode, fail_over: impl FnOnce(&Sentinel)) {
     let servers = Sentinel::start();
     admit_engines(servers.primary());
     let lag = async || leave_behind(servers.primary(), servers.replica()).await;
-    heals(mode, &servers.url(), servers.replica(), lag, async || fail_over(&servers)).await;
+    hides_nothing(mode, &servers.url(), servers.replica(), lag, async || fail_over(&servers)).await;
 }
 
 async fn sentinel_failover_from_a_dead_primary(mode: Mode) {
@@ -99,7 +100,8 @@ async fn cluster_failover(mode: Mode, fail_over: impl AsyncFnOnce(&Redis, &Redis
     let primary = owner(cluster.primaries());
     let replica = cluster.add_replica(primary);
     let lag = async || leave_behind(primary, &replica).await;
-    heals(mode, &cluster.url(), &replica, lag, async || fail_over(primary, &replica).await).await;
+    hides_nothing(mode, &cluster.url(), &replica, lag, async || fail_over(primary, &replica).await)
+        .await;
 }
 
 async fn cluster_failover_from_a_dead_primary(mode: Mode) {

@@ -20,7 +20,7 @@ on_every_backend_and_store!(
     a_second_engine_shares_markers_and_sees_a_create,
     a_database_error_is_not_cached,
     a_create_that_invalidates_nothing_is_seen_within_the_bound,
-    a_new_engine_deletes_wrong_markers_before_it_believes_any,
+    a_new_engine_lists_the_nodes_with_work_before_it_believes_a_marker,
 );
 
 /// The node is idle, and has checked in since its last work.
@@ -108,7 +108,7 @@ async fn a_create_that_invalidates_nothing_is_seen_within_the_bound(rig: Rig) {
     assert_eq!(check_in(&engine, NODE).await, Read(vec![query]));
 }
 
-async fn a_new_engine_deletes_wrong_markers_before_it_believes_any(rig: Rig) {
+async fn a_new_engine_lists_the_nodes_with_work_before_it_believes_a_marker(rig: Rig) {
     let old = rig.engine().await;
     warm(&rig, &old, NODE).await;
     warm(&rig, &old, OTHER).await;

@@ -9,7 +9,6 @@ use dispatch_queries::{
     NewQuery, NodeId, Outcome, PendingWork, Queries, QueryStore, Revision, defaults,
 };
 use dispatch_tests::{ScratchDatabase, on_both_databases};
-use futures_util::future::try_join_all;
 
 use super::idle_store::IdleStore;
 
@@ -34,7 +33,7 @@ async fn an_idle_fleet_costs_at_most_fifty_reads_a_minute_as_its_markers_expire(
     let take_repair_reads = || engine.store().repair_reads.swap(0, SeqCst);
     take_repair_reads();
 
-    // Hits cost nothing, so this is repair and the audit.
+    // Hits cost nothing, so this is repair and the spot check.
     for _ in 0..10 {
         tokio::time::sleep(MINUTE).await;
         poll(&engine, 0..FLEET).await;
@@ -74,10 +73,4 @@ async fn each_read_for_an_idle_fleet_is_one_statement(database: ScratchDatabase)
     assert_eq!(store.statements() - before, 2);
     store.pending_nodes(Revision::ZERO, None, defaults::PAGE_SIZE).await.unwrap();
     assert_eq!(store.statements() - before, 3);
-
-    // The audit's scan, and its largest sample.
-    store.pending_nodes(Revision::new(-1), None, defaults::PAGE_SIZE).await.unwrap();
-    assert_eq!(store.statements() - before, 4);
-    try_join_all((0..128).map(|node| store.pending(NodeId::new(node)))).await.unwrap();
-    assert_eq!(store.statements() - before, 5);
 }

@@ -44,11 +44,11 @@ impl PendingWork for IdleStore {
 
     async fn pending_nodes(
         &self,
-        since: Revision,
+        _: Revision,
         _: Option<NodeId>,
         _: usize,
     ) -> Result<Vec<NodeId>, Error> {
-        self.repair_reads.fetch_add((since >= Revision::ZERO).into(), SeqCst);
+        self.repair_reads.fetch_add(1, SeqCst);
         self.read(Vec::new()).await
     }
 }

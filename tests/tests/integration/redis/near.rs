@@ -206,6 +206,22 @@ async fn a_copy_follows_its_slot_while_the_old_primary_is_still_trusted() {
     assert_eq!(target.statistic("tracking_clients:"), 2);
 }
 
+/// A server that moves a whole slot at once answers MOVED well before it pushes the slot's keys.
+#[tokio::test]
+#[ignore = "needs Redis: run tests/run"]
+async fn a_slots_copies_go_at_the_first_moved_though_no_push_has_come() {
+    let cluster = Cluster::start();
+    let (neighbour, _) = neighbour_in(&cluster);
+    let target = cluster.add_server();
+    let cache = near(&cluster.url()).connect().await.unwrap();
+    copy(&cache, neighbour).await;
+    copy(&cache, NODE).await;
+
+    cluster.start_migration(KEY, &target).finish_without_keys();
+    cache.invalidate(NODE).await.unwrap();
+    assert!(!is_marked_while_trusted(&cache, NODE, neighbour).await);
+}
+
 /// The old primary keeps its connections, and never learns of the delete.
 #[tokio::test]
 #[ignore = "needs Redis: run tests/run"]

@@ -24,8 +24,7 @@ const CHANNEL: &str = "osctrl:tls:query-dispatch:wake:0";
 type Engine = Queries<RedisCache, MemoryStore>;
 
 async fn engine(url: &str, store: &MemoryStore) -> Engine {
-    let cache = connect(url).await;
-    let builder = Queries::builder(cache.clone(), store.clone()).wake_through(cache);
+    let builder = Queries::builder(connect(url).await, store.clone());
     let builder = builder.cache_budget(HOUR).invalidation_timeout(HOUR);
     builder.max_staleness(HOUR).heal_within(HOUR).start().await.unwrap()
 }

@@ -257,7 +257,7 @@ async fn work_that_commits_during_a_read_is_not_missed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_believes_a_marker_during_its_delete_is_woken_after_it() {
-    let engine = Kind { repair: Repair::Revisions, has_cache: true }.engine().await;
+    let engine = Kind { repair: Repair::None, has_cache: true }.engine().await;
     engine.node_queries(NODE).await.unwrap();
     set_deletes(&engine, Deletes::Take(10 * READ));
     engine.store().commit(&[NODE]);
@@ -336,8 +336,7 @@ async fn sleepers_add_no_read_to_repair_and_cost_an_engine_without_it_no_more() 
             reads.push(engine.store().scan_reads.load(SeqCst));
             waiters.iter().for_each(Waiter::abort);
         }
-        // The audit's scan comes at a random time.
-        let most = if kind.repair == Repair::None { 33 } else { reads[0] + 1 };
+        let most = if kind.repair == Repair::None { 33 } else { reads[0] };
         assert!(reads.iter().all(|&reads| reads <= most), "{reads:?}: {kind:?}");
         assert!(kind.repair != Repair::None || reads[0] == 0);
     }
@@ -375,9 +374,10 @@ async fn a_hit_needs_no_turn_and_a_miss_that_gets_none_in_time_is_a_plain_check_
     let engine = kind.start(kind.builder().max_waiting(1)).await;
     engine.node_queries(NODE).await.unwrap();
     engine.store().frozen.store(true, SeqCst);
-    let waiters = [1, 7, 2].map(|node| wait(&engine, NodeId::new(node), SECOND));
+    engine.invalidate(&[NodeId::new(2)]).await;
+    let waiters = [1, 7, 2, 3].map(|node| wait(&engine, NodeId::new(node), SECOND));
     let ends = join_all(waiters).await.into_iter().map(|waiter| waiter.unwrap().0);
-    assert!(ends.eq([Err(ErrorKind::Timeout), Ok(0), Err(ErrorKind::Overloaded)]));
+    assert!(ends.eq([Err(ErrorKind::Timeout), Ok(0), Err(ErrorKind::Overloaded), Ok(0)]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -430,7 +430,7 @@ async fn shutdown_releases_waiters_that_sleep_queue_or_read_and_later_ones_do_no
         }
         engine.store().frozen.store(false, SeqCst);
         assert_eq!(wait(&engine, NODE, HOUR).await.unwrap(), (Ok(0), stopped + READ));
-        assert_eq!(Arc::strong_count(&engine.shared), 1, "a task is left");
+        assert_eq!(Arc::strong_count(&engine.inner), 1, "a task is left");
     }
 }
 
@@ -439,9 +439,9 @@ async fn a_dropped_waiter_leaves_no_entry_and_a_dropped_engine_no_task() {
     for kind in Kind::all() {
         let engine = kind.engine().await;
         assert!(engine.wait_for_work(NODE, HOUR).now_or_never().is_none());
-        assert!(engine.shared.waiters.is_empty());
+        assert!(engine.inner.waiters.is_empty());
         tokio::time::timeout(SECOND, engine.wait_for_work(NODE, HOUR)).await.unwrap_err();
-        assert!(engine.shared.waiters.is_empty());
+        assert!(engine.inner.waiters.is_empty());
 
         let store = Arc::clone(engine.store());
         drop(engine);

@@ -13,9 +13,9 @@ use tokio::sync::Notify;
 /// How long an answered command vouches for the copy, from when it was sent.
 ///
 /// Writers wait it out, so instances of different versions must agree on it: it can never grow.
-pub(super) const TRUST: Duration = Duration::from_millis(10);
+pub(super) const VALID_FOR: Duration = Duration::from_millis(10);
 
-/// Half of [`TRUST`], so that a busy instance has its answer before the trust lapses.
+/// Half of [`VALID_FOR`], so that a busy instance has its answer before the validity lapses.
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A moment, in nanoseconds since the copy was made. Unlike an `Instant`, it fits in an atomic.
@@ -30,7 +30,7 @@ impl Tick {
 }
 
 #[derive(Debug, Default)]
-pub struct Trust {
+pub struct Validity {
     until: AtomicU64,
     /// No renewal starts before this. It also names the latest one to have started.
     next_renewal: AtomicU64,
@@ -40,7 +40,7 @@ pub struct Trust {
     renewal_ended: Notify,
 }
 
-impl Trust {
+impl Validity {
     #[inline]
     pub(super) fn holds(&self, now: Tick) -> bool {
         now.0 < self.until.load(SeqCst)
@@ -53,7 +53,7 @@ impl Trust {
 
     /// The connection has answered a command that was sent no earlier than this.
     pub(super) fn answered(&self, sent: Tick) {
-        self.until.fetch_max(sent.after(TRUST).0, SeqCst);
+        self.until.fetch_max(sent.after(VALID_FOR).0, SeqCst);
     }
 
     /// `None` if one started so lately that it will vouch for a call that began `now`.
@@ -61,7 +61,7 @@ impl Trust {
         let name = now.after(RENEWAL_INTERVAL);
         let if_due = |next| (now.0 >= next).then_some(name.0);
         self.next_renewal.fetch_update(SeqCst, SeqCst, if_due).ok()?;
-        Some(Renewal { trust: Arc::clone(self), name })
+        Some(Renewal { validity: Arc::clone(self), name })
     }
 
     /// Waits for the end of the latest renewal to have started.
@@ -79,13 +79,13 @@ impl Trust {
 
 /// Ends when dropped, so that nobody waits for one whose task has gone.
 pub(super) struct Renewal {
-    trust: Arc<Trust>,
+    validity: Arc<Validity>,
     name: Tick,
 }
 
 impl Drop for Renewal {
     fn drop(&mut self) {
-        self.trust.ended_renewal.fetch_max(self.name.0, SeqCst);
-        self.trust.renewal_ended.notify_waiters();
+        self.validity.ended_renewal.fetch_max(self.name.0, SeqCst);
+        self.validity.renewal_ended.notify_waiters();
     }
 }
