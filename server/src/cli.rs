@@ -97,8 +97,10 @@ fn refuse(error: &clap::Error) -> ExitCode {
     let mut message = original.clone();
     for argument in env::args_os() {
         let argument = argument.to_string_lossy();
-        let flag_and_value = argument.split_once('=').filter(|_| argument.starts_with("--"));
-        let value = flag_and_value.map_or(&*argument, |(_, value)| value);
+        let value = match argument.split_once('=') {
+            Some((flag, value)) if flag.starts_with("--") => value,
+            _ => &argument,
+        };
         if secret::may_hold_credentials(value) {
             message = message.replace(value, "(hidden, as it may hold a password)");
         }

@@ -59,7 +59,8 @@ pub(crate) async fn run() -> Result<ExitCode> {
     let demo = Demo::new(DataDir::at(temporary.path().join("data")))?;
     let flags = demo.flags()?;
 
-    let ((started, services), stop) = (oneshot::channel(), CancellationToken::new());
+    let (started, services) = oneshot::channel();
+    let stop = CancellationToken::new();
     let embedding = Embedding { routes: demo.sign_in.routes(), started, stop: stop.clone() };
     let serving = async {
         let late = async {
@@ -81,7 +82,9 @@ pub(crate) async fn run() -> Result<ExitCode> {
     };
     let (served, shown) = tokio::join!(serving, showing);
     temporary.close().context("cannot remove the demo's folder")?;
-    served.and_then(|status| shown.map(|()| status))
+    let status = served?;
+    shown?;
+    Ok(status)
 }
 
 impl Demo {

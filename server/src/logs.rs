@@ -148,14 +148,17 @@ impl Writer {
                 let lines: Vec<_> = group.iter().filter_map(|job| job.lines.upgrade()).collect();
                 let parts: Vec<_> = lines.iter().map(|lines| lines.as_slice()).collect();
                 let written = sink.append(&parts).map_err(Arc::new);
-                group.drain(..).for_each(|job| _ = job.done.send(written.clone()));
+                for job in group.drain(..) {
+                    _ = job.done.send(written.clone());
+                }
             }
         })?;
         Ok(Self { jobs, failing: Arc::default() })
     }
 
     async fn append(&self, lines: Vec<u8>) -> Result<()> {
-        let (lines, (done, written)) = (Arc::new(lines), oneshot::channel());
+        let lines = Arc::new(lines);
+        let (done, written) = oneshot::channel();
         // If the thread has gone, so has `done`.
         _ = self.jobs.send(Job { lines: Arc::downgrade(&lines), done }).await;
         Ok(written.await.context("the writer has stopped")??)
@@ -182,7 +185,8 @@ mod tests {
 
     #[tokio::test]
     async fn requests_that_wait_share_one_sync_and_are_answered_only_after_it() {
-        let ((began, groups), (end, ends)) = (channel(), channel());
+        let (began, groups) = channel();
+        let (end, ends) = channel();
         let writer = Writer::start(Gated(began, ends)).unwrap();
         let send = |lines: &str| {
             let mut request = Box::pin(writer.append(lines.into()));

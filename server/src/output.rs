@@ -30,10 +30,14 @@ pub(crate) fn warn(warning: impl Display) {
 
 /// An error and what lies under it, less each cause that an earlier message has already quoted.
 pub(crate) fn causes(error: &anyhow::Error) -> String {
-    error.chain().skip(1).fold(error.to_string(), |said, cause| {
+    let mut said = error.to_string();
+    for cause in error.chain().skip(1) {
         let cause = cause.to_string();
-        if said.contains(&cause) { said } else { format!("{said}: {cause}") }
-    })
+        if !said.contains(&cause) {
+            said = format!("{said}: {cause}");
+        }
+    }
+    said
 }
 
 /// Makes a success of a reader that has gone, as `head` does once it has enough.

@@ -44,17 +44,22 @@ static FILES: [File; 4] = [
 
 /// Changes with any of the files.
 static VERSION: LazyLock<String> = LazyLock::new(|| {
-    let digest = FILES.iter().fold(Sha256::new(), |digest, file| digest.chain_update(file.bytes));
+    let mut digest = Sha256::new();
+    for file in &FILES {
+        digest.update(file.bytes);
+    }
     hex::encode(&digest.finalize()[..8])
 });
 
 /// On Back, a browser uses the files that it has without asking. So the document, which it never
 /// stores, names their version.
 static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
-    FILES.iter().fold(include_str!("../page/index.html").to_owned(), |html, file| {
+    let mut html = include_str!("../page/index.html").to_owned();
+    for file in &FILES {
         let link = file.path.trim_start_matches('/');
-        html.replace(link, &format!("{link}?v={}", *VERSION))
-    })
+        html = html.replace(link, &format!("{link}?v={}", *VERSION));
+    }
+    html
 });
 
 pub(crate) fn router() -> Router {
@@ -74,9 +79,10 @@ fn unless_held(file: &File, request: &HeaderMap) -> Response {
     // A proxy that compresses the file marks its tag as weak.
     let mut held =
         lists.flat_map(|list| list.split(',')).map(|it| it.trim().trim_start_matches("W/"));
-    let reply = match held.any(|held| held == tag || held == "*") {
-        true => StatusCode::NOT_MODIFIED.into_response(),
-        false => whole(file.media_type, file.bytes),
+    let reply = if held.any(|held| held == tag || held == "*") {
+        StatusCode::NOT_MODIFIED.into_response()
+    } else {
+        whole(file.media_type, file.bytes)
     };
     ([(CACHE_CONTROL, "no-cache"), (ETAG, &tag)], reply).into_response()
 }

@@ -54,10 +54,15 @@ impl Remote {
             }
         };
         let own_ca = Some(folder.ca()).filter(|file| owns_folder && file.exists());
+        let mut certificate = None;
         // Only the server's user can read it, and others may get by with the folder's CA.
-        let serving = Serving::read(folder).ok().flatten().filter(|_| owns_folder && ca.is_none());
-        let chain = serving.as_ref().map(Serving::own_chain).transpose()?.flatten();
-        let certificate = chain.map(|chain| Certificate::parse(&chain[0])).transpose()?;
+        if owns_folder
+            && ca.is_none()
+            && let Ok(Some(serving)) = Serving::read(folder)
+            && let Some(chain) = serving.own_chain()?
+        {
+            certificate = Some(Certificate::parse(&chain[0])?);
+        }
         Ok(Self { url, ca: ca.map(Path::to_owned).or(own_ca), certificate, owns_folder })
     }
 

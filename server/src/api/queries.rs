@@ -72,7 +72,8 @@ pub(super) fn new_query(
     if let Some(creator) = created_by {
         query = query.created_by(creator);
     }
-    query.validate().map(|()| query)
+    query.validate()?;
+    Ok(query)
 }
 
 /// Lists queries, newest first.

@@ -154,9 +154,10 @@ fn enroll_secret(args: &Args, serving: Option<&Serving>) -> Result<SecretString>
 
 /// A balancer or a forwarded port may make up for either.
 fn warn_if_out_of_reach(address: &Address, serving: &Serving) {
-    let Some(listen) = serving.listen.filter(|_| serving.certificate != Presented::Nothing) else {
+    let Some(listen) = serving.listen else { return };
+    if serving.certificate == Presented::Nothing {
         return;
-    };
+    }
     if listen.ip().is_loopback() && !address.is_loopback() {
         warn(format_args!("the server listens on {listen}, which other machines cannot reach"));
     }

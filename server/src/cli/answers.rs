@@ -142,7 +142,9 @@ struct Header {
 impl Header {
     fn new() -> Self {
         let mut header = Self { names: Vec::new(), taken: HashSet::new() };
-        OWN_COLUMNS.iter().for_each(|name| _ = header.add(name));
+        for name in OWN_COLUMNS {
+            header.add(name);
+        }
         header
     }
 

@@ -127,7 +127,9 @@ impl Api {
         loop {
             let page = self.page_where(path, filter, after.as_deref(), limit.min(PAGE)).await?;
             // Every page repeats them.
-            page.unmatched.iter().filter(|_| after.is_none()).for_each(warn);
+            if after.is_none() {
+                page.unmatched.iter().for_each(warn);
+            }
             limit = limit.saturating_sub(page.items.len());
             page.items.into_iter().try_for_each(&mut take)?;
             after = page.next;
@@ -180,9 +182,11 @@ impl Api {
         let is_passing = status.is_server_error()
             || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         Err(match serde_json::from_slice::<Failure>(&body) {
-            Ok(Failure { error, unmatched }) => {
-                let rest = unmatched.iter().skip(Unmatched::MOST_IN_ERROR);
-                ApiError::new(is_passing, &rest.fold(error, |said, it| said + &format!("; {it}")))
+            Ok(Failure { mut error, unmatched }) => {
+                for value in unmatched.iter().skip(Unmatched::MOST_IN_ERROR) {
+                    error += &format!("; {value}");
+                }
+                ApiError::new(is_passing, &error)
             }
             Err(_) => ApiError::new(is_passing, &format!("{} replied {status}", self.remote.url())),
         })

@@ -46,7 +46,8 @@ pub(super) struct NodeArgs {
 
 impl NodeArgs {
     pub(super) async fn run(self) -> Result<ExitCode> {
-        self.command.run(&self.server.api()?).await.map(|()| ExitCode::SUCCESS)
+        self.command.run(&self.server.api()?).await?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -74,7 +75,8 @@ pub(super) struct TokenArgs {
 
 impl TokenArgs {
     pub(super) async fn run(self) -> Result<ExitCode> {
-        self.command.run(&self.server.api()?).await.map(|()| ExitCode::SUCCESS)
+        self.command.run(&self.server.api()?).await?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -88,7 +90,8 @@ pub(super) struct AuditArgs {
 
 impl AuditArgs {
     pub(super) async fn run(self) -> Result<ExitCode> {
-        self.command.run(&self.server.api()?).await.map(|()| ExitCode::SUCCESS)
+        self.command.run(&self.server.api()?).await?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 

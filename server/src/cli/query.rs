@@ -165,7 +165,9 @@ impl Run {
         let sql = self.sql.read()?;
         if self.dry_run {
             NewQuery::new(&sql).validate()?;
-            osquery_sql::warning(&sql).into_iter().for_each(output::warn);
+            if let Some(warning) = osquery_sql::warning(&sql) {
+                output::warn(warning);
+            }
             return self.targets.dry_run(api, self.sending.format.format).await;
         }
         let request = CreateQuery {

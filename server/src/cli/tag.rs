@@ -95,9 +95,9 @@ impl Change {
         let ChangedTags { count, added, removed, mut doubts } =
             api.post(&["tags"], &request).await?;
         targets::report(&doubts);
-        let of_all = |nodes: u64| match nodes == count {
-            true => counted(count, "node"),
-            false => format!("{nodes} of {}", counted(count, "node")),
+        let of_all = |nodes: u64| {
+            let all = counted(count, "node");
+            if nodes == count { all } else { format!("{nodes} of {all}") }
         };
         for change in added {
             let rest = if change.nodes < count { "; the rest had it" } else { "" };

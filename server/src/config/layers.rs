@@ -60,7 +60,9 @@ impl Layers {
         let layers = Self { default, by_tag, merged: Mutex::default(), too_large: OnceLock::new() };
         // Finds what is too large before any node asks, but for combinations of tags.
         _ = layers.merged(|_| false);
-        layers.tags().for_each(|tag| _ = layers.merged(|other| other == tag));
+        for tag in layers.tags() {
+            _ = layers.merged(|other| other == tag);
+        }
         Ok(layers)
     }
 

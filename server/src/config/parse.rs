@@ -117,18 +117,20 @@ impl Reader<'_> {
 
     /// Takes a value that is not an object, where one may stand.
     fn plain<E: Error>(self, value: impl Into<Value>) -> Result<Value, E> {
-        let expected = || E::custom("expected an object");
-        matches!(self.place, Place::Unknown | Place::Other)
-            .then(|| value.into())
-            .ok_or_else(expected)
+        match self.place {
+            Place::Unknown | Place::Other => Ok(value.into()),
+            _ => Err(E::custom("expected an object")),
+        }
     }
 
     /// The files in `packs/` that a path names. One `*` in it stands for any text, if `wild`.
     fn pack_files<E: Error>(&self, path: &str, wild: bool) -> Result<Vec<&str>, E> {
         let path = path.trim().trim_start_matches("./");
-        let matches = |name: &&str| match path.split_once(['*', '%']).filter(|_| wild) {
-            Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
-            None => *name == path,
+        let matches = |name: &&str| match path.split_once(['*', '%']) {
+            Some((start, end)) if wild => {
+                name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end))
+            }
+            _ => *name == path,
         };
         let names: Vec<_> = self.folder.packs().filter(matches).collect();
         let cause = "this names no file in the folder's packs/. Agents do not read a pack from \
@@ -228,7 +230,9 @@ impl<'de> Visitor<'de> for Reader<'_> {
         if self.place == Place::Packs
             && let Some(Value::Object(many)) = object.shift_remove(MANY)
         {
-            many.into_iter().for_each(|(name, pack)| _ = object.entry(name).or_insert(pack));
+            for (name, pack) in many {
+                object.entry(name).or_insert(pack);
+            }
         }
         Ok(object.into())
     }

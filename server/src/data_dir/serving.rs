@@ -80,7 +80,10 @@ impl Record {
         let RecordState { serving, file } = &mut *self.0.lock();
         let before = serving.clone();
         change(serving);
-        let Some(file) = file.as_ref().filter(|_| *serving != before) else { return };
+        let Some(file) = file else { return };
+        if *serving == before {
+            return;
+        }
         let json = serde_json::to_vec(serving).expect("only strings, numbers and lists");
         if let Err(error) = files::replace(file, Readers::Owner, &json) {
             let error = format!("{error:#}");

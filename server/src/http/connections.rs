@@ -226,8 +226,9 @@ impl Connection {
         if let Some(buffer) = &self.listener.buffer {
             reply = sending::metered(reply, buffer, self.peer.client());
         }
-        let kind = reply.headers().get(CONTENT_TYPE).filter(|_| reply.status().is_success());
-        self.peer.begin_reply(kind.is_some_and(|kind| kind != "application/json"));
+        let is_raw =
+            reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind != "application/json");
+        self.peer.begin_reply(is_raw && reply.status().is_success());
         reply
     }
 }

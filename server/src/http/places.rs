@@ -86,9 +86,12 @@ impl Places {
             .collect();
         ranked.sort_unstable_by_key(|&(is_greedy, quiet, _)| Reverse((is_greedy, quiet)));
         ranked.truncate(self.count.div_ceil(64));
-        ranked.retain(|&(is_greedy, quiet, peer)| match is_greedy {
-            true => now.saturating_duration_since(peer.opened) >= limits::GREEDY_TIME + allowance,
-            false => quiet >= limits::STALL_TIME + allowance,
+        ranked.retain(|&(is_greedy, quiet, peer)| {
+            if is_greedy {
+                now.saturating_duration_since(peer.opened) >= limits::GREEDY_TIME + allowance
+            } else {
+                quiet >= limits::STALL_TIME + allowance
+            }
         });
         for task in ranked.iter().filter_map(|(.., peer)| peer.task.get()) {
             throttled_warning!("closing quiet connections: --max-connections is reached");

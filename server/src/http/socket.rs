@@ -93,7 +93,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Socket<S> {
         if bytes.starts_with(b"HTTP/1.") && !self.peer.state().gets_raw_bytes {
             self.refused = matches!(bytes.get(9), Some(b'4' | b'5'));
         }
-        if let Some(status_line) = self.refused.then(|| empty_refusal(bytes)).flatten() {
+        if self.refused
+            && let Some(status_line) = empty_refusal(bytes)
+        {
             self.held_back = Some(status_line);
             return Poll::Ready(Err(ErrorKind::InvalidData.into()));
         }
@@ -139,7 +141,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_download_may_hold_what_looks_like_an_empty_refusal() {
-        let ((stream, mut client), peer) = (tokio::io::duplex(100), peer());
+        let (stream, mut client) = tokio::io::duplex(100);
+        let peer = peer();
         let bytes = b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n";
         peer.begin_reply(true);
         Socket::new(stream, peer, LINGER).write_all(bytes).await.unwrap();

@@ -145,9 +145,12 @@ impl State {
     }
 
     fn reload(&mut self, now: SystemTime) {
-        (self.stamps, self.loaded_at) = (self.source.stamps(), now);
+        self.stamps = self.source.stamps();
+        self.loaded_at = now;
         let failure = self.replace(now).err().map(|error| format!("{error:#}"));
-        if let Some(error) = failure.as_ref().filter(|_| failure != self.failure) {
+        if failure != self.failure
+            && let Some(error) = &failure
+        {
             tracing::warn!(error, "keeping the old certificate");
         }
         self.failure = failure;
@@ -155,9 +158,8 @@ impl State {
 
     fn replace(&mut self, now: SystemTime) -> Result<()> {
         let identity = self.source.load(now)?;
-        let [old, new] =
-            [&self.identity, &identity].map(|it| it.path[0].out_of_date(unix_time(now)));
-        if let (None, Some(words)) = (old, new) {
+        let is_old_current = self.identity.path[0].out_of_date(unix_time(now)).is_none();
+        if is_old_current && let Some(words) = identity.path[0].out_of_date(unix_time(now)) {
             bail!("the new certificate {words}");
         }
         if identity.chain() != self.identity.chain() {

@@ -22,7 +22,8 @@ impl LogFile {
     /// Makes the file, or mends what a crash left of it.
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let mut file = Self { path: path.to_owned(), named: None };
-        file.append(&[]).map(|()| file)
+        file.append(&[])?;
+        Ok(file)
     }
 
     fn append_with(

@@ -63,12 +63,17 @@ impl Credentials {
             }
             source.read()
         };
-        let secrets = role.has_agents().then(|| load(&mut enroll_source, folder.enroll_secret()));
-        let tokens = role.has_api().then(|| load(&mut api_source, folder.api_token()));
-        let secrets = secrets.transpose()?;
-        let tokens = tokens.transpose()?;
+        let mut secrets = None;
+        if role.has_agents() {
+            secrets = Some(load(&mut enroll_source, folder.enroll_secret())?);
+        }
+        let mut tokens = None;
+        if role.has_api() {
+            tokens = Some(load(&mut api_source, folder.api_token())?);
+        }
         ensure!(!overlap(&secrets, &tokens), SHARED);
-        let [enroll_secrets, api_tokens] = [secrets, tokens].map(|it| it.map(Accepted::new));
+        let enroll_secrets = secrets.map(Accepted::new);
+        let api_tokens = tokens.map(Accepted::new);
         Ok(Self { enroll_secrets, api_tokens, generated, enroll_source, api_source })
     }
 

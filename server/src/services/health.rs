@@ -34,24 +34,22 @@ impl Health {
         let health = services.queries.health();
         // The store sees every write, and the engine only some: no enrolment, for one.
         let database = health.database_failing() || services.queries.store().writes_failing();
-        let cache = health.cache_failing();
-        let repair = health.repair_overdue();
-        let markers = health.markers_wrong();
         let config_fault = services.config.as_ref().and_then(|config| config.fault());
-        let config = config_fault.is_some();
-        let logs = services.logs.as_ref().map(|logs| logs.failing());
-        let is_degraded = cache || database || repair || markers || config || logs == Some(true);
         let word = |is_bad, bad| if is_bad { bad } else { "ok" };
-        Self {
-            status: word(is_degraded, "degraded"),
-            cache: word(cache, "failing"),
+        let mut this = Self {
+            status: "ok",
+            cache: word(health.cache_failing(), "failing"),
             database: word(database, "failing"),
-            repair: word(repair, "overdue"),
-            markers: word(markers, "wrong"),
-            config: services.config.is_some().then(|| word(config, "broken")),
+            repair: word(health.repair_overdue(), "overdue"),
+            markers: word(health.markers_wrong(), "wrong"),
+            config: services.config.as_ref().map(|_| word(config_fault.is_some(), "broken")),
             config_fault,
-            logs: logs.map(|logs| word(logs, "failing")),
+            logs: services.logs.as_ref().map(|logs| word(logs.failing(), "failing")),
+        };
+        if this.parts().any(|(_, is_well)| !is_well) {
+            this.status = "degraded";
         }
+        this
     }
 
     /// Each part that this server has, and whether it is well.

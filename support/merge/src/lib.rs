@@ -102,22 +102,22 @@ impl<T: RoundTrip> Lanes<T> {
         if state.queue.len() >= self.limits.queued {
             return Err(self.round_trip.overloaded());
         }
-        let lane = (state.busy_lanes < self.limits.lanes).then(|| {
+        let mut lane = None;
+        if state.busy_lanes < self.limits.lanes {
             state.busy_lanes += 1;
-            Lane { lanes: Arc::clone(self), started: T::INLINE, released: false }
-        });
-        match lane {
-            Some(lane) if T::INLINE => Ok(Admitted::Inline(request, lane)),
-            lane => {
-                let (reply_to, reply) = oneshot::channel();
-                state.queue.push_back((request, reply_to));
-                drop(state);
-                if let Some(lane) = lane {
-                    tokio::spawn(lane.serve_queue());
-                }
-                Ok(Admitted::Queued(reply))
+            let free = Lane { lanes: Arc::clone(self), started: T::INLINE, released: false };
+            if T::INLINE {
+                return Ok(Admitted::Inline(request, free));
             }
+            lane = Some(free);
         }
+        let (reply_to, reply) = oneshot::channel();
+        state.queue.push_back((request, reply_to));
+        drop(state);
+        if let Some(lane) = lane {
+            tokio::spawn(lane.serve_queue());
+        }
+        Ok(Admitted::Queued(reply))
     }
 }
 
@@ -132,11 +132,18 @@ impl<T: RoundTrip> Lane<T> {
     async fn serve_queue(mut self) {
         self.started = true;
         while let Some((requests, callers)) = self.take_requests() {
-            let callers = callers.into_iter();
             // A failed send means that the caller has gone, which is its right.
             match self.lanes.round_trip.run(requests).await {
-                Ok(replies) => callers.zip(replies).for_each(|(to, reply)| _ = to.send(Ok(reply))),
-                Err(error) => callers.for_each(|to| _ = to.send(Err(error.clone()))),
+                Ok(replies) => {
+                    for (caller, reply) in callers.into_iter().zip(replies) {
+                        _ = caller.send(Ok(reply));
+                    }
+                }
+                Err(error) => {
+                    for caller in callers {
+                        _ = caller.send(Err(error.clone()));
+                    }
+                }
             }
             // Lets callers that are ready to run join the queue, which makes for fuller round trips.
             tokio::task::yield_now().await;
@@ -179,7 +186,9 @@ impl<T: RoundTrip> Drop for Lane<T> {
             return;
         }
         // A lane that never started was dropped by a runtime that is shutting down.
-        if let (true, Ok(runtime)) = (self.started, Handle::try_current()) {
+        if self.started
+            && let Ok(runtime) = Handle::try_current()
+        {
             drop(state);
             let heir = Self { lanes: Arc::clone(&self.lanes), started: false, released: false };
             runtime.spawn(heir.serve_queue());

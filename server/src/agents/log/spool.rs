@@ -26,9 +26,13 @@ impl Spool {
         let logs = Arc::clone(logs);
         let start = self.bytes();
         self.runs.push_back(start..start + lines.len());
-        let written = spawn_blocking(move || {
-            let file = file.map_or_else(|| logs.scratch_file().map(Arc::new), Ok)?;
-            file.write_all_at(&lines, start as u64).map(|()| file)
+        let written = spawn_blocking(move || -> Result<_> {
+            let file = match file {
+                Some(file) => file,
+                None => Arc::new(logs.scratch_file()?),
+            };
+            file.write_all_at(&lines, start as u64)?;
+            Ok(file)
         });
         self.file = Some(written.await??);
         Ok(())
@@ -40,8 +44,9 @@ impl Spool {
         };
         let read = spawn_blocking(move || {
             let mut lines = vec![0; run.len()];
-            file.read_exact_at(&mut lines, run.start as u64).map(|()| Some(lines))
+            file.read_exact_at(&mut lines, run.start as u64)?;
+            Ok(Some(lines))
         });
-        Ok(read.await??)
+        read.await?
     }
 }

@@ -50,7 +50,7 @@ pub(super) fn read(file: &Path, column: Option<&str>) -> Result<Vec<String>> {
 fn hosts(text: &str, column: Option<&str>) -> Result<Vec<String>> {
     let number = column.and_then(|column| column.trim().parse::<usize>().ok());
     ensure!(number != Some(0), "--column counts from 1");
-    let heading = column.filter(|_| number.is_none()).map(letters);
+    let heading = if number.is_none() { column.map(letters) } else { None };
     let headings = heading.as_deref().map_or(HEADINGS.to_vec(), |heading| vec![heading]);
 
     let rows = widest(text)?;

@@ -58,10 +58,12 @@ impl Expiry {
 impl Notice {
     fn is_due(self, said: &mut Option<(Self, SystemTime)>, now: SystemTime) -> bool {
         let every = if self == Self::Soon { DAY } else { MINUTE * 60 };
-        said.take_if(|(last, at)| {
-            *last != self || !now.duration_since(*at).is_ok_and(|age| age < every)
-        });
-        said.is_none() && said.replace((self, now)).is_none()
+        let is_recent = |at| now.duration_since(at).is_ok_and(|age| age < every);
+        if said.is_some_and(|(last, at)| last == self && is_recent(at)) {
+            return false;
+        }
+        *said = Some((self, now));
+        true
     }
 }
 

@@ -61,7 +61,7 @@ pub(super) fn describe(identity: &Identity, before: Option<&Identity>) {
     let is_stray = |other: &&Certificate| {
         other.may_issue() && issuers.iter().all(|used| used.subject_name() != other.subject_name())
     };
-    if let Some(stray) = identity.others.iter().find(is_stray).filter(|_| !is_whole) {
+    if !is_whole && let Some(stray) = identity.others.iter().find(is_stray) {
         tracing::warn!(
             missing = ?ca,
             unused = ?stray.subject_name(),

@@ -56,7 +56,8 @@ impl Probe {
 
     async fn create(&self, fields: Value) -> u16 {
         let mut request = json!({"query": "SELECT 1", "host_list": ["a"]});
-        request.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let Value::Object(fields) = fields else { panic!("{fields} is not an object") };
+        request.as_object_mut().unwrap().extend(fields);
         self.send("post", "/api/v1/queries", "/api/v1/queries", request.to_string()).await
     }
 }
@@ -96,10 +97,13 @@ async fn a_new_query_is_held_to_its_schema() {
     }
 
     for (name, field) in schema["properties"].as_object().unwrap() {
-        assert_eq!(bounds(field).len(), if field["type"] == "boolean" { 0 } else { 2 }, "{name}");
-        for (within, past) in bounds(field) {
-            assert!([201, 422].contains(&probe.create(json!({name: within})).await), "{name}");
-            assert_eq!(probe.create(json!({name: past})).await, 400, "{name}");
+        let bounds = bounds(field);
+        assert_eq!(bounds.len(), if field["type"] == "boolean" { 0 } else { 2 }, "{name}");
+        // `json!` would copy the value, which may be a very long list.
+        let with = |value| Value::from_iter([(name, value)]);
+        for (within, past) in bounds {
+            assert!([201, 422].contains(&probe.create(with(within)).await), "{name}");
+            assert_eq!(probe.create(with(past)).await, 400, "{name}");
         }
         let blank = match (field.get("items"), field.get("minLength")) {
             (Some(value), _) => Some((value, json!([" \n"]))),
