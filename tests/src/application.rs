@@ -8,9 +8,10 @@ use sqlx::{
     postgres::PgRow, sqlite::SqliteRow,
 };
 
-use crate::{ScratchDatabase, servers::MariaDb};
+use crate::{ScratchDatabase, servers::MySql};
 
-static MARIADB: LazyLock<MariaDb> = LazyLock::new(MariaDb::start);
+static MARIADB: LazyLock<MySql> = LazyLock::new(MySql::start_mariadb);
+static MYSQL: LazyLock<MySql> = LazyLock::new(MySql::start);
 
 /// Makes each `async fn name(application: Application)` a test on each kind of database.
 #[macro_export]
@@ -19,6 +20,7 @@ macro_rules! in_each_application {
         $crate::in_each_application!(@on sqlite [] $($test)*);
         $crate::in_each_application!(@on postgres [ignore = "needs PostgreSQL: run tests/run"] $($test)*);
         $crate::in_each_application!(@on mariadb [ignore = "needs MariaDB: run tests/run"] $($test)*);
+        $crate::in_each_application!(@on mysql [ignore = "needs MySQL: run tests/run"] $($test)*);
     };
     (@on $database:ident $ignore:tt $($test:ident)*) => {
         mod $database {$(
@@ -78,6 +80,11 @@ impl Application {
         Self::at(&MARIADB.new_database())
     }
 
+    /// On a new database of the MySQL server that this process's tests share.
+    pub async fn mysql() -> Self {
+        Self::at(&MYSQL.new_database())
+    }
+
     /// On the database at this URL.
     pub fn at(url: &str) -> Self {
         let pool = match url.split(':').next() {
@@ -93,13 +100,28 @@ impl Application {
         &self.url
     }
 
-    /// Whichever of these is for its kind of database.
-    pub fn pick<T>(&self, sqlite: T, postgres: T, mariadb: T) -> T {
+    /// Whichever of these is for its kind of database. The last is for MariaDB too.
+    pub fn pick<T>(&self, sqlite: T, postgres: T, mysql: T) -> T {
         match self.pool {
             AnyPool::Sqlite(_) => sqlite,
             AnyPool::Postgres(_) => postgres,
-            AnyPool::MySql(_) => mariadb,
+            AnyPool::MySql(_) => mysql,
         }
+    }
+
+    /// Whether its server is MariaDB.
+    pub async fn is_mariadb(&self) -> bool {
+        let version = self.pick("SELECT ''", "SELECT ''", "SELECT version()");
+        self.try_fetch::<(String,)>(version).await.unwrap()[0].0.contains("MariaDB")
+    }
+
+    /// Runs a query as the application itself would.
+    pub async fn try_fetch<Row>(&self, select: &str) -> sqlx::Result<Vec<Row>>
+    where
+        Row: for<'r> FromRow<'r, MySqlRow> + for<'r> FromRow<'r, PgRow>,
+        Row: for<'r> FromRow<'r, SqliteRow> + Send + Unpin,
+    {
+        with_pool!(self, pool => sqlx::query_as(AssertSqlSafe(select)).fetch_all(pool).await)
     }
 
     /// Runs statements, and returns how many rows they changed.

@@ -5,7 +5,7 @@
 mod account;
 mod clock;
 mod cluster;
-mod mariadb;
+mod mysql;
 mod pgbouncer;
 mod port;
 mod postgres;
@@ -20,7 +20,7 @@ use std::{thread, time::Instant};
 pub use self::{
     clock::Clock,
     cluster::{Cluster, Migration},
-    mariadb::MariaDb,
+    mysql::MySql,
     pgbouncer::{PgBouncer, PoolMode},
     postgres::{Dump, Postgres},
     proxy::Proxy,

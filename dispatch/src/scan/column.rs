@@ -1,4 +1,4 @@
-//! How the node column holds ids: the values to ask it for, and the id that a value stands for.
+//! How a node column holds one part of an id: the values to ask it for, and the id that a value stands for.
 
 use std::{borrow::Cow, ops::RangeInclusive};
 
@@ -8,9 +8,9 @@ use crate::id::{Id, Kind};
 
 /// A value on its way to or from the database.
 #[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(not(feature = "sqlite"), expect(dead_code, reason = "the others send numbers as text"))]
 pub(crate) enum Value {
-    Integer(i64),
+    Integer(i128),
+    #[cfg_attr(not(feature = "sqlite"), expect(dead_code, reason = "the others give it as text"))]
     Real(f64),
     Text(String),
     Bytes(Vec<u8>),
@@ -39,11 +39,43 @@ pub(crate) struct Overlooks {
     pub(super) numerals: bool,
 }
 
+/// SQL that goes before and after an expression.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Around(pub(super) String, pub(super) String);
+
+impl Around {
+    pub(super) fn apply(&self, inner: &str) -> String {
+        format!("{}{inner}{}", self.0, self.1)
+    }
+}
+
+/// How a database's SQL deals with the type of a node column.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeSql {
+    /// Makes a parameter comparable with the column, in a way that lets an index be used.
+    pub(super) parameter: Around,
+    /// Makes one of the column's values a [`Value`].
+    pub(super) value: Around,
+    /// Only for a collation whose rules are not simple enough to copy.
+    pub(super) collation: Option<Collation>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Collation {
+    /// Makes a text what the column would hold of it.
+    pub(super) held: Around,
+    /// Makes a text another that is the same exactly for those that are equal.
+    pub(super) key: Around,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct NodeColumn {
+    /// As the `SELECT` returns it.
+    pub(super) name: String,
     pub(super) kind: Kind,
     pub(super) storage: Storage,
     pub(super) overlooks: Overlooks,
+    pub(super) sql: NodeSql,
 }
 
 impl NodeColumn {
@@ -85,10 +117,10 @@ impl NodeColumn {
         match (id, &self.storage) {
             (Id::Integer(integer), Storage::Integers(range)) if !range.contains(integer) => vec![],
             (Id::Integer(integer), Storage::Anything) => {
-                let number = i64::try_from(*integer).ok().map(Value::Integer);
+                let number = i64::try_from(*integer).is_ok().then_some(Value::Integer(*integer));
                 number.into_iter().chain([as_text(integer)]).collect()
             }
-            (Id::Integer(integer), _) => vec![as_text(integer)],
+            (Id::Integer(integer), _) => vec![Value::Integer(*integer)],
 
             (Id::Uuid(uuid), Storage::Text { .. }) => uuid_texts(uuid).collect(),
             (Id::Uuid(uuid), Storage::Bytes) => vec![Value::Bytes(uuid.as_bytes().into())],
@@ -102,7 +134,8 @@ impl NodeColumn {
             (Id::Text(text), Storage::Anything) => {
                 let number = text.parse::<i64>().ok().filter(|number| number.to_string() == *text);
                 let others = [Value::Bytes(text.as_bytes().into()), as_text(text)];
-                number.map(Value::Integer).into_iter().chain(others).collect()
+                let number = number.map(|number| Value::Integer(number.into()));
+                number.into_iter().chain(others).collect()
             }
             (Id::Text(text), _) => vec![as_text(text)],
         }

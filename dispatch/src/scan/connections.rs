@@ -3,47 +3,60 @@
 //! They are in no sqlx pool, which would add two round trips to each read, take back a connection
 //! whose statement still runs, and wait without limit for one that is dead.
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use sqlx::{ConnectOptions, Connection, Pool};
-use tokio::time::Instant;
+use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleResult};
+use parking_lot::Mutex;
+use sqlx::{ConnectOptions, Connection, Pool, Row};
+use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::{
-    dialect::{Dialect, Reader, ending, standby_refused},
-    statements::{Ending, Statement},
+    dialect::{Dialect, Reader, standby_refused},
+    statements::Statement,
+    tokens::Syntax,
 };
-use crate::{Error, task::within};
+use crate::{
+    Error, defaults,
+    task::{READ_LIMIT, within},
+};
 
-/// As many connections as there are reads at once, which its owner bounds.
-pub(super) struct Connections<DB: Dialect> {
-    pool: Pool<DB>,
-    state: Mutex<State<DB>>,
+/// How long a connection to a server is used. The address may have moved to another primary
+/// meanwhile, and if the old one still takes writes, nothing else would tell.
+const LIFETIME: Duration = Duration::from_secs(45);
+
+/// How long the engine will wait for the read that this task is making.
+pub(super) fn read_limit() -> Duration {
+    READ_LIMIT.try_with(|limit| *limit).unwrap_or(defaults::DATABASE_TIMEOUT)
 }
 
-struct State<DB: Dialect> {
-    idle: Vec<Idle<DB>>,
+pub(super) struct Connections<DB: Dialect>(managed::Pool<Opener<DB>>);
+
+struct Opener<DB: Dialect> {
+    application: Pool<DB>,
+    survey: Arc<DB::Survey>,
     /// The tags of readers that were dropped in the middle of a statement.
-    abandoned: Vec<Uuid>,
+    abandoned: Mutex<Vec<Uuid>>,
 }
 
-struct Idle<DB: Dialect> {
+struct Pooled<DB: Dialect> {
     reader: Reader<DB>,
     opened: Instant,
-    used: Instant,
 }
 
 impl<DB: Dialect> Connections<DB> {
-    pub(super) fn new(pool: &Pool<DB>) -> Self {
-        let state = Mutex::new(State { idle: Vec::new(), abandoned: Vec::new() });
-        Self { pool: pool.clone(), state }
+    pub(super) fn new(application: &Pool<DB>, survey: &Arc<DB::Survey>, most: usize) -> Self {
+        let opener = Opener {
+            application: application.clone(),
+            survey: Arc::clone(survey),
+            abandoned: Mutex::default(),
+        };
+        let builder = managed::Pool::builder(opener).max_size(most).queue_mode(QueueMode::Lifo);
+        Self(builder.build().expect("a pool without timeouts needs no runtime"))
     }
 
-    fn state(&self) -> MutexGuard<'_, State<DB>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn application(&self) -> &Pool<DB> {
+        &self.0.manager().application
     }
 
     pub(super) async fn fetch(
@@ -52,52 +65,56 @@ impl<DB: Dialect> Connections<DB> {
         limit: Duration,
     ) -> Result<Vec<DB::Row>, Error> {
         within(limit, async {
-            // An old connection may have been closed, or may lead to a server that was demoted.
-            if let Some(Idle { reader, opened, .. }) = self.take_idle()
-                && let Ok(rows) = self.run(reader, opened, statement, limit).await
-            {
-                return Ok(rows);
+            let pooled = self.take().await?;
+            let is_reused = Object::metrics(&pooled).recycle_count > 0;
+            match self.run(pooled, statement, limit).await {
+                // An old connection may have been closed, or may lead to a server that was demoted.
+                Err(_) if is_reused => {
+                    self.close_idle();
+                    self.run(self.take().await?, statement, limit).await
+                }
+                rows => rows,
             }
-            let mut reader = open(&self.pool).await?;
-            let abandoned = self.state().abandoned.clone();
-            if !abandoned.is_empty() {
-                DB::cancel(&mut reader, &abandoned).await.map_err(Error::database)?;
-                self.state().abandoned.retain(|tag| !abandoned.contains(tag));
-            }
-            self.run(reader, Instant::now(), statement, limit).await
         })
         .await
     }
 
     pub(super) fn close_idle(&self) {
-        self.state().idle.clear();
+        self.0.retain(|_, _| false);
     }
 
-    fn take_idle(&self) -> Option<Idle<DB>> {
-        let options = self.pool.options();
-        let is_past = |since: Instant, most| Option::is_some_and(most, |m| since.elapsed() > m);
-        let idle = &mut self.state().idle;
-        idle.retain(|idle| {
-            !(self.pool.is_closed()
-                || is_past(idle.opened, options.get_max_lifetime())
-                || is_past(idle.used, options.get_idle_timeout()))
-        });
-        idle.pop()
+    async fn take(&self) -> Result<Object<Opener<DB>>, Error> {
+        let is_current = |pooled: &Pooled<DB>, _| self.is_current(pooled);
+        for retired in self.0.retain(is_current).removed {
+            // A server logs each connection that ends without a word.
+            tokio::spawn(timeout(defaults::DATABASE_TIMEOUT, retired.reader.connection.close()));
+        }
+        self.0.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => error,
+            // There is no timeout and no hook, so this is all that is left.
+            _ => Error::database(sqlx::Error::PoolClosed),
+        })
     }
 
-    /// Keeps the reader only if all went well, so that none is ever reused in an unknown state.
+    fn is_current(&self, pooled: &Pooled<DB>) -> bool {
+        let application = self.application();
+        let own = (DB::SYNTAX != Syntax::Sqlite).then_some(LIFETIME);
+        let mut lifetimes = [own, application.options().get_max_lifetime()].into_iter().flatten();
+        !application.is_closed() && lifetimes.all(|lifetime| pooled.opened.elapsed() < lifetime)
+    }
+
+    /// Keeps the connection only if all went well, so that none is ever reused in an unknown state.
     async fn run(
         &self,
-        mut reader: Reader<DB>,
-        opened: Instant,
+        pooled: Object<Opener<DB>>,
         statement: &Statement,
         limit: Duration,
     ) -> Result<Vec<DB::Row>, Error> {
-        let mut running = Running { connections: self, tag: Some(reader.tag) };
-        let rows = fetch(&mut reader, statement, limit).await;
-        running.tag = None;
-        if rows.is_ok() {
-            self.state().idle.push(Idle { reader, opened, used: Instant::now() });
+        let mut running = Running { connections: self, pooled: None };
+        let pooled = running.pooled.insert(pooled);
+        let rows = fetch(&mut pooled.reader, statement, limit).await;
+        if let Some(failed) = running.pooled.take().filter(|_| rows.is_err()) {
+            drop(Object::take(failed));
         }
         rows
     }
@@ -106,17 +123,39 @@ impl<DB: Dialect> Connections<DB> {
 /// Notices a statement that is dropped before it ends.
 struct Running<'a, DB: Dialect> {
     connections: &'a Connections<DB>,
-    tag: Option<Uuid>,
+    pooled: Option<Object<Opener<DB>>>,
 }
 
 impl<DB: Dialect> Drop for Running<'_, DB> {
     fn drop(&mut self) {
-        if let Some(tag) = self.tag {
-            let mut state = self.connections.state();
-            state.abandoned.push(tag);
+        if let Some(pooled) = self.pooled.take() {
+            self.connections.0.manager().abandoned.lock().push(pooled.reader.tag);
+            drop(Object::take(pooled));
             // They may be as dead as this one, and each would cost a timeout to find out.
-            state.idle.clear();
+            self.connections.close_idle();
         }
+    }
+}
+
+impl<DB: Dialect> managed::Manager for Opener<DB> {
+    type Type = Pooled<DB>;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Pooled<DB>, Error> {
+        let opened = Instant::now();
+        let mut reader = open(&self.application).await?;
+        DB::check(&mut reader, &self.survey).await?;
+        let abandoned = self.abandoned.lock().clone();
+        if !abandoned.is_empty() {
+            DB::cancel(&mut reader, &abandoned).await.map_err(Error::database)?;
+            self.abandoned.lock().retain(|tag| !abandoned.contains(tag));
+        }
+        Ok(Pooled { reader, opened })
+    }
+
+    /// A ping would cost every read a round trip, so a read that fails is made again instead.
+    async fn recycle(&self, _: &mut Pooled<DB>, _: &Metrics) -> RecycleResult<Error> {
+        Ok(())
     }
 }
 
@@ -127,37 +166,51 @@ pub(super) async fn fetch<DB: Dialect>(
     limit: Duration,
 ) -> Result<Vec<DB::Row>, Error> {
     let rows = DB::fetch(reader, statement, limit).await.map_err(Error::database)?;
-    if let Some(row) = rows.first().filter(|_| statement.has_ending)
-        && ending::<DB>(row, Ending::Standby)?.is_some()
-    {
-        return Err(standby_refused());
+    if let Some(row) = rows.first().filter(|_| statement.has_ending) {
+        let standby = DB::value(row, row.len() - 1).map_err(Error::database)?;
+        if standby.is_some() {
+            return Err(standby_refused());
+        }
     }
     Ok(rows)
 }
 
-pub(super) async fn open<DB: Dialect>(pool: &Pool<DB>) -> Result<Reader<DB>, Error> {
-    let connection = connect(pool).await.map_err(Error::database)?;
+pub(super) async fn open<DB: Dialect>(application: &Pool<DB>) -> Result<Reader<DB>, Error> {
+    let connection = connect(application).await.map_err(Error::database)?;
     let mut reader = Reader { connection, tag: Uuid::new_v4(), keeps_statements: false };
-    DB::settle(&mut reader).await?;
+    DB::settle(&mut reader).await.map_err(Error::database)?;
     Ok(reader)
 }
 
-async fn connect<DB: Dialect>(pool: &Pool<DB>) -> sqlx::Result<DB::Connection> {
+/// A connection as the application borrows it: its `before_acquire` has run too.
+pub(super) async fn borrow<DB: Dialect>(application: &Pool<DB>) -> sqlx::Result<DB::Connection> {
+    let pool = pool_of_one(application, application.options().get_acquire_timeout());
+    // The hook does not run on a connection that is new.
+    drop(pool.acquire().await?);
+    Ok(pool.acquire().await?.detach())
+}
+
+async fn connect<DB: Dialect>(application: &Pool<DB>) -> sqlx::Result<DB::Connection> {
     const FIRST_TRY: Duration = Duration::from_secs(1);
-    if pool.is_closed() {
+    if application.is_closed() {
         return Err(sqlx::Error::PoolClosed);
     }
-    // Read each time, because the application may have changed a password or an address.
-    let options = pool.connect_options();
-    // Only a pool can run the application's `after_connect`, which may set a schema or a role.
-    let pool_of_one = |patience| {
-        let template = pool.options().clone().min_connections(0).max_connections(1);
-        template.acquire_timeout(patience).connect_lazy_with((*options).clone())
-    };
-    match pool_of_one(FIRST_TRY).acquire().await {
+    match pool_of_one(application, FIRST_TRY).acquire().await {
         // A pool retries a refused connection until it times out, and then does not say why.
-        Err(sqlx::Error::PoolTimedOut) => options.connect().await?.close().await?,
+        Err(sqlx::Error::PoolTimedOut) => {
+            let connection = application.connect_options().connect().await?;
+            connection.close().await?;
+        }
         connection => return Ok(connection?.detach()),
     }
-    Ok(pool_of_one(pool.options().get_acquire_timeout()).acquire().await?.detach())
+    let patient = pool_of_one(application, application.options().get_acquire_timeout());
+    Ok(patient.acquire().await?.detach())
+}
+
+/// Only a pool can run the application's hooks, which may set a schema or a role.
+fn pool_of_one<DB: Dialect>(application: &Pool<DB>, patience: Duration) -> Pool<DB> {
+    // Read each time, because the application may have changed a password or an address.
+    let address = Arc::unwrap_or_clone(application.connect_options());
+    let options = application.options().clone().min_connections(0).max_connections(1);
+    options.acquire_timeout(patience).connect_lazy_with(address)
 }

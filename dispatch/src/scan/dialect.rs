@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use sqlx::{Database, Pool, Row};
+use sqlx::{Database, Pool};
 use uuid::Uuid;
 
 use super::{
-    column::{Overlooks, Storage, Value},
-    statements::{Ending, NodeSql, Statement},
+    column::{NodeSql, Overlooks, Storage, Value},
+    select::Select,
+    statements::Statement,
     tokens::Syntax,
 };
-use crate::{Error, async_trait, id::Kind};
+use crate::{Error, ErrorKind, async_trait, id::Kind};
 
 /// A database that a [`ScanStore`](crate::ScanStore) can read. It is sealed.
 ///
@@ -28,7 +29,7 @@ pub(crate) struct Reader<DB: Database> {
     pub(super) keeps_statements: bool,
 }
 
-/// How the node column holds and compares its values.
+/// How a node column holds and compares its values.
 pub(crate) struct NodeType {
     /// As the database calls it.
     pub(super) name: String,
@@ -38,15 +39,31 @@ pub(crate) struct NodeType {
     pub(super) sql: NodeSql,
 }
 
+/// A table or a view, as the database's catalogue spells it.
+#[derive(Clone, PartialEq)]
+pub(crate) struct TableName {
+    pub(super) schema: Option<String>,
+    pub(super) name: String,
+}
+
 #[async_trait]
 pub(crate) trait Dialect: Database {
+    /// What [`Self::check`] needs to know of the server and the `SELECT`.
+    type Survey: Send + Sync + 'static;
+
     const SYNTAX: Syntax;
 
     /// A condition that holds on a server that may be behind its primary.
     const IS_STANDBY: Option<&'static str>;
 
     /// Readies a new connection, so that each statement sees all that was committed before it.
-    async fn settle(reader: &mut Reader<Self>) -> Result<(), Error>;
+    async fn settle(reader: &mut Reader<Self>) -> sqlx::Result<()>;
+
+    /// Runs once for each `SELECT`, and refuses what only this kind of database would get wrong.
+    async fn survey(reader: &mut Reader<Self>, select: &Select<'_>) -> Result<Self::Survey, Error>;
+
+    /// Refuses a new connection that would not see the rows that the application has written.
+    async fn check(reader: &mut Reader<Self>, survey: &Self::Survey) -> Result<(), Error>;
 
     /// Ends the statements of readers that were dropped, if they do not end by themselves.
     async fn cancel(_reader: &mut Reader<Self>, _tags: &[Uuid]) -> sqlx::Result<()> {
@@ -66,7 +83,10 @@ pub(crate) trait Dialect: Database {
     /// The columns of a `SELECT`, which is not run.
     async fn columns(reader: &mut Reader<Self>, select: &str) -> sqlx::Result<Vec<Self::Column>>;
 
-    /// Inspects the node column, which `no_nodes` selects, for holding ids of this kind.
+    /// The definition of the view of this name, if there is one. It is empty if it is withheld.
+    async fn view(reader: &mut Reader<Self>, table: &TableName) -> sqlx::Result<Option<String>>;
+
+    /// Inspects a node column, which `no_nodes` selects, for holding ids of this kind.
     async fn node_type(
         reader: &mut Reader<Self>,
         column: &Self::Column,
@@ -77,12 +97,14 @@ pub(crate) trait Dialect: Database {
     /// An expression for some value of a common type, given a column of it that is `NULL`.
     fn specimen(column: &str, type_name: &str) -> Option<String>;
 
-    /// Text that is the same by whichever address the database is reached, and is no other's.
-    async fn database_name(reader: &mut Reader<Self>, pool: &Pool<Self>) -> sqlx::Result<String>;
-}
+    /// Text that is the same by whichever address the server is reached, and is no other's.
+    async fn server(reader: &mut Reader<Self>, pool: &Pool<Self>) -> sqlx::Result<String>;
 
-pub(super) fn ending<DB: Dialect>(row: &DB::Row, column: Ending) -> Result<Option<Value>, Error> {
-    DB::value(row, row.len() - column as usize).map_err(Error::database)
+    /// What decides which of the server's rows this connection sees, if anything does.
+    async fn session(
+        connection: &mut Self::Connection,
+        survey: &Self::Survey,
+    ) -> sqlx::Result<Option<String>>;
 }
 
 pub(super) fn standby_refused() -> Error {
@@ -90,6 +112,27 @@ pub(super) fn standby_refused() -> Error {
         "the server is a standby or a replica, or is read-only, so it may lack the newest work. \
         Connect to the primary",
     )
+}
+
+/// Blames the `SELECT` if the database does, and the database otherwise.
+pub(super) fn blame(error: sqlx::Error) -> Error {
+    let kind = if is_bad_sql(&error) { ErrorKind::InvalidQuery } else { ErrorKind::Database };
+    Error::new(kind, error)
+}
+
+pub(super) fn is_bad_sql(error: &sqlx::Error) -> bool {
+    let Some(error) = error.as_database_error() else { return false };
+    let code = error.code().unwrap_or_default();
+    // MySQL has no class for its newer errors. These are a full disk, a bad one and two timeouts.
+    #[cfg(feature = "mysql")]
+    if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>()
+        && code == "HY000"
+    {
+        return ![1021, 1030, 1205, 3024].contains(&error.number());
+    }
+    // SQLite's one code for bad SQL, and the SQLSTATE classes of the others.
+    code == "1"
+        || code.len() == 5 && ["0A", "21", "22", "23", "42"].iter().any(|c| code.starts_with(c))
 }
 
 /// For a statement that needs a grant or a version which the store can do without.

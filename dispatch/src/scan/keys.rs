@@ -2,11 +2,6 @@
 //!
 //! Instances of different versions share a cache, so none of these hashes may ever change.
 
-use std::{
-    collections::HashMap,
-    sync::{PoisonError, RwLock},
-};
-
 use crate::{
     NodeId,
     id::{Fingerprint, hash},
@@ -20,8 +15,8 @@ pub(super) struct Scope {
 }
 
 impl Scope {
-    pub(super) fn new(select: &str, node_column: &str, database: &str) -> Self {
-        let select = hash(b's', format!("{select}\0{node_column}").as_bytes());
+    pub(super) fn new(select: &str, node_columns: &str, database: &str) -> Self {
+        let select = hash(b's', format!("{select}\0{node_columns}").as_bytes());
         Self { select, database: 0 }.on_database(database)
     }
 
@@ -31,31 +26,6 @@ impl Scope {
 
     pub(super) fn key(self, node: Fingerprint) -> NodeId {
         NodeId::new(self.select ^ self.database ^ node.get())
-    }
-}
-
-/// Which node each spelling is, as the database has told us. Forgetting costs only a look-up.
-#[derive(Default)]
-pub(super) struct Spellings(RwLock<HashMap<Fingerprint, Fingerprint>>);
-
-impl Spellings {
-    /// About 70 MB.
-    const MOST: usize = 3_000_000;
-
-    pub(super) fn node(&self, spelling: Fingerprint) -> Option<Fingerprint> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).get(&spelling).copied()
-    }
-
-    pub(super) fn remember(&self, spelling: Fingerprint, node: Fingerprint) {
-        let mut nodes = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if nodes.len() >= Self::MOST {
-            nodes.clear();
-        }
-        nodes.insert(spelling, node);
-    }
-
-    pub(super) fn forget_all(&self) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).clear();
     }
 }
 

@@ -3,19 +3,24 @@
 //! Nothing here outlasts a transaction but what the pool's options allow, so it works through a
 //! pooler wherever the application's own pool does.
 
+mod survey;
+
 use std::time::Duration;
 
 use sqlx::{
-    AssertSqlSafe, Connection, Executor, Pool, Postgres, Row, SqlSafeStr, Statement as _, Type,
-    ValueRef,
-    postgres::{PgColumn, PgRow},
+    AssertSqlSafe, Connection, Executor, PgConnection, Pool, Postgres, Row, SqlSafeStr,
+    Statement as _, Type, ValueRef,
+    postgres::{PgArguments, PgColumn, PgRow},
+    query::Query,
 };
+use survey::Survey;
 use uuid::Uuid;
 
 use super::{
-    column::{Overlooks, Storage, Value},
-    dialect::{Dialect, NodeType, Reader, ScanDatabase, unless_refused},
-    statements::{Around, NodeSql, Statement},
+    column::{Around, Collation, NodeSql, Overlooks, Storage, Value},
+    dialect::{Dialect, NodeType, Reader, ScanDatabase, TableName, unless_refused},
+    select::Select,
+    statements::Statement,
     tokens::Syntax,
 };
 use crate::{Error, async_trait, id::Kind};
@@ -24,20 +29,27 @@ impl ScanDatabase for Postgres {}
 
 #[async_trait]
 impl Dialect for Postgres {
+    type Survey = Survey;
+
     const SYNTAX: Syntax = Syntax::Postgres;
     const IS_STANDBY: Option<&'static str> = Some("pg_is_in_recovery()");
 
-    async fn settle(reader: &mut Reader<Self>) -> Result<(), Error> {
+    async fn settle(reader: &mut Reader<Self>) -> sqlx::Result<()> {
         let connection = &mut reader.connection;
-        // The commit also ends a transaction that the application's `after_connect` left open.
-        let probe = async {
-            connection.execute("BEGIN").await?;
-            sqlx::query("SELECT 1").execute(&mut *connection).await?;
-            connection.execute("COMMIT").await
-        };
-        probe.await.map_err(Error::database)?;
+        connection.execute("BEGIN").await?;
+        sqlx::query("SELECT 1").execute(&mut *connection).await?;
+        // This also ends a transaction that the application's `after_connect` left open.
+        connection.execute("COMMIT").await?;
         reader.keeps_statements = connection.cached_statements_size() > 0;
         Ok(())
+    }
+
+    async fn survey(reader: &mut Reader<Self>, select: &Select<'_>) -> Result<Survey, Error> {
+        Survey::of(&mut reader.connection, select).await
+    }
+
+    async fn check(reader: &mut Reader<Self>, survey: &Survey) -> Result<(), Error> {
+        survey.check(&mut reader.connection).await
     }
 
     /// A closed socket does not stop a statement. A timeout would take a second statement in each
@@ -63,11 +75,11 @@ impl Dialect for Postgres {
             // One message, which no pooler can split. It returns text, which not all types decode.
             connection.fetch_all(AssertSqlSafe(text)).await
         } else if reader.keeps_statements {
-            statement.bind::<Self>(text).fetch_all(connection).await
+            bind(text, &statement.values).fetch_all(connection).await
         } else {
             // Keeps a pooler from preparing it on one server connection and running it on another.
             connection.execute("BEGIN").await?;
-            let query = statement.bind::<Self>(text).persistent(false);
+            let query = bind(text, &statement.values).persistent(false);
             let rows = query.fetch_all(&mut *connection).await?;
             connection.execute("COMMIT").await?;
             Ok(rows)
@@ -90,6 +102,20 @@ impl Dialect for Postgres {
         Ok(prepared.columns().to_vec())
     }
 
+    async fn view(reader: &mut Reader<Self>, table: &TableName) -> sqlx::Result<Option<String>> {
+        let is_in_schema = match &table.schema {
+            Some(schema) => format!("nspname = {}", literal(schema)),
+            None => "pg_table_is_visible(c.oid)".to_owned(),
+        };
+        let ask = format!(
+            "SELECT pg_get_viewdef(c.oid) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+            WHERE relkind IN ('v', 'm') AND relname = {}::name AND {is_in_schema}",
+            literal(&table.name)
+        );
+        let row = reader.connection.fetch_optional(AssertSqlSafe(ask)).await?;
+        row.map(|row| row.try_get(0)).transpose()
+    }
+
     async fn node_type(
         reader: &mut Reader<Self>,
         _: &PgColumn,
@@ -102,7 +128,8 @@ impl Dialect for Postgres {
             "SELECT typname::text, format_type(oid, -1) FROM pg_type WHERE oid = pg_typeof({node})"
         );
         let row = reader.connection.fetch_one(AssertSqlSafe(ask)).await?;
-        let (short_name, name): (&str, String) = (row.try_get(0)?, row.try_get(1)?);
+        let short_name: &str = row.try_get(0)?;
+        let name: String = row.try_get(1)?;
 
         let (storage, cast) = match short_name {
             "int2" | "int4" | "int8" => {
@@ -119,17 +146,19 @@ impl Dialect for Postgres {
         if storage != Some(Storage::Bytes) {
             sql.value = cast_to("text");
         }
-        if kind == Kind::Text && short_name == "citext" {
-            let lower = Around("lower(CAST(".into(), " AS text) COLLATE \"default\")".into());
-            sql.collation_key = Some(lower);
-        } else if kind == Kind::Text && matches!(storage, Some(Storage::Text { .. })) {
-            sql.collation_key = loose_collation(reader, &node).await?.map(|collation| {
+        let key = if kind != Kind::Text || !matches!(storage, Some(Storage::Text { .. })) {
+            None
+        } else if short_name == "citext" {
+            Some(Around("lower(CAST(".into(), " AS text) COLLATE \"default\")".into()))
+        } else {
+            loose_collation(reader, &node).await?.map(|collation| {
                 // The one function that gives equal strings the same value under any collation.
-                let as_text = format!(" AS text) COLLATE {collation}, 0) AS text)");
-                Around("CAST(hashtextextended(CAST(".into(), as_text)
-            });
-        }
-        let trailing_spaces = short_name == "bpchar" && sql.collation_key.is_none();
+                let hashed = format!(" AS {cast}) AS text) COLLATE {collation}, 0) AS text)");
+                Around("CAST(hashtextextended(CAST(CAST(".into(), hashed)
+            })
+        };
+        sql.collation = key.map(|key| Collation { held: cast_to("text"), key });
+        let trailing_spaces = short_name == "bpchar" && sql.collation.is_none();
         Ok(NodeType {
             name,
             storage,
@@ -149,21 +178,48 @@ impl Dialect for Postgres {
         Some(format!("COALESCE({column}, '{value}')"))
     }
 
-    async fn database_name(reader: &mut Reader<Self>, _: &Pool<Self>) -> sqlx::Result<String> {
+    async fn server(reader: &mut Reader<Self>, _: &Pool<Self>) -> sqlx::Result<String> {
         let connection = &mut reader.connection;
-        // Under row-level security, each role may see other rows.
-        let schemas = "SELECT concat(current_database(), current_schemas(false),
-            (SELECT current_user FROM pg_policy LIMIT 1))";
-        let schemas: String = connection.fetch_one(schemas).await?.try_get(0)?;
         // A standby has its primary's, so this outlasts a failover. Some hosts withhold it.
         let system = "SELECT system_identifier::text FROM pg_control_system()";
         let address = "SELECT concat(inet_server_addr(), ' ', inet_server_port())";
-        let server = match unless_refused(connection.fetch_one(system).await)? {
-            Some(row) => row,
-            None => connection.fetch_one(address).await?,
-        };
-        Ok(format!("{} {schemas}", server.try_get::<&str, _>(0)?))
+        match unless_refused(connection.fetch_one(system).await)? {
+            Some(row) => row.try_get(0),
+            None => connection.fetch_one(address).await?.try_get(0),
+        }
     }
+
+    async fn session(
+        connection: &mut PgConnection,
+        survey: &Survey,
+    ) -> sqlx::Result<Option<String>> {
+        // Under row-level security, each role may see other rows.
+        let ask = format!(
+            "SELECT concat(current_database(), current_schemas(false), \
+            (SELECT current_user FROM pg_policy LIMIT 1), {})",
+            survey.values()
+        );
+        connection.fetch_one(AssertSqlSafe(ask)).await?.try_get(0)
+    }
+}
+
+/// Numbers go as text, so that a parameter has one type however large it is.
+fn bind(text: String, values: &[Value]) -> Query<'_, Postgres, PgArguments> {
+    let mut query = sqlx::query(AssertSqlSafe(text));
+    for value in values {
+        query = match value {
+            Value::Integer(integer) => query.bind(integer.to_string()),
+            Value::Real(real) => query.bind(real.to_string()),
+            Value::Text(text) => query.bind(text),
+            Value::Bytes(bytes) => query.bind(bytes),
+        };
+    }
+    query
+}
+
+/// For statements that are sent as one message, which no pooler can split.
+fn literal(text: &str) -> String {
+    format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text))
 }
 
 fn comment(tag: Uuid) -> String {

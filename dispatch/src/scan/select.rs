@@ -1,12 +1,16 @@
 //! The application's `SELECT`: what is refused in it, and the forms in which it is embedded.
 
-use super::tokens::{self, Syntax, Token};
+use super::tokens::{Sql, Syntax, Token, is_executable_comment, is_same_name, unquoted};
 use crate::{Error, ErrorKind};
 
-pub(super) struct Select<'a> {
-    sql: &'a str,
-    /// Never empty, and without the semicolon or parentheses around the whole.
-    tokens: Vec<Token<'a>>,
+pub(super) const SET_OPERATIONS: &[&str] = &["UNION", "INTERSECT", "EXCEPT"];
+
+/// The words that a query can begin with.
+pub(super) const QUERY_STARTS: &[&str] = &["SELECT", "WITH", "TABLE", "("];
+
+pub(crate) struct Select<'a> {
+    /// Never empty.
+    pub(super) sql: Sql<'a>,
 }
 
 pub(super) fn invalid(cause: impl Into<String>) -> Error {
@@ -14,45 +18,32 @@ pub(super) fn invalid(cause: impl Into<String>) -> Error {
 }
 
 impl<'a> Select<'a> {
-    pub(super) fn parse(sql: &'a str, syntax: Syntax) -> Result<Self, Error> {
-        let mut tokens = tokens::split(sql, syntax);
-        while tokens.pop_if(|last| last.is(";")).is_some() {}
-        while let [first, inner @ .., last] = &tokens[..]
-            && first.is("(")
-            && last.is(")")
-            && inner.iter().all(|token| token.depth > 0)
-        {
-            tokens = inner.iter().map(|&token| Token { depth: token.depth - 1, ..token }).collect();
-        }
+    pub(super) fn parse(text: &'a str, syntax: Syntax) -> Result<Self, Error> {
+        let select = Self { sql: Sql::new(text, syntax) };
+        let tokens = &select.sql.tokens;
         let first = tokens.first().ok_or_else(|| invalid("the SELECT is empty"))?;
-        if !["SELECT", "WITH", "TABLE", "("].iter().any(|word| first.is(word)) {
-            return Err(invalid(format!(
-                "a SELECT is needed, and this begins with {}",
-                first.text
-            )));
+        if !first.is_any(QUERY_STARTS) {
+            let first = first.text;
+            return Err(invalid(format!("a SELECT is needed, and this begins with {first}")));
         }
-        let select = Self { sql, tokens };
-        match (0..select.tokens.len()).find_map(|at| select.fault(at, syntax)) {
+        match (0..tokens.len()).find_map(|at| select.fault(at)) {
             Some(fault) => Err(invalid(format!("the SELECT has {fault}"))),
             None => Ok(select),
         }
     }
 
     /// What is wrong with the token at this place, if anything is.
-    fn fault(&self, at: usize, syntax: Syntax) -> Option<String> {
-        let Token { text, depth, .. } = self.tokens[at];
-        let is_parameter = match (syntax, text.as_bytes()) {
+    fn fault(&self, at: usize) -> Option<String> {
+        const LOCKS: &[&str] =
+            &["FOR UPDATE", "FOR NO KEY", "FOR SHARE", "FOR KEY", "LOCK IN SHARE"];
+        let text = self.sql.tokens[at].text;
+        let is_parameter = match (self.sql.syntax, text.as_bytes()) {
             (Syntax::Postgres, [b'$', b'0'..=b'9', ..]) => true,
             (Syntax::MySql, [b'@', b'@', ..]) => false,
             (Syntax::MySql, [b'?' | b'@', ..]) => true,
             (Syntax::Sqlite, [b'?' | b'@' | b':' | b'$', ..]) => true,
             _ => false,
         };
-        let found = |phrases: &[&'static str]| phrases.iter().copied().find(|p| self.says(at, p));
-        // Elsewhere OFFSET needs a LIMIT, and may name a column.
-        let limit = found(&["LIMIT", "FETCH FIRST", "FETCH NEXT"])
-            .or_else(|| found(&["OFFSET"]).filter(|_| syntax == Syntax::Postgres));
-        let lock = found(&["FOR UPDATE", "FOR NO KEY", "FOR SHARE", "FOR KEY", "LOCK IN SHARE"]);
         if text == ";" {
             Some("a second statement after it".to_owned())
         } else if is_parameter {
@@ -60,103 +51,119 @@ impl<'a> Select<'a> {
                 "the parameter {text}. It must return the pending rows of all nodes by itself: \
                 leave the node out of it, and take the time from the database's clock"
             ))
-        } else if let Some(limit) = limit.filter(|_| depth == 0) {
+        } else if is_executable_comment(text, self.sql.syntax) {
             Some(format!(
-                "{limit}, with which the rows of some nodes would hide those of others, as it \
-                would in a subquery. Remove it, and take the first rows of a check-in's answer"
+                "the comment {text}, which some servers run as SQL and others do not. \
+                Write that SQL outside a comment, or remove it"
             ))
         } else {
-            lock.map(|lock| {
-                format!("{lock}, but it only looks for work. Claim a row after the check-in")
-            })
+            let lock = self.sql.says_any(at, LOCKS)?;
+            Some(format!("{lock}, but it only looks for work. Claim a row after the check-in"))
         }
-    }
-
-    /// Whether these keywords begin at this place, where they cannot be a column's name.
-    fn says(&self, at: usize, phrase: &str) -> bool {
-        let is_name = self.tokens[..at].last().is_some_and(|last| last.is(".") || last.is("AS"));
-        let mut tokens = self.tokens[at..].iter();
-        !is_name && phrase.split(' ').all(|word| tokens.next().is_some_and(|token| token.is(word)))
-    }
-
-    /// The place of a clause of the `SELECT` itself, and not of one within it.
-    fn clause(&self, phrase: &str) -> Option<usize> {
-        (0..self.tokens.len()).find(|&at| self.tokens[at].depth == 0 && self.says(at, phrase))
-    }
-
-    fn text_of(&self, tokens: &[Token<'_>]) -> &'a str {
-        tokens.first().zip(tokens.last()).map_or("", |(from, to)| &self.sql[from.start..to.end()])
     }
 
     /// Ready to go between parentheses.
     pub(super) fn text(&self) -> &'a str {
-        self.text_of(&self.tokens)
+        self.sql.text_of(&self.sql.tokens)
     }
 
     /// The same text however it was laid out or commented.
     pub(super) fn normal(&self) -> String {
-        self.tokens.iter().map(|token| token.text).collect::<Vec<_>>().join(" ")
+        let words: Vec<_> = self.sql.tokens.iter().map(|token| token.text).collect();
+        words.join(" ")
     }
 
     /// Without an `ORDER BY` that only orders, for which a scan would sort every row.
     pub(super) fn unordered(&self) -> &'a str {
-        match (self.clause("ORDER BY"), self.clause("DISTINCT ON")) {
-            (Some(order), None) => self.text_of(&self.tokens[..order]),
+        match (self.sql.clause("ORDER BY"), self.sql.clause("DISTINCT ON")) {
+            (Some(order), None) => self.sql.text_of(&self.sql.tokens[..order]),
             _ => self.text(),
         }
     }
 
-    /// For a database that ignores a subquery's order: the `SELECT`, made to return all that it
-    /// is ordered by, and an `ORDER BY` for the statement around it.
-    pub(super) fn with_order_outside(&self, columns: &[&str]) -> (String, String) {
-        let clauses = self.clause("FROM").zip(self.clause("ORDER BY"));
-        let Some((from, order)) = clauses.filter(|(from, order)| from < order) else {
-            return (self.text().to_owned(), String::new());
+    pub(super) fn is_compound(&self) -> bool {
+        SET_OPERATIONS.iter().any(|operation| self.sql.clause(operation).is_some())
+    }
+
+    /// Refuses groups and windows that are not told to keep to one node. The database would
+    /// compute them for all nodes, at every check-in. `spellings` are the ways to write the column.
+    pub(super) fn check_kept_apart_by(&self, spellings: &[String]) -> Result<(), Error> {
+        let is_column = |token: &Token<'_>| {
+            spellings.iter().any(|spelling| token.names(spelling) || token.is(spelling))
         };
-        let (mut added, mut terms) = (String::new(), Vec::new());
-        for term in self.tokens[order + 2..].split(|token| token.depth == 0 && token.is(",")) {
-            let directed = term.last().is_some_and(|last| last.is("ASC") || last.is("DESC"));
-            let (value, direction) = term.split_at(term.len() - usize::from(directed));
-            let mut value = self.text_of(value).to_owned();
-            let is_returned = value.parse::<usize>().is_ok()
-                || columns.iter().any(|name| name.eq_ignore_ascii_case(unquoted(&value)));
-            if !is_returned {
-                let name = format!("dispatch_order_{}", terms.len());
-                added += &format!(", {value} AS {name}");
-                value = name;
+        for (clause, terms) in self.groupings() {
+            if !terms.iter().any(is_column) {
+                return Err(invalid(format!(
+                    "the SELECT has a {clause} without the node column {:?}, so each check-in \
+                    would read the rows of all nodes. Add the column to it",
+                    spellings[0],
+                )));
             }
-            terms.push(format!("{value} {}", self.text_of(direction)));
         }
-        let (list, rest) = (&self.tokens[..from], &self.tokens[from..order]);
-        let select = format!("{}{added} {}", self.text_of(list), self.text_of(rest));
-        (select, format!("ORDER BY {}", terms.join(", ")))
+        Ok(())
+    }
+
+    /// The clauses through which a condition reaches the tables only if they name its column.
+    fn groupings(&self) -> Vec<(&'static str, &[Token<'a>])> {
+        let sql = &self.sql;
+        let mut groupings = Vec::new();
+        // Its parts may each have another name for the column.
+        if self.is_compound() {
+            return groupings;
+        }
+        let until = |from: usize, ends: &[&str]| {
+            let depth = sql.tokens[from].depth;
+            let is_end = |token: &Token<'_>| {
+                token.depth < depth || token.depth == depth && token.is_any(ends)
+            };
+            let rest = &sql.tokens[from..];
+            &rest[..rest.iter().position(is_end).unwrap_or(rest.len())]
+        };
+        // PostgreSQL passes a condition through any `GROUP BY`.
+        if let Some(group) = sql.clause("GROUP BY").filter(|_| sql.syntax != Syntax::Postgres) {
+            groupings.push(("GROUP BY", until(group, &["HAVING", "WINDOW", "ORDER"])));
+        }
+        for at in 0..sql.tokens.len() {
+            if sql.tokens[at].depth == 1 && sql.follows(at, &["("]) && sql.says(at, "PARTITION BY")
+            {
+                groupings.push(("PARTITION BY", until(at, &["ORDER"])));
+            }
+        }
+        groupings
     }
 }
 
-/// The place among `columns` of the one that the application means by `name`.
-pub(super) fn find_column(name: &str, columns: &[&str]) -> Result<usize, Error> {
+/// The places among `columns` of those that the application means by `names`.
+pub(super) fn find_columns(names: &str, columns: &[&str]) -> Result<Vec<usize>, Error> {
     for (at, column) in columns.iter().enumerate() {
         if columns[..at].iter().any(|earlier| earlier.eq_ignore_ascii_case(column)) {
             let fault = format!("the SELECT returns two columns named {column:?}");
             return Err(invalid(format!("{fault}. Leave one out, or rename it with AS")));
         }
     }
-    let bare = name.trim();
-    let without_table = bare.rsplit_once('.').map_or(bare, |(_, column)| column);
-    let place = |name| columns.iter().position(|column| column.eq_ignore_ascii_case(name));
-    [name, unquoted(bare), unquoted(without_table)].into_iter().find_map(place).ok_or_else(|| {
-        invalid(format!("the SELECT does not return the node column {name:?}, only {columns:?}"))
-    })
+    // One name may have a comma in it.
+    if let Ok(only) = find_column(names, columns)
+        && (!names.contains(',') || columns[only].contains(','))
+    {
+        return Ok(vec![only]);
+    }
+    names.split(',').map(|name| find_column(name, columns)).collect()
 }
 
-fn unquoted(name: &str) -> &str {
-    let inside = |(open, close)| name.strip_prefix(open)?.strip_suffix(close);
-    [('"', '"'), ('`', '`'), ('[', ']')].into_iter().find_map(inside).unwrap_or(name)
+fn find_column(name: &str, columns: &[&str]) -> Result<usize, Error> {
+    let bare = name.trim();
+    let without_table = bare.rsplit_once('.').map_or(bare, |(_, column)| column);
+    let place = |name: String| columns.iter().position(|column| is_same_name(column, &name));
+    let spellings = [name.to_owned(), unquoted(bare), unquoted(without_table)];
+    spellings.into_iter().find_map(place).ok_or_else(|| {
+        invalid(format!("the SELECT does not return the node column {bare:?}, only {columns:?}"))
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::{Syntax::*, *};
+    use crate::scan::{order::Ordered, subqueries::Subqueries};
 
     #[test]
     fn strings_names_and_comments_are_not_taken_for_clauses() {
@@ -165,19 +172,22 @@ mod tests {
                 Postgres,
                 r"SELECT '; LIMIT $1\', E'it\'s; ', $a$ ; $$ $a$, t.limit, doc ? 'k' FROM t",
             ),
-            (Postgres, r#"SELECT 1 AS limit, "limit", a$1 /* /* */ LIMIT 1; */ FROM t"#),
+            (Postgres, r#"SELECT 1 AS limit, "limit", a$1 /*! /* */ LIMIT 1; */ FROM t"#),
             (Postgres, "SELECT (SELECT 1 FROM u LIMIT 1), x[1:2]::text, 'é' é FROM t"),
             (MySql, "SELECT 'it\\'s ?', \"?\", `limit`, @@port, 1--1 # LIMIT ?\n, offset FROM t"),
             (Sqlite, "SELECT [limit ?], 'it''s :x', `;` -- LIMIT ?\r\n FROM t"),
         ] {
             let typed = format!("\u{feff} -- all\n( {sql} -- why\n) ; ; -- end");
-            assert_eq!(Select::parse(&typed, syntax).unwrap().text(), sql);
+            let select = Select::parse(&typed, syntax).unwrap();
+            assert_eq!(select.text(), sql);
+            assert_eq!(Subqueries::of(&select.sql).cut_across_nodes(), None);
         }
     }
 
     #[test]
     fn no_text_makes_it_panic() {
-        let pieces = "SELECT|FROM|ORDER BY|DESC|(|)|,|;|'|\"|`|[|$|$a$|\\|E|--|/*|*/|@|é| |\n";
+        let pieces = "SELECT|FROM|ORDER BY|DESC|(|(|)|)|,|;|'|\"|`|[|$|$a$|\\|E|--|/*|/*!|*/|@|é| |\n\
+            |LIMIT|OVER|AS|.|JOIN|DISTINCT|GROUP BY|PARTITION BY|UNION";
         let pieces: Vec<_> = pieces.split('|').collect();
         let mut random = fastrand::Rng::with_seed(0);
         let mut taken = 0;
@@ -189,7 +199,10 @@ mod tests {
             }
             if let Ok(select) = Select::parse(&sql, [MySql, Postgres, Sqlite][random.usize(..3)]) {
                 assert!(sql.starts_with(select.unordered()));
-                assert!(select.with_order_outside(&["E"]).0.starts_with("SELECT"));
+                _ = Ordered::new(&select, &["E"]);
+                _ = select.check_kept_apart_by(&["E".to_owned()]);
+                let subqueries = Subqueries::of(&select.sql);
+                _ = (subqueries.cut_across_nodes(), subqueries.has_ordered_table());
                 taken += 1;
             }
         }
@@ -202,5 +215,12 @@ mod tests {
         assert_eq!(unordered("SELECT a FROM t -- why\norder by a"), "SELECT a FROM t");
         let choosing = "SELECT DISTINCT ON (a) b FROM t ORDER BY a, c";
         assert_eq!(unordered(choosing), choosing);
+    }
+
+    #[test]
+    fn node_columns_are_found_as_they_are_typed() {
+        let columns = ["id", "tenant", "device", "a, b"];
+        assert_eq!(find_columns("j.device, j.\"Tenant\"", &columns).unwrap(), [2, 1]);
+        assert_eq!(find_columns("a, b", &columns).unwrap(), [3]);
     }
 }

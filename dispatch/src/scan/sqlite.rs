@@ -14,10 +14,11 @@ use sqlx::{
 use uuid::Uuid;
 
 use super::{
-    column::{Overlooks, Storage, Value},
-    dialect::{Dialect, NodeType, Reader, ScanDatabase},
-    statements::{NodeSql, Statement},
-    tokens::Syntax,
+    column::{NodeSql, Overlooks, Storage, Value},
+    dialect::{Dialect, NodeType, Reader, ScanDatabase, TableName},
+    select::Select,
+    statements::Statement,
+    tokens::{Syntax, quoted},
 };
 use crate::{Error, async_trait, id::Kind};
 
@@ -25,13 +26,22 @@ impl ScanDatabase for Sqlite {}
 
 #[async_trait]
 impl Dialect for Sqlite {
+    type Survey = ();
+
     const SYNTAX: Syntax = Syntax::Sqlite;
     const IS_STANDBY: Option<&'static str> = None;
 
-    async fn settle(reader: &mut Reader<Self>) -> Result<(), Error> {
+    async fn settle(reader: &mut Reader<Self>) -> sqlx::Result<()> {
         // Ends a transaction that the application's `after_connect` left open, if there is one.
-        let commit = reader.connection.execute("SAVEPOINT dispatch; COMMIT").await;
-        commit.map(drop).map_err(Error::database)
+        reader.connection.execute("SAVEPOINT dispatch; COMMIT").await.map(drop)
+    }
+
+    async fn survey(_: &mut Reader<Self>, _: &Select<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn check(_: &mut Reader<Self>, (): &()) -> Result<(), Error> {
+        Ok(())
     }
 
     async fn fetch(
@@ -46,14 +56,25 @@ impl Dialect for Sqlite {
         let mut handle = reader.connection.lock_handle().await?;
         handle.set_progress_handler(STEPS_BETWEEN_CHECKS, move || Instant::now() < deadline);
         drop(handle);
-        statement.bind::<Self>(statement.text.clone()).fetch_all(&mut reader.connection).await
+
+        let mut query = sqlx::query(AssertSqlSafe(statement.text.as_str()));
+        for value in &statement.values {
+            query = match value {
+                // No larger one is ever asked for.
+                Value::Integer(integer) => query.bind(i64::try_from(*integer).ok()),
+                Value::Real(real) => query.bind(real),
+                Value::Text(text) => query.bind(text),
+                Value::Bytes(bytes) => query.bind(bytes),
+            };
+        }
+        query.fetch_all(&mut reader.connection).await
     }
 
     fn value(row: &SqliteRow, at: usize) -> sqlx::Result<Option<Value>> {
         let value = row.try_get_raw(at)?;
         Ok(match value.type_info().name() {
             _ if value.is_null() => None,
-            "INTEGER" => Some(Value::Integer(row.try_get(at)?)),
+            "INTEGER" => Some(Value::Integer(row.try_get::<i64, _>(at)?.into())),
             "REAL" => Some(Value::Real(row.try_get(at)?)),
             "TEXT" => Some(Value::Text(row.try_get(at)?)),
             _ => Some(Value::Bytes(row.try_get(at)?)),
@@ -63,6 +84,25 @@ impl Dialect for Sqlite {
     async fn columns(reader: &mut Reader<Self>, select: &str) -> sqlx::Result<Vec<SqliteColumn>> {
         let prepared = reader.connection.prepare(AssertSqlSafe(select).into_sql_str()).await?;
         Ok(prepared.columns().to_vec())
+    }
+
+    async fn view(reader: &mut Reader<Self>, table: &TableName) -> sqlx::Result<Option<String>> {
+        let connection = &mut reader.connection;
+        // In the order in which a name is looked for.
+        let schemas = "SELECT name FROM pragma_database_list \
+            WHERE name = coalesce(?, name) COLLATE NOCASE ORDER BY name <> 'temp', seq";
+        let schemas = sqlx::query_scalar::<_, String>(schemas).bind(&table.schema);
+        for schema in schemas.fetch_all(&mut *connection).await? {
+            let ask = format!(
+                "SELECT sql FROM {}.sqlite_master WHERE type = 'view' AND name = ? COLLATE NOCASE",
+                quoted(&schema, Syntax::Sqlite)
+            );
+            let ask = sqlx::query_scalar(AssertSqlSafe(ask)).bind(&table.name);
+            if let Some(definition) = ask.fetch_optional(&mut *connection).await? {
+                return Ok(Some(definition));
+            }
+        }
+        Ok(None)
     }
 
     async fn node_type(
@@ -107,7 +147,7 @@ impl Dialect for Sqlite {
         Some(value.to_owned())
     }
 
-    async fn database_name(reader: &mut Reader<Self>, pool: &Pool<Self>) -> sqlx::Result<String> {
+    async fn server(reader: &mut Reader<Self>, pool: &Pool<Self>) -> sqlx::Result<String> {
         static PROCESS: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
         let files = "SELECT file FROM pragma_database_list WHERE name = 'main'";
         let file: String = reader.connection.fetch_one(files).await?.try_get(0)?;
@@ -121,6 +161,10 @@ impl Dialect for Sqlite {
             // It is in memory.
             Err(_) => format!("{} {}", *PROCESS, pool.connect_options().get_filename().display()),
         })
+    }
+
+    async fn session(_: &mut SqliteConnection, (): &()) -> sqlx::Result<Option<String>> {
+        Ok(None)
     }
 }
 

@@ -1,85 +1,41 @@
 //! The reads that are derived from the application's `SELECT`, which is why they cannot disagree.
 
-use sqlx::{AssertSqlSafe, Database, Encode, Type, query::Query};
-
-use super::{column::Value, select::Select, tokens::Syntax};
-
-pub(crate) struct Statement {
-    /// Begins with `SELECT`.
-    pub(super) text: String,
-    pub(super) values: Vec<Value>,
-    /// Whether it returns the application's columns, which may be of any type.
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
-    pub(super) returns_work: bool,
-    /// Whether each row ends with the [`Ending`] columns.
-    pub(super) has_ending: bool,
-}
-
-impl Statement {
-    /// Binds the values to `text`, which is this statement's with a database's own additions.
-    pub(super) fn bind<'q, DB: Database>(&self, text: String) -> Query<'q, DB, DB::Arguments>
-    where
-        i64: Encode<'q, DB> + Type<DB>,
-        f64: Encode<'q, DB> + Type<DB>,
-        String: Encode<'q, DB> + Type<DB>,
-        Vec<u8>: Encode<'q, DB> + Type<DB>,
-    {
-        self.values.iter().cloned().fold(sqlx::query(AssertSqlSafe(text)), |query, value| {
-            match value {
-                Value::Integer(integer) => query.bind(integer),
-                Value::Real(real) => query.bind(real),
-                Value::Text(text) => query.bind(text),
-                Value::Bytes(bytes) => query.bind(bytes),
-            }
-        })
-    }
-}
-
-/// The last columns of a check-in's rows and of a scan's, by their distance from the end.
-#[derive(Clone, Copy)]
-pub(super) enum Ending {
-    /// `NULL` in the one row that stands for none.
-    Node = 3,
-    /// `NULL` unless the column has a [`NodeSql::collation_key`].
-    CollationKey = 2,
-    /// `NULL` unless the server is a standby or a replica.
-    Standby = 1,
-}
-
-/// SQL that goes before and after an expression.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Around(pub(super) String, pub(super) String);
-
-impl Around {
-    fn apply(&self, inner: &str) -> String {
-        format!("{}{inner}{}", self.0, self.1)
-    }
-}
-
-/// How a database's SQL deals with the type of the node column.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct NodeSql {
-    /// Makes a parameter comparable with the column, in a way that lets an index be used.
-    pub(super) parameter: Around,
-    /// Makes one of the column's values a [`Value`].
-    pub(super) value: Around,
-    /// Makes it a text that is the same exactly for the values that are equal. Only for a
-    /// collation whose rules are not simple enough to copy.
-    pub(super) collation_key: Option<Around>,
-}
+use super::{
+    column::{Collation, NodeColumn, Value},
+    order::Ordered,
+    select::Select,
+    tokens::{Syntax, quoted},
+};
 
 /// The name under which the `SELECT` is embedded.
 const PENDING: &str = "dispatch_pending";
 
-pub(super) fn quoted(name: &str, syntax: Syntax) -> String {
-    let quote = if syntax == Syntax::MySql { "`" } else { "\"" };
-    format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
+/// The most rows that [`Statements::probe`] returns.
+pub(super) const PROBED: usize = 1_024;
+
+pub(crate) struct Statement {
+    /// Begins with `SELECT`.
+    pub(super) text: String,
+    #[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), expect(dead_code))]
+    pub(super) values: Vec<Value>,
+    /// Whether it returns the application's columns, which may be of any type.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), expect(dead_code))]
+    pub(super) returns_work: bool,
+    /// Whether each row ends with these columns:
+    ///
+    /// 1. For each node column, its value and its collation key. The value is `NULL` in the one row
+    ///    that stands for none, and the key unless the column has a [`Collation`].
+    /// 2. One that is `NULL` unless the server is a standby or a replica.
+    pub(super) has_ending: bool,
 }
 
-/// A `SELECT` of the node column that returns no row, for asking about its type and collation.
-pub(super) fn no_nodes(select: &Select<'_>, node_column: &str, syntax: Syntax) -> String {
-    let (node, select) = (quoted(node_column, syntax), select.unordered());
-    format!("SELECT {node} FROM ({select}) AS {PENDING} WHERE 1 = 0")
+/// For each node column, the values under which it may hold one node's id. None is empty.
+pub(super) type NodeValues = Vec<Vec<Value>>;
+
+/// A `SELECT` of a node column that returns no row, for asking about its type and collation.
+pub(super) fn no_nodes(select: &Select<'_>, node_column: &str) -> String {
+    let node = quoted(node_column, select.sql.syntax);
+    format!("SELECT {node} FROM ({}) AS {PENDING} WHERE 1 = 0", select.unordered())
 }
 
 /// One row of these expressions, in which each column of the `SELECT` is `NULL`.
@@ -93,107 +49,180 @@ fn at_least_one_row(select: &str) -> String {
     format!("(SELECT 1) AS dispatch_one LEFT JOIN ({select}) AS {PENDING} ON TRUE")
 }
 
+/// One row, with two columns for each text: what its node column would hold, and its key there.
+pub(super) fn look_up(syntax: Syntax, mut texts: Vec<(&Collation, &str)>) -> Statement {
+    pad(&mut texts);
+    let mut parameters = Parameters::new(syntax);
+    let mut columns = Vec::new();
+    for (nth, (collation, text)) in texts.into_iter().enumerate() {
+        let text = Value::Text(text.to_owned());
+        let held = collation.held.apply(&parameters.add(&text));
+        let key = collation.key.apply(&parameters.add(&text));
+        columns.push(format!("{held} AS held_{nth}, {key} AS key_{nth}"));
+    }
+    let text = format!("SELECT {}", columns.join(", "));
+    Statement { text, values: parameters.values, returns_work: false, has_ending: false }
+}
+
 pub(super) struct Statements {
+    pub(super) columns: Vec<NodeColumn>,
     syntax: Syntax,
-    ordered: String,
-    order_outside: String,
+    ordered: Ordered,
     unordered: String,
-    node: String,
-    node_sql: NodeSql,
     is_standby: Option<&'static str>,
 }
 
 impl Statements {
     pub(super) fn new(
-        syntax: Syntax,
         select: &Select<'_>,
-        columns: &[&str],
-        node_column: &str,
-        node_sql: NodeSql,
+        ordered: Ordered,
+        columns: Vec<NodeColumn>,
         is_standby: Option<&'static str>,
     ) -> Self {
-        let (ordered, order_outside) = match syntax {
-            Syntax::MySql => select.with_order_outside(columns),
-            Syntax::Postgres | Syntax::Sqlite => (select.text().to_owned(), String::new()),
-        };
         let unordered = select.unordered().to_owned();
-        let node = format!("{PENDING}.{}", quoted(node_column, syntax));
-        Self { syntax, ordered, order_outside, unordered, node, node_sql, is_standby }
+        Self { columns, syntax: select.sql.syntax, ordered, unordered, is_standby }
     }
 
-    pub(super) fn has_collation_keys(&self) -> bool {
-        self.node_sql.collation_key.is_some()
-    }
-
-    /// The rows whose node is one of these values, of which there is at least one.
-    pub(super) fn check_in(&self, mut values: Vec<Value>) -> Statement {
-        pad(&mut values);
-        let list: Vec<_> = (1..=values.len()).map(|nth| self.parameter(nth)).collect();
-        let Self { ordered, node, order_outside, .. } = self;
-        let rows =
-            format!("SELECT * FROM ({ordered}) AS {PENDING} WHERE {node} IN ({})", list.join(", "));
-        let text = format!("SELECT {PENDING}.*, {} {order_outside}", self.ending_from(&rows));
-        Statement { text, values, returns_work: true, has_ending: true }
-    }
-
-    /// The next nodes that have rows, in the database's own order.
-    pub(super) fn scan(&self, after: Option<Value>, limit: usize) -> Statement {
-        let Self { unordered, node, .. } = self;
-        let is_later = match after {
-            Some(_) => format!("> {}", self.parameter(1)),
-            None => "IS NOT NULL".to_owned(),
+    /// The rows of these nodes, of which there is at least one, in the `SELECT`'s order.
+    pub(super) fn check_in(&self, nodes: &[&NodeValues], limit: Option<usize>) -> Statement {
+        let Ordered { select, outside } = &self.ordered;
+        let mut parameters = Parameters::new(self.syntax);
+        let is_asked_for = self.is_one_of(nodes, &mut parameters);
+        let cut = match limit {
+            Some(limit) => format!("{outside} LIMIT {}", i64::try_from(limit).unwrap_or(i64::MAX)),
+            // Otherwise MySQL moves the condition to the join around it, and from there it cannot
+            // reach into a window or a group.
+            None if self.syntax == Syntax::MySql => format!("LIMIT {}", u64::MAX),
+            None => String::new(),
         };
-        let nodes = format!(
-            "SELECT DISTINCT {node} FROM ({unordered}) AS {PENDING} \
-            WHERE {node} {is_later} ORDER BY 1 LIMIT {limit}"
-        );
-        let text = format!("SELECT {} ORDER BY {node}", self.ending_from(&nodes));
-        Statement { text, values: Vec::from_iter(after), returns_work: false, has_ending: true }
+        let rows = format!("SELECT * FROM ({select}) AS {PENDING} WHERE {is_asked_for} {cut}");
+        let text = format!("SELECT {PENDING}.*, {} {outside}", self.ending_from(&rows));
+        Statement { text, values: parameters.values, returns_work: true, has_ending: true }
     }
 
-    /// One row, with two columns for each id: what the column would hold, and its collation key.
-    pub(super) fn look_up(&self, mut ids: Vec<Value>) -> Statement {
-        pad(&mut ids);
-        let columns = |nth| {
-            let held = self.node_sql.value.apply(&self.parameter(2 * nth - 1));
-            let key = self.collation_key(&self.parameter(2 * nth));
-            format!("{held} AS held_{nth}, {key} AS key_{nth}")
-        };
-        let columns: Vec<_> = (1..=ids.len()).map(columns).collect();
-        let values = ids.into_iter().flat_map(|id| [id.clone(), id]).collect();
-        let text = format!("SELECT {}", columns.join(", "));
-        Statement { text, values, returns_work: false, has_ending: false }
+    /// The node of each of these nodes' rows, up to [`PROBED`] rows in any order.
+    pub(super) fn probe(&self, nodes: &[&NodeValues]) -> Statement {
+        let mut parameters = Parameters::new(self.syntax);
+        let is_asked_for = self.is_one_of(nodes, &mut parameters);
+        let rest = format!("WHERE {is_asked_for} LIMIT {PROBED}");
+        Statement { values: parameters.values, ..self.nodes_of(&self.unordered, "ALL", &rest) }
+    }
+
+    /// Every node that has rows. Pages would each run the `SELECT` again.
+    pub(super) fn sweep(&self) -> Statement {
+        self.nodes_of(&self.unordered, "DISTINCT", "")
+    }
+
+    /// The node of each row of another `SELECT`. `DISTINCT` would merge them by that one's collation.
+    pub(super) fn nodes_in(&self, other: &Select<'_>) -> Statement {
+        self.nodes_of(other.unordered(), "ALL", "")
+    }
+
+    /// As [`Self::nodes_in`], but reads no row.
+    pub(super) fn no_nodes_in(&self, select: &Select<'_>) -> Statement {
+        self.nodes_of(select.unordered(), "ALL", "LIMIT 0")
+    }
+
+    fn nodes_of(&self, select: &str, quantifier: &str, rest: &str) -> Statement {
+        let names: Vec<_> = self.columns.iter().map(|column| self.name_of(column)).collect();
+        let names = names.join(", ");
+        let nodes = format!("SELECT {quantifier} {names} FROM ({select}) AS {PENDING} {rest}");
+        let text = format!("SELECT {}", self.ending_from(&nodes));
+        Statement { text, values: Vec::new(), returns_work: false, has_ending: true }
+    }
+
+    fn is_one_of(&self, nodes: &[&NodeValues], parameters: &mut Parameters) -> String {
+        let mut nodes = nodes.to_vec();
+        if let [column] = &self.columns[..] {
+            let mut values: Vec<_> = nodes.iter().flat_map(|node| &node[0]).collect();
+            pad(&mut values);
+            return self.is_in(column, values, parameters);
+        }
+        // Not every database finds `(a, b) IN (…)` by an index.
+        pad(&mut nodes);
+        let mut alternatives = Vec::new();
+        for node in nodes {
+            let parts = self.columns.iter().zip(node);
+            let parts = parts.map(|(column, values)| self.is_in(column, values, parameters));
+            alternatives.push(format!("({})", parts.collect::<Vec<_>>().join(" AND ")));
+        }
+        alternatives.join(" OR ")
+    }
+
+    fn is_in<'v>(
+        &self,
+        column: &NodeColumn,
+        values: impl IntoIterator<Item = &'v Value>,
+        parameters: &mut Parameters,
+    ) -> String {
+        let comparable = |value| column.sql.parameter.apply(&parameters.add(value));
+        let list: Vec<_> = values.into_iter().map(comparable).collect();
+        format!("{} IN ({})", self.name_of(column), list.join(", "))
     }
 
     /// The server says what it is in the very statement that reads, even one that finds nothing:
     /// behind a pooler, the next statement may go to another.
     fn ending_from(&self, select: &str) -> String {
-        let (standby, source) = match self.is_standby {
-            Some(test) => (format!("CASE WHEN {test} THEN 'yes' END"), at_least_one_row(select)),
-            None => ("NULL".to_owned(), format!("({select}) AS {PENDING}")),
-        };
-        let (node, key) = (self.node_sql.value.apply(&self.node), self.collation_key(&self.node));
-        format!(
-            "{node} AS dispatch_node, {key} AS dispatch_key, {standby} AS dispatch_standby \
-            FROM {source}"
-        )
+        let mut ending = String::new();
+        for (nth, column) in self.columns.iter().enumerate() {
+            let name = self.name_of(column);
+            let value = column.sql.value.apply(&name);
+            let collation = column.sql.collation.as_ref();
+            let key = collation.map_or("NULL".to_owned(), |collation| collation.key.apply(&name));
+            ending += &format!("{value} AS dispatch_node_{nth}, {key} AS dispatch_key_{nth}, ");
+        }
+        match self.is_standby {
+            Some(test) => format!(
+                "{ending}CASE WHEN {test} THEN 'yes' END AS dispatch_standby FROM {}",
+                at_least_one_row(select)
+            ),
+            None => format!("{ending}NULL AS dispatch_standby FROM ({select}) AS {PENDING}"),
+        }
     }
 
-    fn collation_key(&self, value: &str) -> String {
-        self.node_sql.collation_key.as_ref().map_or("NULL".to_owned(), |key| key.apply(value))
+    fn name_of(&self, column: &NodeColumn) -> String {
+        format!("{PENDING}.{}", quoted(&column.name, self.syntax))
+    }
+}
+
+/// The values of one statement.
+struct Parameters {
+    syntax: Syntax,
+    values: Vec<Value>,
+}
+
+impl Parameters {
+    fn new(syntax: Syntax) -> Self {
+        Self { syntax, values: Vec::new() }
     }
 
-    fn parameter(&self, nth: usize) -> String {
+    /// Returns the SQL that stands for the value.
+    fn add(&mut self, value: &Value) -> String {
+        if self.syntax == Syntax::MySql {
+            return mysql_literal(value);
+        }
+        self.values.push(value.clone());
         match self.syntax {
-            Syntax::Postgres => self.node_sql.parameter.apply(&format!("${nth}")),
-            Syntax::MySql | Syntax::Sqlite => self.node_sql.parameter.apply("?"),
+            Syntax::Postgres => format!("${}", self.values.len()),
+            _ => "?".to_owned(),
         }
     }
 }
 
-/// Repeats a value until they are a power of two, so that few statements need to be prepared.
-fn pad(values: &mut Vec<Value>) {
-    if let Some(last) = values.last().cloned() {
-        values.resize(values.len().next_power_of_two(), last);
+/// A literal takes the column's collation and keeps all 64 bits, and both servers pass it into
+/// windows and groups. A parameter does not. In hexadecimal, no text can be taken for SQL.
+pub(super) fn mysql_literal(value: &Value) -> String {
+    match value {
+        Value::Integer(integer) => integer.to_string(),
+        Value::Real(real) => format!("{real:e}"),
+        Value::Text(text) => format!("_utf8mb4 x'{}'", hex::encode(text)),
+        Value::Bytes(bytes) => format!("x'{}'", hex::encode(bytes)),
+    }
+}
+
+/// Repeats an item until they are a power of two, so that few statements need to be prepared.
+fn pad<T: Clone>(items: &mut Vec<T>) {
+    if let Some(last) = items.last().cloned() {
+        items.resize(items.len().next_power_of_two(), last);
     }
 }

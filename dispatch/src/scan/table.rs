@@ -1,90 +1,121 @@
-//! Makes the reads: merges check-ins, hands each row to its node, and pages through scans.
+//! The reads of one `SELECT`, behind a trait that hides which database it is on.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, Once},
-    time::Duration,
-};
+use std::sync::{Arc, Once};
 
-use dispatch_merge::{Limits, Merger, RoundTrip};
+use dispatch_merge::{Limits, Merger};
 use sqlx::{FromRow, Pool};
+use tokio::task::coop::consume_budget;
 
 use super::{
-    column::{NodeColumn, Value},
-    connections::Connections,
-    dialect::{Dialect, ending},
-    keys::Spellings,
-    start_up::Found,
-    statements::{Ending, Statements},
+    check_ins::{CheckIn, ReadRows},
+    column::Value,
+    connections::{Connections, read_limit},
+    dialect::Dialect,
+    nodes::{self, LookUp, Nodes, Owner, Part, Question},
+    start_up::{self, Found},
+    statements::{Statement, Statements},
 };
 use crate::{
-    Error, ErrorKind, async_trait, defaults,
+    Error, async_trait,
     id::{Fingerprint, Id},
-    task::READ_LIMIT,
 };
 
-/// The nodes in one statement. Each takes up to five parameters, or two columns of a look-up.
+/// The nodes in one statement. Each part of an id takes up to five parameters.
 const MERGED: usize = 128;
 
-/// A [`Table`], whichever database it is in.
+// The engine's `max_waiting` is what bounds the queues.
+const CHECK_INS: Limits = Limits { lanes: 2, merged: MERGED, queued: usize::MAX };
+const LOOK_UPS: Limits = Limits { lanes: 1, ..CHECK_INS };
+
+/// A sweep and a catch-up.
+const SCANS_AT_ONCE: usize = 2;
+
+/// A [`Table`], whichever database it is in. An id is given as its parts.
 #[async_trait]
 pub(super) trait Reads<R>: Send + Sync {
     /// `None` if only the database can tell, and it has not been asked yet.
-    fn fingerprint(&self, id: Id<'_>) -> Option<Fingerprint>;
+    fn fingerprint(&self, id: &[Id<'_>]) -> Option<Fingerprint>;
 
-    /// The fingerprints of these ids, in any order, asking the database where it must.
-    async fn look_up(&self, ids: Vec<Id<'_>>) -> Result<Vec<Fingerprint>, Error>;
+    /// The fingerprints of these ids, asking the database where it must.
+    async fn look_up(&self, ids: &[Vec<Id<'_>>]) -> Result<Vec<Fingerprint>, Error>;
 
-    async fn rows(&self, id: Id<'_>) -> Result<Vec<R>, Error>;
+    async fn rows(&self, id: &[Id<'_>]) -> Result<Vec<R>, Error>;
 
-    /// A page of the nodes that have rows, and where to go on from if there may be more.
-    async fn scan(&self, after: Option<Cursor>, limit: usize) -> Result<Page, Error>;
+    /// The nodes that have rows, or else those that this scan of recent nodes finds.
+    async fn scan(&self, recent: Option<&Statement>) -> Result<Vec<Fingerprint>, Error>;
+
+    /// Checks a `SELECT` of recent nodes, and makes a scan of it.
+    async fn recent(&self, select: &str) -> Result<Statement, Error>;
+
+    /// The same reads on the same connections, but with only each node's first rows.
+    fn limited(&self, limit_per_node: usize) -> Arc<dyn Reads<R>>;
 
     fn index(&self) -> &str;
 }
 
-type Page = (Vec<Fingerprint>, Option<Cursor>);
-
-/// The last node of a page, as the database gave it.
-#[derive(Debug)]
-pub struct Cursor(Value);
-
 pub(super) struct Table<DB: Dialect> {
-    shared: Arc<Shared<DB>>,
+    common: Arc<Common<DB>>,
     check_ins: Merger<ReadRows<DB>>,
+}
+
+/// What does not depend on the limit for each node.
+struct Common<DB: Dialect> {
+    statements: Arc<Statements>,
+    nodes: Arc<Nodes>,
     look_ups: Merger<LookUp<DB>>,
+    for_check_ins: Arc<Connections<DB>>,
     /// Apart from the check-ins' connections, so that repair never waits for one.
     for_scans: Connections<DB>,
     index: String,
     stray_warning: Once,
 }
 
-struct Shared<DB: Dialect> {
-    column: NodeColumn,
-    statements: Statements,
-    spellings: Spellings,
-    for_check_ins: Connections<DB>,
-}
-
 impl<DB: Dialect> Table<DB> {
-    pub(super) fn new(pool: &Pool<DB>, found: Found) -> Self {
-        let Found { column, statements, index, .. } = found;
-        let (spellings, for_check_ins) = (Spellings::default(), Connections::new(pool));
-        let shared = Arc::new(Shared { column, statements, spellings, for_check_ins });
-        // The engine's `max_waiting` is what bounds the queue.
-        let limits = |lanes| Limits { lanes, merged: MERGED, queued: usize::MAX };
-        Self {
-            check_ins: Merger::new(ReadRows(Arc::clone(&shared)), limits(2)),
-            look_ups: Merger::new(LookUp(Arc::clone(&shared)), limits(1)),
-            shared,
-            for_scans: Connections::new(pool),
-            index,
+    pub(super) fn new(pool: &Pool<DB>, found: Found<DB>) -> Self {
+        let survey = Arc::new(found.survey);
+        let nodes = Arc::new(Nodes::new(&found.statements.columns));
+        let lanes = CHECK_INS.lanes + LOOK_UPS.lanes;
+        let for_check_ins = Arc::new(Connections::new(pool, &survey, lanes));
+        let look_up = LookUp { nodes: Arc::clone(&nodes), connections: Arc::clone(&for_check_ins) };
+        let common = Common {
+            statements: Arc::new(found.statements),
+            nodes,
+            look_ups: Merger::new(look_up, LOOK_UPS),
+            for_check_ins,
+            for_scans: Connections::new(pool, &survey, SCANS_AT_ONCE),
+            index: found.index,
             stray_warning: Once::new(),
+        };
+        Self::with_limit(Arc::new(common), None)
+    }
+
+    fn with_limit(common: Arc<Common<DB>>, limit_per_node: Option<usize>) -> Self {
+        let read_rows = ReadRows {
+            statements: Arc::clone(&common.statements),
+            nodes: Arc::clone(&common.nodes),
+            connections: Arc::clone(&common.for_check_ins),
+            limit_per_node,
+        };
+        Self { common, check_ins: Merger::new(read_rows, CHECK_INS) }
+    }
+
+    /// The parts of all these ids, one id after another.
+    async fn parts(&self, ids: &[&[Id<'_>]]) -> Result<Vec<Part>, Error> {
+        let in_columns = ids.iter().flat_map(|id| id.iter().enumerate());
+        let parts: Vec<_> = in_columns.map(|(nth, id)| self.common.nodes.part(nth, id)).collect();
+        let unknown: Vec<_> = parts.iter().filter_map(|part| part.clone().err()).collect();
+
+        let mut answers = Vec::new();
+        for spellings in unknown.chunks(MERGED) {
+            let question = Question { spellings: spellings.to_vec(), time_limit: read_limit() };
+            answers.extend(self.common.look_ups.call(question).await?);
         }
+        let mut answers = answers.into_iter();
+        Ok(parts.into_iter().filter_map(|part| part.ok().or_else(|| answers.next())).collect())
     }
 
     fn warn_of_stray(&self, value: &Value) {
-        self.stray_warning.call_once(|| {
+        self.common.stray_warning.call_once(|| {
             tracing::warn!(
                 ?value,
                 "a pending row names its node in a form that no check-in asks for, so it may \
@@ -96,199 +127,69 @@ impl<DB: Dialect> Table<DB> {
 
 #[async_trait]
 impl<DB: Dialect, R: for<'r> FromRow<'r, DB::Row>> Reads<R> for Table<DB> {
-    fn fingerprint(&self, id: Id<'_>) -> Option<Fingerprint> {
-        self.shared.fingerprint(id)
+    fn fingerprint(&self, id: &[Id<'_>]) -> Option<Fingerprint> {
+        let print = |(nth, id)| Some(self.common.nodes.part(nth, id).ok()?.print);
+        // Every hit comes this way, and most ids have one part.
+        if let [only] = id {
+            return print((0, only));
+        }
+        let prints: Option<Vec<_>> = id.iter().enumerate().map(print).collect();
+        Some(Fingerprint::of_parts(&prints?))
     }
 
-    async fn look_up(&self, ids: Vec<Id<'_>>) -> Result<Vec<Fingerprint>, Error> {
-        let (mut prints, mut unknown) = (Vec::new(), Vec::new());
-        for id in ids {
-            match (self.shared.fingerprint(id.clone()), id) {
-                (Some(print), _) => prints.push(print),
-                (None, Id::Text(text)) => unknown.push(text.into_owned()),
-                (None, id) => prints.push(Fingerprint::of(&id)),
-            }
-        }
-        for ids in unknown.chunks(MERGED) {
-            prints.extend(self.look_ups.call((ids.to_vec(), read_limit())).await?);
-        }
-        Ok(prints)
+    async fn look_up(&self, ids: &[Vec<Id<'_>>]) -> Result<Vec<Fingerprint>, Error> {
+        let ids: Vec<_> = ids.iter().map(Vec::as_slice).collect();
+        let parts = self.parts(&ids).await?;
+        Ok(parts.chunks(self.common.statements.columns.len()).map(nodes::fingerprint).collect())
     }
 
-    async fn rows(&self, id: Id<'_>) -> Result<Vec<R>, Error> {
-        let node = Reads::<R>::look_up(self, vec![id.clone()]).await?[0];
-        let id = self.shared.column.normal(id);
-        let values = self.shared.column.values(&id);
-        let has_no_key =
-            self.shared.statements.has_collation_keys() && node == Fingerprint::of(&id);
-        if values.is_empty() || has_no_key {
-            // The column cannot hold this id.
+    async fn rows(&self, id: &[Id<'_>]) -> Result<Vec<R>, Error> {
+        let parts = self.parts(&[id]).await?;
+        let is_held = parts.iter().all(|part| part.is_held);
+        let Some(values) = self.common.nodes.values(id).filter(|_| is_held) else {
             return Ok(Vec::new());
-        }
-        let rows = self.check_ins.call(CheckIn { node, values, limit: read_limit() }).await?;
+        };
+        let node = nodes::fingerprint(&parts);
+        let rows = self.check_ins.call(CheckIn { node, values, time_limit: read_limit() }).await?;
         // Decoded here, so that a row that does not fit fails no other node's check-in.
         rows.iter().map(|row| R::from_row(row).map_err(Error::database)).collect()
     }
 
-    async fn scan(&self, after: Option<Cursor>, limit: usize) -> Result<Page, Error> {
-        let Shared { column, statements, spellings, .. } = &*self.shared;
-        let after = after.map(|Cursor(value)| value);
-        let statement = statements.scan(after.clone(), limit);
-        let rows = self.for_scans.fetch(&statement, read_limit()).await?;
-        let (mut prints, mut last) = (Vec::with_capacity(rows.len()), None);
-        for row in &rows {
-            let Some(value) = ending::<DB>(row, Ending::Node)? else { continue };
-            let id = column.id(&value);
-            if !id.as_ref().is_some_and(|id| column.is_asked_for(id, &value)) {
-                self.warn_of_stray(&value);
-            }
-            if let Some(id) = id {
-                let print = self.shared.owner(row, &id)?;
-                // The collation has changed, as it may when the server is upgraded.
-                if statements.has_collation_keys()
-                    && spellings.node(Fingerprint::of(&id)).is_some_and(|known| known != print)
-                {
-                    self.shared.forget_collation();
+    async fn scan(&self, recent: Option<&Statement>) -> Result<Vec<Fingerprint>, Error> {
+        let Common { statements, nodes, for_scans, for_check_ins, .. } = &*self.common;
+        let rows = for_scans.fetch(recent.unwrap_or(&statements.sweep()), read_limit()).await?;
+        let mut prints = Vec::with_capacity(rows.len());
+        for row in rows {
+            match nodes.owner::<DB>(&row)? {
+                Owner::Nobody => {}
+                Owner::Stray(value) => self.warn_of_stray(&value),
+                Owner::Node { print, misspelt, is_outdated } => {
+                    prints.push(print);
+                    if let Some(value) = misspelt {
+                        self.warn_of_stray(&value);
+                    }
+                    // The collation has changed, as it may when the server is upgraded.
+                    if is_outdated {
+                        for_check_ins.close_idle();
+                        nodes.forget_spellings();
+                    }
                 }
-                prints.push(print);
             }
-            last = Some(value);
+            consume_budget().await;
         }
-        let next = last.filter(|_| rows.len() >= limit);
-        if next.is_some() && next == after {
-            return Err(Error::database("the scan cannot get past a node, so it would never end"));
-        }
-        Ok((prints, next.map(Cursor)))
+        Ok(prints)
+    }
+
+    async fn recent(&self, select: &str) -> Result<Statement, Error> {
+        let pool = self.common.for_scans.application();
+        start_up::inspect_recent(pool, &self.common.statements, select).await
+    }
+
+    fn limited(&self, limit_per_node: usize) -> Arc<dyn Reads<R>> {
+        Arc::new(Self::with_limit(Arc::clone(&self.common), Some(limit_per_node)))
     }
 
     fn index(&self) -> &str {
-        &self.index
-    }
-}
-
-impl<DB: Dialect> Shared<DB> {
-    fn fingerprint(&self, id: Id<'_>) -> Option<Fingerprint> {
-        let id = self.column.normal(id);
-        let print = Fingerprint::of(&id);
-        if !self.statements.has_collation_keys() {
-            return Some(print);
-        }
-        self.spellings.node(print).or_else(|| self.column.values(&id).is_empty().then_some(print))
-    }
-
-    fn forget_collation(&self) {
-        // A prepared statement may go on using the old one.
-        self.for_check_ins.close_idle();
-        self.spellings.forget_all();
-    }
-
-    /// The node whose row this is, given the id in it.
-    fn owner(&self, row: &DB::Row, id: &Id<'_>) -> Result<Fingerprint, Error> {
-        if !self.statements.has_collation_keys() {
-            return Ok(Fingerprint::of(id));
-        }
-        of_collation_key(ending::<DB>(row, Ending::CollationKey)?)
-    }
-}
-
-fn of_collation_key(key: Option<Value>) -> Result<Fingerprint, Error> {
-    match key {
-        Some(Value::Text(key)) => Ok(Fingerprint::of_collation_key(&key)),
-        _ => Err(Error::database("the database gave no collation key for a node")),
-    }
-}
-
-/// How long the engine will wait for the read that this task is making.
-fn read_limit() -> Duration {
-    READ_LIMIT.try_with(|limit| *limit).unwrap_or(defaults::DATABASE_TIMEOUT)
-}
-
-fn abandoned() -> Error {
-    Error::new(ErrorKind::Overloaded, "the read was abandoned")
-}
-
-struct CheckIn {
-    node: Fingerprint,
-    values: Vec<Value>,
-    limit: Duration,
-}
-
-/// Reads the rows of many nodes at once.
-struct ReadRows<DB: Dialect>(Arc<Shared<DB>>);
-
-impl<DB: Dialect> RoundTrip for ReadRows<DB> {
-    type Request = CheckIn;
-    type Reply = Vec<Arc<DB::Row>>;
-    type Error = Error;
-
-    async fn run(&self, check_ins: Vec<CheckIn>) -> Result<Vec<Self::Reply>, Error> {
-        let Shared { column, statements, for_check_ins, .. } = &*self.0;
-        let limit = check_ins.iter().map(|check_in| check_in.limit).max().unwrap_or_default();
-        let nodes: Vec<_> = check_ins.iter().map(|check_in| check_in.node).collect();
-        let values = check_ins.into_iter().flat_map(|check_in| check_in.values).collect();
-
-        let mut rows = HashMap::<Option<Fingerprint>, Vec<_>>::new();
-        for row in for_check_ins.fetch(&statements.check_in(values), limit).await? {
-            if let Some(value) = ending::<DB>(&row, Ending::Node)? {
-                let owner = column.id(&value).map(|id| self.0.owner(&row, &id)).transpose()?;
-                rows.entry(owner).or_default().push(Arc::new(row));
-            }
-        }
-
-        // The database matched a row to an id that we take for another, and any caller may own it.
-        let asked: HashSet<_> = nodes.iter().copied().map(Some).collect();
-        if rows.keys().any(|owner| !asked.contains(owner)) {
-            self.0.forget_collation();
-            return Err(Error::database(
-                "the node column compares ids in another way than it seemed to at start-up",
-            ));
-        }
-        Ok(nodes
-            .into_iter()
-            .map(|node| rows.get(&Some(node)).cloned().unwrap_or_default())
-            .collect())
-    }
-
-    fn overloaded(&self) -> Error {
-        abandoned()
-    }
-}
-
-/// Asks the database which node each of many spellings is.
-struct LookUp<DB: Dialect>(Arc<Shared<DB>>);
-
-impl<DB: Dialect> RoundTrip for LookUp<DB> {
-    type Request = (Vec<String>, Duration);
-    type Reply = Vec<Fingerprint>;
-    type Error = Error;
-
-    async fn run(&self, requests: Vec<Self::Request>) -> Result<Vec<Self::Reply>, Error> {
-        let Shared { statements, spellings, for_check_ins, .. } = &*self.0;
-        let limit = requests.iter().map(|(_, limit)| *limit).max().unwrap_or_default();
-        let ids = requests.iter().flat_map(|(ids, _)| ids).cloned().map(Value::Text).collect();
-        let rows = for_check_ins.fetch(&statements.look_up(ids), limit).await?;
-        let row = rows.first().ok_or_else(|| Error::database(sqlx::Error::RowNotFound))?;
-
-        let (column, mut at) = (|at| DB::value(row, at).map_err(Error::database), 0);
-        let mut node_of = |id: &String| {
-            let (held, key) = (column(at)?, column(at + 1)?);
-            at += 2;
-            let spelling = Fingerprint::of(&Id::Text(id.into()));
-            // MySQL writes `?` for a character that the column's set lacks. That is another node.
-            let is_held = matches!(held,
-                Some(Value::Text(held)) if held.trim_end_matches(' ') == id.trim_end_matches(' '));
-            let node = if is_held { of_collation_key(key)? } else { spelling };
-            spellings.remember(spelling, node);
-            Ok(node)
-        };
-        requests.iter().map(|(ids, _)| ids.iter().map(&mut node_of).collect()).collect()
-    }
-
-    fn overloaded(&self) -> Error {
-        abandoned()
-    }
-
-    fn weight((ids, _): &Self::Request) -> usize {
-        ids.len()
+        &self.common.index
     }
 }

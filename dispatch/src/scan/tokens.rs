@@ -1,5 +1,7 @@
 //! Splits SQL into tokens: just enough to tell its own words from those in strings and comments.
 
+use std::ops::Range;
+
 /// Whose rules of quoting apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(dead_code, reason = "each database is a feature")]
@@ -23,14 +25,126 @@ impl Token<'_> {
         self.text.eq_ignore_ascii_case(word)
     }
 
-    pub(super) fn end(&self) -> usize {
+    pub(super) fn is_any(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.is(word))
+    }
+
+    /// Whether it could name a table or a column, were it no keyword.
+    pub(super) fn is_name(&self) -> bool {
+        self.text.starts_with(|first: char| first.is_alphabetic() || "_\"`[".contains(first))
+    }
+
+    /// Whether it spells this name, in quotes or not.
+    pub(super) fn names(&self, name: &str) -> bool {
+        self.is_name() && is_same_name(&unquoted(self.text), name)
+    }
+
+    fn end(&self) -> usize {
         self.start + self.text.len()
     }
 }
 
+pub(super) fn is_same_name(one: &str, other: &str) -> bool {
+    one.to_lowercase() == other.to_lowercase()
+}
+
+pub(super) fn unquoted(name: &str) -> String {
+    for (open, close) in [("\"", "\""), ("`", "`"), ("[", "]")] {
+        if let Some(inside) = name.strip_prefix(open).and_then(|rest| rest.strip_suffix(close)) {
+            return inside.replace(&close.repeat(2), close);
+        }
+    }
+    name.to_owned()
+}
+
+pub(super) fn quoted(name: &str, syntax: Syntax) -> String {
+    let quote = if syntax == Syntax::MySql { "`" } else { "\"" };
+    format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
+}
+
+/// Without any parentheses that are around all of them.
+pub(super) fn unwrapped<'t, 'a>(mut tokens: &'t [Token<'a>]) -> &'t [Token<'a>] {
+    while let [first, inner @ .., last] = tokens
+        && first.is("(")
+        && last.is(")")
+        && inner.iter().all(|token| token.depth > first.depth)
+    {
+        tokens = inner;
+    }
+    tokens
+}
+
+/// One statement, without the semicolon or parentheses around the whole.
+pub(super) struct Sql<'a> {
+    source: &'a str,
+    pub(super) syntax: Syntax,
+    pub(super) tokens: Vec<Token<'a>>,
+}
+
+impl<'a> Sql<'a> {
+    pub(super) fn new(source: &'a str, syntax: Syntax) -> Self {
+        let mut all = split(source, syntax);
+        while all.pop_if(|last| last.is(";")).is_some() {}
+        let mut tokens = unwrapped(&all).to_vec();
+        let wrappings = (all.len() - tokens.len()) / 2;
+        for token in &mut tokens {
+            token.depth -= wrappings;
+        }
+        Self { source, syntax, tokens }
+    }
+
+    /// Whether the token at this place is one of these.
+    pub(super) fn has(&self, at: usize, words: &[&str]) -> bool {
+        self.tokens.get(at).is_some_and(|token| token.is_any(words))
+    }
+
+    /// Whether the token before this place is one of these.
+    pub(super) fn follows(&self, at: usize, words: &[&str]) -> bool {
+        at > 0 && self.has(at - 1, words)
+    }
+
+    /// Whether these keywords begin at this place, where they cannot be a column's name.
+    pub(super) fn says(&self, at: usize, phrase: &str) -> bool {
+        let mut words = phrase.split(' ').enumerate();
+        !self.follows(at, &[".", "AS"]) && words.all(|(nth, word)| self.has(at + nth, &[word]))
+    }
+
+    /// The first of these phrases that begins at this place.
+    pub(super) fn says_any(&self, at: usize, phrases: &[&'static str]) -> Option<&'static str> {
+        phrases.iter().copied().find(|phrase| self.says(at, phrase))
+    }
+
+    /// The place of a clause of the statement itself, and not of one within it.
+    pub(super) fn clause(&self, phrase: &str) -> Option<usize> {
+        (0..self.tokens.len()).find(|&at| self.tokens[at].depth == 0 && self.says(at, phrase))
+    }
+
+    /// The place of the nearest `(` that is around this place.
+    pub(super) fn opening(&self, at: usize) -> Option<usize> {
+        self.tokens[..at].iter().rposition(|token| token.depth < self.tokens[at].depth)
+    }
+
+    /// The places between this `(` and its `)`.
+    pub(super) fn inside(&self, opening: usize) -> Range<usize> {
+        let depth = self.tokens[opening].depth;
+        let later = self.tokens[opening + 1..].iter();
+        opening + 1..opening + 1 + later.take_while(|token| token.depth > depth).count()
+    }
+
+    /// As it was typed, from the first of these tokens to the last.
+    pub(super) fn text_of(&self, tokens: &[Token<'_>]) -> &'a str {
+        match (tokens.first(), tokens.last()) {
+            (Some(first), Some(last)) => &self.source[first.start..last.end()],
+            _ => "",
+        }
+    }
+}
+
 /// A quote that is never closed takes the rest of the text, and the database will refuse it.
-pub(super) fn split(sql: &str, syntax: Syntax) -> Vec<Token<'_>> {
-    let (mut tokens, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+fn split(sql: &str, syntax: Syntax) -> Vec<Token<'_>> {
+    let mut tokens = Vec::new();
+    let mut start = 0;
+    let mut depth = 0_usize;
     while start < sql.len() {
         let rest = &sql[start..];
         if let Some(length) = blank_length(rest, syntax) {
@@ -59,18 +173,33 @@ fn blank_length(sql: &str, syntax: Syntax) -> Option<usize> {
     if first.is_whitespace() || first == '\u{feff}' {
         Some(first.len_utf8())
     } else if line_comment {
-        Some(sql.find('\n').unwrap_or(sql.len()))
+        let ends_line = |next| next == '\n' || next == '\r' && syntax == Syntax::Postgres;
+        Some(sql.find(ends_line).unwrap_or(sql.len()))
+    } else if sql.starts_with("/*") && !is_executable_comment(sql, syntax) {
+        Some(block_comment_length(sql.as_bytes(), syntax))
     } else {
-        sql.starts_with("/*").then(|| block_comment_length(sql.as_bytes(), syntax))
+        None
     }
 }
 
+/// Whether `sql` begins with a comment that some versions of the server run as SQL.
+pub(super) fn is_executable_comment(sql: &str, syntax: Syntax) -> bool {
+    syntax == Syntax::MySql && (sql.starts_with("/*!") || sql.starts_with("/*M!"))
+}
+
 fn block_comment_length(sql: &[u8], syntax: Syntax) -> usize {
-    let (mut at, mut open) = (2, 1);
+    let mut at = 2;
+    let mut open = 1;
     while open > 0 && at < sql.len() {
         match sql[at..] {
-            [b'*', b'/', ..] => (at, open) = (at + 2, open - 1),
-            [b'/', b'*', ..] if syntax == Syntax::Postgres => (at, open) = (at + 2, open + 1),
+            [b'*', b'/', ..] => {
+                open -= 1;
+                at += 2;
+            }
+            [b'/', b'*', ..] if syntax == Syntax::Postgres => {
+                open += 1;
+                at += 2;
+            }
             _ => at += 1,
         }
     }
@@ -81,6 +210,7 @@ fn token_length(sql: &str, syntax: Syntax) -> usize {
     use Syntax::{MySql, Postgres, Sqlite};
     match (sql.as_bytes(), syntax) {
         ([quote @ (b'\'' | b'"'), ..], _) => quoted_length(sql, *quote, syntax == MySql),
+        _ if is_executable_comment(sql, syntax) => block_comment_length(sql.as_bytes(), syntax),
         ([b'`', ..], MySql | Sqlite) => quoted_length(sql, b'`', false),
         ([b'[', ..], Sqlite) => sql.find(']').map_or(sql.len(), |at| at + 1),
         ([b'e' | b'E', b'\'', ..], Postgres) => 1 + quoted_length(&sql[1..], b'\'', true),

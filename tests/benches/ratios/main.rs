@@ -9,6 +9,7 @@ mod fan_out;
 mod history;
 mod hits;
 mod invalidation;
+mod long_history;
 mod million;
 mod near;
 mod scanning;
@@ -69,6 +70,9 @@ async fn main() {
     }
     if is_wanted("scanning") {
         scanning::run(&bench).await;
+    }
+    if is_wanted("long-history") {
+        long_history::run().await;
     }
     if let Some(table) = waiters_costs {
         println!("{table}");

@@ -4,6 +4,8 @@ use dispatch_tests::{ScratchDatabase, servers::Redis};
 
 #[path = "../../examples/device_commands.rs"]
 mod device_commands;
+#[path = "../../examples/long_history.rs"]
+mod long_history;
 #[path = "../../examples/mocked_unit_test.rs"]
 mod mocked_unit_test;
 #[path = "../../examples/moka_one_node.rs"]
@@ -17,10 +19,29 @@ mod own_tables;
 #[expect(dead_code, reason = "`main` only passes the command line to `run`")]
 #[path = "../../examples/redis_two_instances.rs"]
 mod redis_two_instances;
+#[expect(dead_code, reason = "`main` only passes the command line to `run`")]
+#[path = "../../examples/tenants.rs"]
+mod tenants;
 
 #[test]
 fn device_commands_runs() {
     device_commands::main().unwrap();
+}
+
+#[test]
+fn long_history_runs() {
+    long_history::main().unwrap();
+}
+
+#[tokio::test]
+async fn tenants_runs() {
+    tenants::run(None).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/run"]
+async fn tenants_runs_under_row_level_security() {
+    tenants::run(Some(ScratchDatabase::postgres().url())).await.unwrap();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use dispatch_cache_null::NullCache;
 use dispatch_queries::{Error, ErrorKind, Queries, ScanStore};
 use dispatch_tests::{
     Application, ScratchDatabase, eventually, in_each_application,
-    servers::{MariaDb, PgBouncer, PoolMode, Postgres, Proxy},
+    servers::{MySql, PgBouncer, PoolMode, Postgres, Proxy},
 };
 use sqlx::{
     Connection, Executor, PgConnection, mysql::MySqlPoolOptions, postgres::PgPoolOptions,
@@ -18,18 +18,18 @@ use super::{PENDING, Rig, Store, create_jobs};
 in_each_application!(the_applications_pool_holds_nothing_up_until_it_is_closed);
 
 /// An engine whose every check-in reads the database, and that makes no other read.
-fn uncached(store: Store<i32>, limit: Duration) -> Queries<NullCache, Store<i32>> {
+pub(super) fn uncached(store: Store<i32>, limit: Duration) -> Queries<NullCache, Store<i32>> {
     Queries::builder(NullCache, store).database_timeout(limit).without_repair().unwrap()
 }
 
-async fn with_one_job(application: &Application) -> Store<i32> {
+pub(super) async fn with_one_job(application: &Application) -> Store<i32> {
     create_jobs(application, "INTEGER").await;
     application.execute("INSERT INTO jobs VALUES (1, 7)").await;
     application.store(PENDING, "node").await.unwrap()
 }
 
 #[track_caller]
-fn is_refused_as_standby<T>(result: Result<T, Error>) {
+pub(super) fn is_refused_as_standby<T>(result: Result<T, Error>) {
     let error = result.err().expect("a standby was used");
     assert!(error.to_string().contains("a standby or a replica"), "{error}");
 }
@@ -43,7 +43,7 @@ async fn the_applications_pool_holds_nothing_up_until_it_is_closed(application: 
 
     drop(held);
     application.close().await;
-    let error = rig.queries.node_queries(7).await.unwrap_err();
+    let error = rig.queries().node_queries(7).await.unwrap_err();
     assert!(matches!(error.cause().downcast_ref(), Some(sqlx::Error::PoolClosed)), "{error}");
 }
 
@@ -104,23 +104,6 @@ async fn a_limit_on_every_select_of_the_session_cuts_no_read_short() {
 }
 
 #[tokio::test]
-#[ignore = "needs PostgreSQL: run tests/run"]
-async fn roles_that_see_different_rows_share_no_marker() {
-    let application = Application::postgres().await;
-    with_one_job(&application).await;
-    let hide_all = "CREATE ROLE sees_no_job LOGIN; GRANT SELECT ON jobs TO sees_no_job;
-        ALTER TABLE jobs ENABLE ROW LEVEL SECURITY; CREATE POLICY nothing ON jobs USING (false)";
-    application.execute(hide_all).await;
-    let blind = Application::at(&application.url().replace("postgres@", "sees_no_job@"));
-    let cache = Default::default();
-    let busy = Rig::<i32>::on(&cache, application.store(PENDING, "node").await.unwrap()).await;
-    let idle = Rig::<i32>::on(&cache, blind.store(PENDING, "node").await.unwrap()).await;
-
-    assert_eq!(idle.jobs(7).await, [0; 0]);
-    assert_eq!(busy.jobs(7).await, [1]);
-}
-
-#[tokio::test]
 #[ignore = "needs PostgreSQL and MariaDB: run tests/run"]
 async fn a_connection_that_was_cut_or_went_silent_is_replaced() {
     for direct in [Application::postgres().await, Application::mariadb().await] {
@@ -132,7 +115,8 @@ async fn a_connection_that_was_cut_or_went_silent_is_replaced() {
 
         let before = proxy.round_trips();
         assert_eq!(patient.node_queries(7).await.unwrap(), [(1,)]);
-        assert_eq!(proxy.round_trips() - before, 1);
+        // On MySQL, each check-in's statement is prepared anew.
+        assert_eq!(proxy.round_trips() - before, direct.pick(1, 1, 2));
 
         proxy.cut();
         assert_eq!(patient.node_queries(7).await.unwrap(), [(1,)], "no call fails");
@@ -212,15 +196,15 @@ async fn a_standby_is_never_read_even_behind_a_transaction_pooler() {
             address.cut();
         }
         // With a row or without one.
-        eventually("the move", async || rig.queries.node_queries(7).await.is_err()).await;
-        is_refused_as_standby(rig.queries.node_queries(7).await);
-        is_refused_as_standby(rig.queries.node_queries(9).await);
+        eventually("the move", async || rig.queries().node_queries(7).await.is_err()).await;
+        is_refused_as_standby(rig.queries().node_queries(7).await);
+        is_refused_as_standby(rig.queries().node_queries(9).await);
         is_refused_as_standby(application.store::<i32, (i64,)>(PENDING, "node").await);
-        let scanner = Rig::builder(rig.queries.cache(), rig.queries.store().clone());
+        let scanner = Rig::builder(&Default::default(), rig.queries().store().clone());
         assert!(scanner.start().await.unwrap().health().repair_overdue());
 
         address.point_at(primary.port());
-        eventually("the way back", async || rig.queries.node_queries(7).await.is_ok()).await;
+        eventually("the way back", async || rig.queries().node_queries(7).await.is_ok()).await;
         rig.scan().await;
     }
 }
@@ -228,7 +212,7 @@ async fn a_standby_is_never_read_even_behind_a_transaction_pooler() {
 #[tokio::test]
 #[ignore = "needs MariaDB: run tests/run"]
 async fn a_mariadb_replica_is_never_read() {
-    let server = MariaDb::start();
+    let server = MySql::start_mariadb();
     let application = Application::at(&server.new_database());
     let queries = uncached(with_one_job(&application).await, Duration::from_secs(60));
     let open = async || application.store::<i32, (i64,)>(PENDING, "node").await;
@@ -251,4 +235,61 @@ async fn a_mariadb_replica_is_never_read() {
     is_refused_as_standby(open().await);
     server.administer("STOP SLAVE");
     open().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/run"]
+async fn a_logical_replica_is_refused_until_its_subscription_ends() {
+    let server = Postgres::start_with(&["wal_level=logical"], &[]);
+    let publisher = Application::at(&server.new_database());
+    let subscriber = Application::at(&server.new_database());
+    for application in [&publisher, &subscriber] {
+        let tables = "CREATE TABLE jobs (id BIGINT, node INTEGER) PARTITION BY HASH (node);
+            CREATE TABLE all_jobs PARTITION OF jobs FOR VALUES WITH (modulus 1, remainder 0);
+            CREATE VIEW due AS SELECT * FROM jobs; CREATE TABLE own (LIKE jobs)";
+        application.execute(tables).await;
+    }
+    let publish = "CREATE PUBLICATION jobs FOR TABLE jobs WITH (publish_via_partition_root)";
+    publisher.execute(publish).await;
+    publisher.execute("SELECT pg_create_logical_replication_slot('jobs', 'pgoutput')").await;
+    let subscribe = format!(
+        "CREATE SUBSCRIPTION jobs CONNECTION '{}' PUBLICATION jobs WITH (create_slot = false)",
+        publisher.url()
+    );
+    subscriber.execute(&subscribe).await;
+    subscriber.execute("CREATE ROLE reader LOGIN; GRANT SELECT ON jobs, due, own TO reader").await;
+
+    let reader = Application::at(&subscriber.url().replace("postgres@", "reader@"));
+    let open = async |select| reader.store::<i32, (i64,)>(select, "node").await;
+    for select in [PENDING, "SELECT * FROM due"] {
+        let error = open(select).await.unwrap_err();
+        assert!(error.to_string().contains("a logical replica"), "{error}");
+    }
+    open("SELECT * FROM own").await.unwrap();
+    subscriber.execute("ALTER SUBSCRIPTION jobs DISABLE").await;
+    open(PENDING).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/run"]
+async fn connections_follow_an_address_that_moves_from_a_primary_that_stays_writable() {
+    let port_of = |url: &str| url.rsplit([':', '/']).nth(1).unwrap().parse().unwrap();
+    let old = Application::postgres().await;
+    let address = Proxy::start(port_of(old.url()));
+    let store = with_one_job(&Application::at(&address.url(old.url()))).await;
+    let queries = uncached(store, Duration::from_secs(60));
+    assert_eq!(queries.node_queries(7).await.unwrap(), [(1,)]);
+
+    let server = Postgres::start();
+    let name = old.url().rsplit('/').next().unwrap();
+    server.administer(&format!("CREATE DATABASE {name}"));
+    let new = Application::at(&server.url(name));
+    create_jobs(&new, "INTEGER").await;
+    new.execute("INSERT INTO jobs VALUES (2, 7)").await;
+    address.point_at(server.port());
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(45)).await;
+    tokio::time::resume();
+    assert_eq!(queries.node_queries(7).await.unwrap(), [(2,)]);
 }

@@ -11,7 +11,7 @@ use crate::log::Log;
 
 in_each_application!(
     work_that_becomes_due_needs_no_write,
-    a_node_that_each_scan_lists_is_invalidated_by_each,
+    a_node_that_each_scan_lists_gets_its_work_each_time,
     thousands_of_check_ins_at_once_each_get_their_own_rows,
     different_selects_on_one_cache_hide_nothing,
     a_waiter_gets_a_row_that_a_script_inserts_with_any_cache_or_none,
@@ -60,7 +60,7 @@ async fn a_waiter_gets_a_row_that_a_script_inserts_with_any_cache_or_none(
     }
 }
 
-async fn a_node_that_each_scan_lists_is_invalidated_by_each(application: Application) {
+async fn a_node_that_each_scan_lists_gets_its_work_each_time(application: Application) {
     create_jobs(&application, "INTEGER").await;
     let rig = Rig::<i32>::start(&application, PENDING).await;
     for job in 1..=2 {
@@ -83,7 +83,7 @@ async fn thousands_of_check_ins_at_once_each_get_their_own_rows(application: App
     // More than the default may wait, so no queue of the store's is shorter than the engine's.
     let store = application.store(PENDING, "node").await.unwrap();
     let builder = Rig::<String>::builder(&Default::default(), store).max_waiting(6_000);
-    let rig = Rig { queries: builder.start().await.unwrap() };
+    let rig = Rig { engine: builder.start().await.unwrap().into() };
     let nodes: Vec<_> = (0..6_000).map(|node| format!("host-{node}")).collect();
     for (node, jobs) in (0..).zip(rig.jobs_of_each(&nodes).await) {
         assert_eq!(jobs, Vec::from_iter(Some(node).filter(has_work)));
@@ -92,26 +92,26 @@ async fn thousands_of_check_ins_at_once_each_get_their_own_rows(application: App
 
 async fn different_selects_on_one_cache_hide_nothing(application: Application) {
     create_jobs(&application, "INTEGER").await;
-    application.execute("INSERT INTO jobs VALUES (1, 7)").await;
     let cache = Arc::new(MokaCache::new());
     let rig = async |select| {
         Rig::<i32>::on(&cache, application.store(select, "node").await.unwrap()).await
     };
     let (busy, idle) = (rig(PENDING).await, rig("SELECT id, node FROM jobs WHERE id > 1").await);
     let idle_too = rig("SELECT id,node\nFROM jobs -- the same\nWHERE id>1;").await;
+    application.execute("INSERT INTO jobs VALUES (1, 7)").await;
 
     assert_eq!(idle.jobs(7).await, [0; 0]);
     assert_eq!(busy.jobs(7).await, [1]);
     application.execute("INSERT INTO jobs VALUES (2, 7)").await;
     assert_eq!(idle_too.jobs(7).await, [0; 0], "the same SELECT shares its markers");
-    assert!(idle_too.queries.invalidate(&[7]).await);
+    assert!(idle_too.queries().invalidate(&[7]).await);
     assert_eq!(idle.jobs(7).await, [2]);
 }
 
 async fn two_databases_share_markers_only_by_name(busy: &Application, idle: &Application) {
     create_jobs(busy, "INTEGER").await;
     create_jobs(idle, "INTEGER").await;
-    busy.execute("INSERT INTO jobs VALUES (1, 7)").await;
+    let written = busy;
     let busy: Store<i32> = busy.store(PENDING, "node").await.unwrap();
     let idle: Store<i32> = idle.store(PENDING, "node").await.unwrap();
     let named = |store: &Store<i32>, name| store.clone().database_name(name);
@@ -120,8 +120,11 @@ async fn two_databases_share_markers_only_by_name(busy: &Application, idle: &App
         (named(&busy, "one"), named(&idle, "other"), &[1]),
         (busy.clone(), idle.clone(), &[1]),
     ] {
+        written.execute("DELETE FROM jobs").await;
         let cache = Arc::new(MokaCache::new());
-        let (busy, idle) = (Rig::on(&cache, busy).await, Rig::on(&cache, idle).await);
+        let busy = Rig::on(&cache, busy).await;
+        let idle = Rig::on(&cache, idle).await;
+        written.execute("INSERT INTO jobs VALUES (1, 7)").await;
         assert_eq!(idle.jobs(7).await, [0; 0]);
         assert_eq!(busy.jobs(7).await, seen);
     }

@@ -57,18 +57,19 @@ async fn delivers<Node: NodeIdType + Debug>(
 
     // A writer that has never seen these ids, and knows each node by only one of them.
     let writer = application.store(PENDING, "node").await.unwrap();
-    let writer = Rig::<Node>::on(rig.queries.cache(), writer).await;
+    let writer = Rig::<Node>::on(rig.queries().cache(), writer).await;
     hide_work().await;
     let written: Vec<_> = nodes.iter().map(|(_, ids)| ids.last().unwrap().clone()).collect();
-    assert!(writer.queries.invalidate(&written).await);
+    assert!(writer.queries().invalidate(&written).await);
     assert_eq!(rig.jobs_of_each(&ids).await, owed, "after invalidate; {context}");
 
     // A waiter is woken by an invalidation of any of its node's ids.
     hide_work().await;
-    let waiters = ids[others.len()..].iter().map(|id| rig.queries.wait_for_work(id.clone(), HOUR));
+    let queries = rig.queries();
+    let waiters = ids[others.len()..].iter().map(|id| queries.wait_for_work(id.clone(), HOUR));
     let mut waiters = std::pin::pin!(try_join_all(waiters));
     assert!(waiters.as_mut().now_or_never().is_none(), "{context}");
-    rig.queries.invalidate(&written).await;
+    rig.queries().invalidate(&written).await;
     let woken = tokio::time::timeout(HOUR / 60, waiters).await.expect(&context).unwrap();
     let jobs = woken.into_iter().map(|rows| rows.into_iter().map(|(job,)| job).collect::<Vec<_>>());
     assert_eq!(jobs.collect::<Vec<_>>(), owed[others.len()..], "after waiting; {context}");
@@ -92,6 +93,7 @@ async fn integers_of_any_width_and_sign(application: Application) {
 
     let unsigned = [
         ("'0'", vec![0]),
+        ("'18446744073709551000'", vec![18_446_744_073_709_551_000]),
         ("'18446744073709551614'", vec![u64::MAX - 1]),
         ("'18446744073709551615'", vec![u64::MAX]),
     ];
@@ -109,8 +111,10 @@ async fn uuids_however_they_are_stored(application: Application) {
     let (before, after) = application.pick(("x'", "'"), (r"'\x", "'"), ("x'", "'"));
     let bytes = [a, b, c, d].map(|id| format!("{before}{}{after}", id.simple()));
     let binary = application.pick("BLOB", "BYTEA", "BINARY(16)");
+    let native = application.pick(true, true, application.is_mariadb().await);
+    let native = if native { "UUID" } else { "CHAR(36) CHARACTER SET ascii" };
     for (node_type, values) in
-        [("UUID", &texts), ("TEXT", &texts), ("CHAR(40)", &texts), (binary, &bytes)]
+        [(native, &texts), ("TEXT", &texts), ("CHAR(40)", &texts), (binary, &bytes)]
     {
         let nodes: Vec<_> =
             values.iter().zip(ids).map(|(value, id)| (&**value, vec![id])).collect();
@@ -151,16 +155,16 @@ async fn text_is_one_node_where_the_collation_says_so(application: Application) 
         ),
         ("CHAR(6) COLLATE loose", &[("'José'", &["jose ", "JOSE"])], &["jos"]),
     ];
-    let mariadb: &[Case] = &[
+    let both: &[Case] = &[
         (
-            "VARCHAR(9)",
+            "VARCHAR(9) COLLATE utf8mb4_general_ci",
             &[("'José'", &["jose", "JOSE  ", "josè"]), ("'ß'", &["S"]), ("''", &["", " "])],
             &["ss", " jose"],
         ),
         ("CHAR(9) COLLATE utf8mb4_unicode_ci", &[("'ß'", &["ss\u{a0}", "s\u{200b}S"])], &["s"]),
-        ("TEXT COLLATE utf8mb4_uca1400_as_ci", &[("'É '", &["é", "E\u{301}  "])], &["e"]),
         ("VARCHAR(9) COLLATE utf8mb4_bin", &[("'ab '", &["ab", "ab  "])], &["AB"]),
-        ("VARCHAR(9) COLLATE utf8mb4_nopad_bin", exact, &["Ab", "ab ", "é"]),
+        ("VARCHAR(9) CHARACTER SET utf16", &[("'Ab'", &["ab", "AB "])], &["a"]),
+        ("ENUM('b', 'a')", &[("'a'", &["A"]), ("'b'", &["b"])], &["1", ""]),
         ("VARBINARY(9)", exact, &["Ab", "ab ", "ab\0"]),
         (
             "VARCHAR(9) CHARACTER SET latin1",
@@ -168,11 +172,20 @@ async fn text_is_one_node_where_the_collation_says_so(application: Application) 
             &["u", "日本"],
         ),
     ];
+    let mariadb: &[Case] = &[
+        ("TEXT COLLATE utf8mb4_uca1400_as_ci", &[("'É '", &["é", "E\u{301}  "])], &["e"]),
+        ("VARCHAR(9) COLLATE utf8mb4_nopad_bin", exact, &["Ab", "ab ", "é"]),
+    ];
+    let mysql: &[Case] = &[
+        ("VARCHAR(9)", &[("'José'", &["jose", "JOSÈ"]), ("'ß'", &["ss"])], &["jose ", "s"]),
+        ("VARCHAR(9) COLLATE utf8mb4_0900_bin", exact, &["Ab", "ab ", "é"]),
+    ];
+    let mysql = [both, if application.is_mariadb().await { mariadb } else { mysql }].concat();
     let set_up = "CREATE EXTENSION citext;
         CREATE DOMAIN short_name AS VARCHAR(2) CHECK (VALUE <> '');
         CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)";
     application.execute(application.pick("SELECT 1", set_up, "SELECT 1")).await;
-    for (node_type, nodes, others) in application.pick(sqlite, postgres, mariadb) {
+    for (node_type, nodes, others) in application.pick(sqlite, postgres, &mysql) {
         let nodes: Vec<_> = nodes.iter().map(|(value, ids)| (*value, strings(ids))).collect();
         delivers(&application, node_type, &nodes, &strings(others)).await;
     }

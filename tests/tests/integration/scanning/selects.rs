@@ -81,7 +81,7 @@ async fn it_works_as_it_is_typed(application: Application) {
 }
 
 #[track_caller]
-fn refused<T>(result: Result<T, Error>, cause: &str) -> Error {
+pub(super) fn refused<T>(result: Result<T, Error>, cause: &str) -> Error {
     let error = result.err().unwrap_or_else(|| panic!("not refused for: {cause}"));
     assert!(error.to_string().to_lowercase().contains(&cause.to_lowercase()), "{cause}: {error}");
     assert_eq!((error.kind(), error.is_transient()), (ErrorKind::InvalidQuery, false), "{error}");
