@@ -222,7 +222,7 @@ impl<C: DispatchCache, Db: QueryStore> Queries<C, Db> {
         Ok(self.created(query, added, &nodes).await)
     }
 
-    async fn created(&self, id: QueryId, added: usize, nodes: &[NodeId]) -> Created {
+    pub(crate) async fn created(&self, id: QueryId, added: usize, nodes: &[NodeId]) -> Created {
         let invalidated = self.invalidate(nodes).await;
         tracing::debug!(query = %id, nodes = added, invalidated, "linked a query to nodes");
         Created { id, nodes: added, invalidated }

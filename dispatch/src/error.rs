@@ -1,7 +1,7 @@
-#[cfg(feature = "_sql")]
-mod lasting;
-
 use std::{error::Error as StdError, fmt, sync::Arc};
+
+#[cfg(feature = "_sql")]
+pub(crate) use dispatch_database::Explained;
 
 /// Why a call to the engine, a store or the node registry failed. The cache is never the reason.
 ///
@@ -75,7 +75,7 @@ impl Error {
         match self.kind {
             ErrorKind::Overloaded | ErrorKind::Timeout => true,
             #[cfg(feature = "_sql")]
-            ErrorKind::Database => !lasting::is_lasting(self.cause()),
+            ErrorKind::Database => !dispatch_database::is_lasting(self.cause()),
             #[cfg(not(feature = "_sql"))]
             ErrorKind::Database => true,
             _ => false,
@@ -115,42 +115,16 @@ impl StdError for Error {
     }
 }
 
-/// A failure with a few words on what it means, which keeps the failure as its source.
 #[cfg(feature = "_sql")]
-#[derive(Debug)]
-pub(crate) struct Explained {
-    context: String,
-    source: Arc<dyn StdError + Send + Sync>,
-}
-
-#[cfg(feature = "_sql")]
-impl Explained {
-    pub(crate) fn new(
-        context: impl Into<String>,
-        source: impl StdError + Send + Sync + 'static,
-    ) -> Self {
-        Self { context: context.into(), source: Arc::new(source) }
-    }
-}
-
-#[cfg(feature = "_sql")]
-impl fmt::Display for Explained {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.context, self.source)
-    }
-}
-
-#[cfg(feature = "_sql")]
-impl StdError for Explained {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&*self.source)
-    }
-}
-
-#[cfg(feature = "postgres")]
-impl Error {
-    /// The same failure, with words before its cause.
-    pub(crate) fn explained(self, context: String) -> Self {
-        Self::new(self.kind, Explained { context, source: self.cause })
+#[doc(hidden)]
+impl From<dispatch_database::Error> for Error {
+    fn from(error: dispatch_database::Error) -> Self {
+        let kind = match error.kind() {
+            dispatch_database::ErrorKind::InvalidUrl => ErrorKind::InvalidUrl,
+            dispatch_database::ErrorKind::Timeout => ErrorKind::Timeout,
+            dispatch_database::ErrorKind::Database => ErrorKind::Database,
+            dispatch_database::ErrorKind::IncompatibleSchema => ErrorKind::IncompatibleSchema,
+        };
+        Self { kind, cause: Arc::clone(error.cause()) }
     }
 }

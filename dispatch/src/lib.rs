@@ -20,9 +20,9 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `sqlite`, `postgres` | `ScanStore` and `SqlStore` on that database |
+//! | `sqlite`, `postgres` | `ScanStore` and `SqlStore` on that database, and `tables` of your own beside them |
 //! | `mysql` | `ScanStore` on MySQL and MariaDB |
-//! | `nodes` | with `sqlite` or `postgres`, the node registry: enrolment, keys, tags and targeting |
+//! | `nodes` | with `sqlite` or `postgres`, the node registry: enrolment, keys, tags, search and targeting |
 //! | `mock` | `MemoryStore`, `MockQueryStore` and `MockDispatchCache`, for unit tests |
 //! | `conformance` | the suite that holds your own [`PendingWork`] to its contract |
 
@@ -37,6 +37,8 @@ mod id;
 mod memory;
 #[cfg(any(test, feature = "mock"))]
 mod mock;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod names;
 #[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
 mod nodes;
 mod outcome;
@@ -47,6 +49,8 @@ mod source;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 mod store;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub mod tables;
 mod task;
 mod trust;
 mod validate;
@@ -65,19 +69,18 @@ pub use memory::MemoryStore;
 pub use mock::MockQueryStore;
 #[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
 pub use nodes::{
-    Enrolled, Enrollment, Node, NodeRegistry, NodeRegistryBuilder, Selection, Target, Unmatched,
+    Enrolled, Enrollment, FilteredNodes, Node, NodeFilter, NodeRegistry, NodeRegistryBuilder,
+    Retagged, Selection, TagHolders, Target, Unmatched, normalize_name, normalize_tag,
 };
 pub use outcome::{Outcome, Reported};
 pub use query::{NewQuery, PendingQuery, QueryId};
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 pub use scan::{ScanDatabase, ScanStore};
 pub use source::WorkSource;
-#[cfg(all(feature = "_extension", any(feature = "sqlite", feature = "postgres")))]
-#[doc(hidden)]
-pub use sql::extension;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sql::{
-    Cursor, Page, PageRequest, QueryResult, QueryState, QueryStatus, SqlStore, SqlStoreBuilder,
+    Cursor, FilteredResults, Page, PageRequest, QueryResult, QueryState, QueryStatus, QueryTarget,
+    ResultFilter, SqlStore, SqlStoreBuilder, TargetState,
 };
 /// The version of sqlx whose pools the stores take.
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]

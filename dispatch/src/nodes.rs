@@ -1,22 +1,23 @@
 //! The node registry: who the nodes are, how they prove it, and which ones a query goes to.
 
 mod builder;
+mod directory;
 mod enrollment;
-#[cfg(feature = "_extension")]
-pub mod extension;
 mod follower;
 mod key;
 mod keyring;
 mod last_seen;
 mod listing;
 mod membership;
-mod names;
 mod nearest;
 mod node;
 mod platform;
+mod search;
 mod selection;
+mod tag_holders;
 mod tags;
 mod target;
+mod unseen;
 
 use std::{fmt, sync::Arc};
 
@@ -29,9 +30,12 @@ use keyring::{Keyring, LookUpKeys};
 use last_seen::LastSeen;
 use membership::Enroll;
 pub use node::Node;
-pub use selection::{Selection, Unmatched};
+pub use search::{FilteredNodes, NodeFilter};
+pub use selection::{Selection, Unmatched, normalize_name};
+pub use tag_holders::TagHolders;
+pub use tags::{Retagged, normalize_tag};
 pub use target::Target;
-use tokio::time::Instant;
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     Error, NodeId, SqlStore,
@@ -68,6 +72,7 @@ pub struct NodeRegistry(Arc<Parts>);
 struct Parts {
     store: SqlStore,
     keyring: Arc<Keyring>,
+    follower: Arc<Mutex<Follower>>,
     last_seen: Arc<LastSeen>,
     look_ups: Merger<LookUpKeys>,
     enrollments: Merger<Enroll>,
@@ -92,8 +97,10 @@ impl NodeRegistry {
         let db = || Arc::clone(&store.db);
         let keyring = Arc::new(Keyring::new(settings.max_staleness));
         let last_seen = Arc::new(LastSeen::new(db(), settings.last_seen_every));
+        let follower = Follower::new(db(), Arc::clone(&keyring), settings.preload_names);
+        let follower = Arc::new(Mutex::new(follower));
         let _tasks = [
-            Follower::new(db(), Arc::clone(&keyring)).start(settings.max_staleness).await,
+            follower::start(Arc::clone(&follower), settings.max_staleness).await,
             background(Arc::clone(&last_seen).keep_writing(Restarts::of("last_seen"))),
         ];
         Self(Arc::new(Parts {
@@ -102,6 +109,7 @@ impl NodeRegistry {
             enrollments: Merger::new(Enroll(db(), Arc::clone(&keyring)), merging(1, 64)),
             store,
             keyring,
+            follower,
             last_seen,
             _tasks,
         }))
@@ -139,14 +147,4 @@ impl fmt::Debug for NodeRegistry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NodeRegistry").field("store", &self.0.store).finish_non_exhaustive()
     }
-}
-
-/// Text from a node, in a form that every database can store.
-fn storable(text: &str) -> String {
-    text.replace('\0', "\u{FFFD}")
-}
-
-/// The form in which hosts, tags and platforms are compared.
-fn fold(text: &str) -> String {
-    storable(text.trim()).to_lowercase()
 }

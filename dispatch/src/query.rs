@@ -122,12 +122,14 @@ impl NewQuery {
 pub struct PendingQuery {
     id: QueryId,
     sql: Arc<str>,
+    has_overrun: bool,
+    is_recall: bool,
 }
 
 impl PendingQuery {
     /// What a store or a mock returns for a check-in.
     pub fn new(id: QueryId, sql: impl Into<Arc<str>>) -> Self {
-        Self { id, sql: sql.into() }
+        Self { id, sql: sql.into(), has_overrun: false, is_recall: false }
     }
 
     /// The id to report the result under.
@@ -138,5 +140,27 @@ impl PendingQuery {
     /// The SQL that the node is to run.
     pub fn sql(&self) -> &str {
         &self.sql
+    }
+
+    /// Whether `Queries::record_overrun` has been told that the node ran out of time over it.
+    pub fn has_overrun(&self) -> bool {
+        self.has_overrun
+    }
+
+    /// Whether this only names a query whose result the node should stop sending. Its SQL is empty,
+    /// and it takes no result. Only `Queries::record_overrun` makes one.
+    pub fn is_recall(&self) -> bool {
+        self.is_recall
+    }
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl PendingQuery {
+    pub(crate) fn recall(id: QueryId) -> Self {
+        Self { id, sql: "".into(), has_overrun: true, is_recall: true }
+    }
+
+    pub(crate) fn with_overrun(&self, has_overrun: bool) -> Self {
+        Self { has_overrun, ..self.clone() }
     }
 }

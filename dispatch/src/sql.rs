@@ -1,31 +1,24 @@
 //! [`SqlStore`], in three layers. Each uses only those below it.
 //!
-//! 1. The store's logic: `create`, `pending`, `report`, `ending`, `purge`, `listing`, `schema`.
+//! 1. The store's logic: `create`, `pending`, `report`, `overruns`, `ending`, `purge`, `listing`,
+//!    `filtered`, `schema` and `mending`.
 //! 2. `operations`: every statement, by name. The node registry builds on these too.
-//! 3. `database`, over a `driver` for each kind: `postgres` and `sqlite`.
+//! 3. `database` and `statement`, over the drivers in `dispatch-database`.
 
 mod builder;
 mod create;
-#[allow(unreachable_pub, missing_docs, missing_debug_implementations, reason = "see `extension`")]
 pub(crate) mod database;
-mod driver;
 mod ending;
-#[cfg(feature = "_extension")]
-#[doc(hidden)]
-pub mod extension;
+mod filtered;
 mod listing;
+mod mending;
 pub(crate) mod operations;
+mod overruns;
 mod page;
 mod pending;
-#[cfg(feature = "postgres")]
-mod postgres;
 mod purge;
 pub(crate) mod report;
-#[allow(unreachable_pub, reason = "see `extension`")]
-mod schema;
-#[cfg(feature = "sqlite")]
-mod sqlite;
-#[allow(unreachable_pub, missing_docs, missing_debug_implementations, reason = "see `extension`")]
+pub(crate) mod schema;
 pub(crate) mod statement;
 mod status;
 
@@ -34,8 +27,9 @@ use std::{fmt, sync::Arc};
 pub use builder::SqlStoreBuilder;
 use database::{Database, Purpose};
 use dispatch_merge::Merger;
+pub use filtered::{FilteredResults, ResultFilter};
 pub use page::{Cursor, Page, PageRequest};
-pub use status::{QueryResult, QueryState, QueryStatus};
+pub use status::{QueryResult, QueryState, QueryStatus, QueryTarget, TargetState};
 
 use crate::{
     Error, NewQuery, NodeId, Outcome, PendingQuery, PendingWork, QueryId, QueryStore, Reported,
@@ -176,7 +170,7 @@ impl fmt::Debug for SqlStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SqlStore")
             .field("deployment_id", &self.deployment_id)
-            .field("table_prefix", &self.db.context.prefix)
+            .field("table_prefix", &self.db.context.prefix())
             .finish_non_exhaustive()
     }
 }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use dispatch_queries::{Error, NewQuery, QueryId, SqlStore, extension::Connection};
+use dispatch_queries::{Error, NewQuery, QueryId, SqlStore, tables::Connection};
 use serde_json::Value;
 use statements::{audit, origins};
 pub(crate) use statements::{
@@ -31,13 +31,8 @@ pub(crate) struct Access {
 
 impl Access {
     /// `own_tokens` are those of the server's flags and files.
-    pub(crate) async fn open(
-        store: &SqlStore,
-        own_tokens: Accepted,
-        max_staleness: Duration,
-    ) -> Result<Self, Error> {
-        let tokens = Tokens::new(store, own_tokens, max_staleness);
-        Ok(Self { tokens, trail: Trail::open(store).await? })
+    pub(crate) fn new(store: &SqlStore, own_tokens: Accepted, max_staleness: Duration) -> Self {
+        Self { tokens: Tokens::new(store, own_tokens, max_staleness), trail: Trail::new(store) }
     }
 
     pub(crate) fn signature(
@@ -79,7 +74,7 @@ pub(crate) struct Caller {
     pub(crate) name: String,
     pub(crate) role: Role,
     pub(crate) expires_at: Option<SystemTime>,
-    /// The request's entry, if its route is audited and the database has a trail.
+    /// The request's entry, if its route is audited.
     pub(crate) entry: Option<EntryId>,
 }
 
@@ -99,8 +94,8 @@ impl Signature {
         id: QueryId,
         nodes: usize,
     ) -> Result<(), Error> {
-        let Some(entry) = self.entry else { return Ok(()) };
         origins::insert(transaction, id, &self.origin).await?;
+        let Some(entry) = self.entry else { return Ok(()) };
         audit::set_query(transaction, entry, id, &self.sql, nodes).await
     }
 }

@@ -1,5 +1,6 @@
 //! Serving agents: the routes that osqueryd calls.
 
+mod backlog;
 mod carve;
 mod config;
 mod denial;
@@ -8,12 +9,13 @@ mod holds;
 mod log;
 mod meters;
 mod newcomer;
-mod notes;
 mod offer;
 mod overruns;
 mod pace;
 mod paths;
 mod read;
+mod results;
+mod senders;
 mod splitter;
 mod state;
 mod write;

@@ -17,7 +17,6 @@ mod refusals;
 mod rerun;
 mod results;
 mod rules;
-mod standings;
 mod state;
 mod stats;
 mod tags;

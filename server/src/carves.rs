@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use archive::Archive;
 pub(crate) use decoder::Decoder;
-use dispatch_queries::{Error, ErrorKind, NewQuery, NodeId, QueryId, extension::Tables};
+use dispatch_queries::{Error, ErrorKind, NewQuery, NodeId, QueryId, tables::Tables};
 pub(crate) use limits::{BLOCK_BYTES, CarveArgs};
 pub(crate) use request::Wanted;
 pub(crate) use statements::carves::{Carve, Finished};
@@ -26,7 +26,7 @@ use statements::{carves, targets};
 use tokio::sync::Semaphore;
 pub(crate) use upload::{Announcement, Block, Rejected};
 
-use crate::{access::Signature, services::Services, tables, wire::carves::CarveState};
+use crate::{access::Signature, services::Services, wire::carves::CarveState};
 
 /// Uploads that write at once. A fleet begins its uploads on the same second, and must not take
 /// every connection, or every turn at SQLite's one writer, from the results of queries.
@@ -53,7 +53,8 @@ pub(crate) struct Target {
 impl Carves {
     /// `buffer_share` is the most of the server's buffer that one request may hold.
     pub(crate) fn new(services: Services, args: &CarveArgs, buffer_share: usize) -> Self {
-        let (tables, limits) = (Tables::of(services.queries.store()), args.limits(buffer_share));
+        let tables = Tables::of(services.queries.store());
+        let limits = args.limits(buffer_share);
         Self { services, tables, limits, writers: Arc::new(Semaphore::new(WRITERS)) }
     }
 
@@ -65,23 +66,22 @@ impl Carves {
         nodes: &[NodeId],
         signature: &Signature,
     ) -> Result<Carve, Error> {
-        let running = carves::count_running(&mut self.tables.read().await?).await;
-        if tables::required(running)? >= limits::RUNNING_CARVES {
+        let running = carves::count_running(&mut self.tables.read().await?).await?;
+        if running >= limits::RUNNING_CARVES {
             let cause = format!(
                 "{} carves are running, which is the limit: wait, or cancel the query of one",
                 limits::RUNNING_CARVES
             );
             return Err(Error::new(ErrorKind::Overloaded, cause));
         }
-        let (id, mut transaction) = (QueryId::unique(), self.tables.begin().await?);
+        let id = QueryId::unique();
+        let mut transaction = self.tables.begin().await?;
         let carve = carves::insert(&mut transaction, id, wanted, query, nodes.len()).await?;
         for nodes in nodes.chunks(TARGETS_PER_INSERT) {
             targets::insert(&mut transaction, carve.seq, nodes).await?;
         }
         signature.store(&mut transaction, id, nodes.len()).await?;
-        transaction.commit_with_query(id, query, nodes).await?;
-        // Repair makes up for an invalidation that fails.
-        self.services.queries.invalidate(nodes).await;
+        self.services.queries.create_and_commit(transaction, id, query, nodes).await?;
         Ok(carve)
     }
 
@@ -96,9 +96,9 @@ impl Carves {
         limit: usize,
     ) -> Result<Vec<Carve>, Error> {
         let before = before.unwrap_or(i64::MAX);
-        let stored = carves::before(&mut self.tables.read().await?, before, limit).await;
+        let stored = carves::before(&mut self.tables.read().await?, before, limit).await?;
         let mut carves = Vec::new();
-        for carve in tables::required(stored)? {
+        for carve in stored {
             carves.push(self.up_to_date(carve).await?);
         }
         Ok(carves)
@@ -111,13 +111,13 @@ impl Carves {
         after: Option<i64>,
         limit: usize,
     ) -> Result<Vec<Target>, Error> {
-        let (carve, after) = (self.get(id).await?, after.unwrap_or(i64::MIN));
+        let carve = self.get(id).await?;
+        let after = after.unwrap_or(i64::MIN);
         targets::after(&mut self.tables.read().await?, carve.seq, after, limit).await
     }
 
     async fn stored(&self, id: QueryId) -> Result<Carve, Error> {
-        let carve = carves::find(&mut self.tables.read().await?, id).await;
-        tables::required(carve)?
-            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no carve {id}")))
+        let carve = carves::find(&mut self.tables.read().await?, id).await?;
+        carve.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no carve {id}")))
     }
 }

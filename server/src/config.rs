@@ -8,7 +8,6 @@ mod layers;
 mod merge;
 mod parse;
 mod scheduled;
-mod tagged;
 mod text;
 mod watch;
 
@@ -16,7 +15,7 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::body::Bytes;
-use dispatch_queries::{NodeId, SqlStore};
+use dispatch_queries::{NodeId, NodeRegistry};
 use tokio::sync::watch::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use watch::Tags;
@@ -51,11 +50,11 @@ impl AgentConfig {
     /// Fails if any file is broken. Every period is a multiple of `max_staleness`.
     pub(crate) async fn start(
         folder: &Path,
-        store: &SqlStore,
+        registry: &NodeRegistry,
         tags: Tags,
         max_staleness: Duration,
     ) -> Result<Self> {
-        let watcher = Watcher::start(folder, store, tags, max_staleness).await;
+        let watcher = Watcher::start(folder, registry, tags, max_staleness).await;
         let watcher =
             watcher.with_context(|| format!("cannot use --agent-config {}", folder.display()))?;
         let in_force = watcher.subscribe();
@@ -64,18 +63,18 @@ impl AgentConfig {
 
     /// The JSON for a node, by the tags in memory. `None` if its key may be newer than those, so
     /// that they may lack the tags of its enrol secret.
-    pub(crate) fn of_node(
-        &self,
-        node: NodeId,
-        key_revision: Option<i64>,
-    ) -> Option<Result<Bytes, Withheld>> {
+    pub(crate) fn of_node(&self, node: NodeId, key: &str) -> Option<Result<Bytes, Withheld>> {
         let in_force = self.in_force.borrow().clone();
         if in_force.tags_overdue() {
             return Some(Err(Withheld::TagsOverdue));
         }
-        let is_known =
-            in_force.enrolled_to.is_none_or(|to| key_revision.is_some_and(|own| own <= to));
-        is_known.then(|| in_force.layers.merged(|tag| in_force.tagged.has(tag, node)))
+        match &in_force.holders {
+            None => Some(in_force.layers.merged(|_| false)),
+            Some(holders) if holders.covers(key) => {
+                Some(in_force.layers.merged(|tag| holders.has(tag, node)))
+            }
+            Some(_) => None,
+        }
     }
 
     /// The JSON for a node that has these tags.

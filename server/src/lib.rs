@@ -15,7 +15,7 @@
 //! | `access` | tokens, their roles, and the audit trail |
 //! | `http` | connections, TLS, bodies and replies |
 //! | `services` | the running parts that routes share, and their health |
-//! | `config`, `logs`, `nodes` | the agents' config; the agents' logs; finding nodes |
+//! | `config`, `logs` | the agents' config; the agents' logs |
 //! | `settings`, `remote` | the flags of the cache and the database; finding a running server |
 //! | `data_dir`, `tables` | the folder of generated files; the server's own tables |
 //! | `secret` | reading secrets, and checking those that clients offer |
@@ -35,7 +35,6 @@ mod http;
 mod interrupt;
 mod limits;
 mod logs;
-mod nodes;
 mod osquery_sql;
 mod output;
 mod page;

@@ -12,8 +12,6 @@ pub(crate) const HEAD_BYTES: usize = 32 * KIB;
 pub(crate) const READ_BYTES: usize = 16 * KIB;
 pub(crate) const ENROLL_BYTES: usize = 64 * KIB;
 pub(crate) const API_BYTES: usize = 4 * MIB;
-/// A page of narrowed results takes no more once it holds this much, like the library's pages.
-pub(crate) const PAGE_BYTES: usize = 8 * MIB;
 /// What a request holds outside `--max-buffer-mib`, so that large ones cannot shut out check-ins.
 pub(crate) const UNMETERED_BYTES: usize = READ_BYTES;
 

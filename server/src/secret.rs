@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use dispatch_queries::extension::registry;
+use dispatch_queries::normalize_tag;
 use secrecy::{ExposeSecret, SecretString};
 use tracing::level_filters::LevelFilter;
 
@@ -166,7 +166,7 @@ fn letters(comment: &str) -> String {
 }
 
 fn tags_in(list: &str) -> Result<Vec<String>> {
-    let tags = list.split(',').filter(|tag| !tag.trim().is_empty()).map(registry::tag);
+    let tags = list.split(',').filter(|tag| !tag.trim().is_empty()).map(normalize_tag);
     let tags = tags.collect::<Result<Vec<_>, _>>()?;
     ensure!(
         (1..=limits::TAGS_AT_ONCE).contains(&tags.len()),

@@ -67,7 +67,7 @@ pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result
     let _upkeep = upkeep::start(credentials.clone(), tls.clone(), record.clone())?;
     let services = services::start(&args, &backend).await?;
     let access = match credentials.api_tokens.clone() {
-        Some(own) => Some(Access::open(services.queries.store(), own, args.max_staleness).await?),
+        Some(own) => Some(Access::new(services.queries.store(), own, args.max_staleness)),
         None => None,
     };
     // Only where the API is, so an instance for agents cannot cut the trail short by its default.

@@ -1,16 +1,14 @@
 //! The parts that routes share.
 
+mod at_risk;
 pub(crate) mod health;
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use at_risk::AtRisk;
 use dispatch_queries::{DispatchCache, NodeRegistry, Queries, SqlStore};
 
-use crate::{
-    config::AgentConfig,
-    logs::AgentLogs,
-    nodes::{AtRisk, Directory},
-};
+use crate::{config::AgentConfig, logs::AgentLogs};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Services {
@@ -18,7 +16,6 @@ pub(crate) struct Services {
     pub(crate) cache_name: &'static str,
     pub(crate) max_staleness: Duration,
     pub(crate) nodes: NodeRegistry,
-    pub(crate) directory: Arc<Directory>,
     /// Present with `--remove-unseen`.
     pub(crate) at_risk: Option<Arc<AtRisk>>,
     pub(crate) config: Option<Arc<AgentConfig>>,

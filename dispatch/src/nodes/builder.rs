@@ -6,11 +6,16 @@ use crate::{Error, ErrorKind, NodeRegistry, SqlStore, defaults, validate};
 pub(super) struct Settings {
     pub(super) max_staleness: Duration,
     pub(super) last_seen_every: Duration,
+    pub(super) preload_names: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { max_staleness: defaults::MAX_STALENESS, last_seen_every: defaults::LAST_SEEN_EVERY }
+        Self {
+            max_staleness: defaults::MAX_STALENESS,
+            last_seen_every: defaults::LAST_SEEN_EVERY,
+            preload_names: false,
+        }
     }
 }
 
@@ -42,6 +47,15 @@ impl NodeRegistryBuilder {
     /// on it.
     pub fn last_seen_every(mut self, period: Duration) -> Self {
         self.settings.last_seen_every = period;
+        self
+    }
+
+    /// Whether to load every node's names and platform with the keys: off by default.
+    ///
+    /// [`search`](NodeRegistry::search) and [`platform_counts`](NodeRegistry::platform_counts) need
+    /// them in memory. Without this, the first such call loads them.
+    pub fn preload_names(mut self, preload: bool) -> Self {
+        self.settings.preload_names = preload;
         self
     }
 

@@ -1,7 +1,11 @@
 use std::fmt;
 
-use super::{fold, storable};
-use crate::{Error, ErrorKind, NodeId, outcome::AnyObject, validate};
+use crate::{
+    Error, ErrorKind, NodeId,
+    names::{MAX_NAME_BYTES, fold, storable},
+    outcome::AnyObject,
+    validate,
+};
 
 /// What a node says of itself when it enrols.
 ///
@@ -13,12 +17,10 @@ pub struct Enrollment {
     pub(super) hostname: String,
     pub(super) platform: String,
     pub(super) details: String,
-    /// To give the node, besides those that it has.
     pub(super) tags: Vec<String>,
 }
 
 impl Enrollment {
-    pub(super) const MAX_NAME_BYTES: usize = 1 << 10;
     const MAX_DETAILS_BYTES: usize = 256 << 10;
 
     /// The identifier is what makes a later enrolment the same node. It must not be blank.
@@ -55,11 +57,18 @@ impl Enrollment {
         self
     }
 
+    /// Tags to give the node, besides any that it has. They are part of the enrolment's commit, so
+    /// nothing sees the node without them. Each must pass [`normalize_tag`](crate::normalize_tag).
+    pub fn tags(mut self, tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.tags.extend(tags.into_iter().map(Into::into));
+        self
+    }
+
     pub(super) fn validate(&self) -> Result<(), Error> {
-        let (kind, longest) = (ErrorKind::InvalidInput, Self::MAX_NAME_BYTES);
-        validate::text(kind, "host_identifier", &self.host_identifier, longest)?;
-        validate::range(kind, "the bytes in hostname", self.hostname.len(), 0..=longest)?;
-        validate::range(kind, "the bytes in platform", self.platform.len(), 0..=longest)?;
+        let kind = ErrorKind::InvalidInput;
+        validate::text(kind, "host_identifier", &self.host_identifier, MAX_NAME_BYTES)?;
+        validate::range(kind, "the bytes in hostname", self.hostname.len(), 0..=MAX_NAME_BYTES)?;
+        validate::range(kind, "the bytes in platform", self.platform.len(), 0..=MAX_NAME_BYTES)?;
         validate::text(kind, "the details' JSON", &self.details, Self::MAX_DETAILS_BYTES)?;
         let malformed = |_| Error::new(kind, "the details are not a JSON object");
         serde_json::from_str::<AnyObject>(&self.details).map(drop).map_err(malformed)

@@ -1,15 +1,9 @@
 //! Where a key's hash is found: in the copy in memory, or else in the database.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, PoisonError, RwLock, RwLockWriteGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use dispatch_merge::RoundTrip;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::key::KeyHash;
@@ -17,7 +11,7 @@ use crate::{
     Error, NodeId, defaults,
     sql::{
         database::{Database, Purpose, overloaded},
-        operations::keys::StoredKey,
+        operations::{changes::Version, keys::StoredKey},
     },
     task::within,
     trust::Trust,
@@ -29,9 +23,9 @@ use crate::{
 /// and would cost each instance a statement for each node.
 pub(super) struct Keyring {
     entries: RwLock<HashMap<NodeId, Entry>>,
-    /// How many changes have been applied.
-    changes: AtomicU64,
-    pub(super) trust: Trust,
+    /// Where the database stood when the follower last caught up.
+    version: Mutex<Option<Version>>,
+    trust: Trust,
 }
 
 struct Entry {
@@ -45,7 +39,7 @@ impl Keyring {
     pub(super) fn new(max_staleness: Duration) -> Self {
         Self {
             entries: RwLock::default(),
-            changes: 0.into(),
+            version: Mutex::default(),
             trust: Trust::new(max_staleness, Instant::now()),
         }
     }
@@ -53,32 +47,39 @@ impl Keyring {
     pub(super) fn vouches_for(&self, node: NodeId, hash: &KeyHash, now: Instant) -> bool {
         // Trust first, or a renewal could vouch for the entry that it had just replaced.
         self.trust.holds(now) && {
-            let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+            let entries = self.entries.read();
             entries.get(&node).is_some_and(|entry| !entry.ended && entry.hash.matches(hash))
         }
     }
 
-    #[cfg(feature = "_extension")]
+    /// The revision at which a key was made.
     pub(super) fn revision_of(&self, node: NodeId, hash: &KeyHash) -> Option<i64> {
-        let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.entries.read();
         entries.get(&node).filter(|entry| entry.hash.matches(hash)).map(|entry| entry.revision)
     }
 
-    #[cfg(feature = "_extension")]
-    pub(super) fn changes_seen(&self) -> u64 {
-        self.changes.load(Relaxed)
+    /// Records that a read which began at this time left nothing to catch up on.
+    pub(super) fn confirm(&self, version: Version, began: Instant) {
+        *self.version.lock() = Some(version);
+        self.trust.renew(began);
+    }
+
+    /// Where the database stood at most `max_staleness` ago, if that is known.
+    pub(super) fn version(&self, now: Instant) -> Option<Version> {
+        if self.trust.holds(now) { *self.version.lock() } else { None }
     }
 
     /// Stops vouching for the key that this change replaced, without waiting for the follower.
     pub(super) fn end_key_before(&self, change: &StoredKey) {
-        if let Some(entry) = self.entries().get_mut(&change.node) {
+        if let Some(entry) = self.entries.write().get_mut(&change.node) {
             entry.ended |= entry.revision < change.revision;
         }
     }
 
     /// Applies changes in order, and returns how they change the digest of all keys.
-    pub(super) fn apply(&self, changes: &[StoredKey]) -> i64 {
-        let (mut entries, mut digest) = (self.entries(), 0);
+    pub(super) fn apply<'a>(&self, changes: impl Iterator<Item = &'a StoredKey>) -> i64 {
+        let mut entries = self.entries.write();
+        let mut digest = 0;
         for &StoredKey { node, revision, hash } in changes {
             let hash = hash.map(KeyHash);
             let old = match hash {
@@ -87,16 +88,11 @@ impl Keyring {
             };
             digest ^= hash.map_or(0, KeyHash::digest) ^ old.map_or(0, |old| old.hash.digest());
         }
-        self.changes.fetch_add(changes.len() as u64, Relaxed);
         digest
     }
 
     pub(super) fn clear(&self) {
-        self.entries().clear();
-    }
-
-    fn entries(&self) -> RwLockWriteGuard<'_, HashMap<NodeId, Entry>> {
-        self.entries.write().unwrap_or_else(PoisonError::into_inner)
+        self.entries.write().clear();
     }
 }
 

@@ -4,19 +4,16 @@
 //! wrote, as when a laptop wakes, does not wait for that. So the stored time of a node that is
 //! checking in is never more than [two periods](LastSeen::greatest_lag) behind, on any instance.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     Error, NodeId, defaults,
     sql::{
         database::{Database, Purpose},
-        operations::nodes::Sighting,
+        operations::sightings::Sighting,
     },
     task::{Outage, Restarts},
 };
@@ -50,7 +47,7 @@ impl LastSeen {
     }
 
     pub(super) fn record(&self, node: NodeId, at: Instant) {
-        self.recent().entry(node).or_insert(Seen { at, written: None }).at = at;
+        self.recent.lock().entry(node).or_insert(Seen { at, written: None }).at = at;
     }
 
     /// Those of these nodes that are sure not to have been seen for this long, in ascending order.
@@ -59,10 +56,12 @@ impl LastSeen {
         nodes: &[NodeId],
         time: Duration,
     ) -> Result<Vec<NodeId>, Error> {
-        let (mut connection, mut unseen) = (self.db.connection(Purpose::Read).await?, Vec::new());
+        let mut connection = self.db.connection(Purpose::Read).await?;
+        let mut unseen = Vec::new();
         for nodes in nodes.chunks(NODES_AT_A_TIME) {
             let mut stale = connection.last_seen_before(nodes, time + self.greatest_lag()).await?;
-            let (recent, now) = (self.recent(), Instant::now());
+            let recent = self.recent.lock();
+            let now = Instant::now();
             stale.retain(|node| recent.get(node).is_none_or(|seen| now - seen.at > time));
             unseen.extend(stale);
         }
@@ -80,7 +79,7 @@ impl LastSeen {
         self.period * 3 / 2
     }
 
-    fn greatest_lag(&self) -> Duration {
+    pub(super) fn greatest_lag(&self) -> Duration {
         self.greatest_lead() + self.least_advance()
     }
 
@@ -107,14 +106,15 @@ impl LastSeen {
 
     /// Forgets each node that will count as back anyway, and has nothing left to write.
     fn forget_old(&self) {
-        let (now, age) = (Instant::now(), self.greatest_lead());
-        self.recent().retain(|_, seen| now - seen.at <= age || seen.leads_by(Duration::ZERO));
+        let now = Instant::now();
+        let age = self.greatest_lead();
+        self.recent.lock().retain(|_, seen| now - seen.at <= age || seen.leads_by(Duration::ZERO));
     }
 
     /// In order of node.
     fn leading_by(&self, lead: Duration) -> Vec<(NodeId, Instant)> {
         let due = |(&node, seen): (&NodeId, &Seen)| seen.leads_by(lead).then_some((node, seen.at));
-        let mut sightings: Vec<_> = self.recent().iter().filter_map(due).collect();
+        let mut sightings: Vec<_> = self.recent.lock().iter().filter_map(due).collect();
         sightings.sort_unstable();
         sightings
     }
@@ -127,7 +127,7 @@ impl LastSeen {
     ) -> Result<(), Error> {
         for page in sightings.chunks(defaults::PAGE_SIZE) {
             self.write_page(page, least_advance).await?;
-            let mut recent = self.recent();
+            let mut recent = self.recent.lock();
             for &(node, at) in page {
                 recent.entry(node).and_modify(|seen| seen.written = Some(at));
             }
@@ -146,9 +146,5 @@ impl LastSeen {
             page.iter().map(|&(node, at)| Sighting { node, ago: now - at }).collect();
         transaction.write_last_seen(&sightings, least_advance).await?;
         transaction.commit().await
-    }
-
-    fn recent(&self) -> MutexGuard<'_, HashMap<NodeId, Seen>> {
-        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,12 +1,9 @@
 //! Reading nodes.
 
-use super::{
-    fold,
-    names::{better_name, nodes_named},
-    node::{CONTESTED_AFTER, RAPID},
-};
+use super::node::{CONTESTED_AFTER, RAPID};
 use crate::{
-    Error, Node, NodeId, NodeRegistry, Page, PageRequest,
+    Cursor, Error, Node, NodeId, NodeRegistry, Page, PageRequest, QueryId,
+    names::fold,
     sql::{
         database::{Connection, Purpose},
         operations::nodes::StoredNode,
@@ -21,7 +18,8 @@ impl NodeRegistry {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a limit out of range, or a database
     /// failure.
     pub async fn nodes(&self, request: PageRequest) -> Result<Page<Node>, Error> {
-        let (after, limit) = (request.start().unwrap_or(0), request.items_to_fetch()?);
+        let after = request.start().unwrap_or(0);
+        let limit = request.items_to_fetch()?;
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
         let ids = connection.enrolled_nodes(after, limit).await?;
         read_page(&mut connection, request.page(ids, |id| id.get())).await
@@ -35,11 +33,12 @@ impl NodeRegistry {
     pub async fn nodes_named(&self, host: &str, request: PageRequest) -> Result<Page<Node>, Error> {
         // Checked first, so that a bad limit costs no statement.
         request.items_to_fetch()?;
-        let (after, host) = (request.start().unwrap_or(0), fold(host));
+        let after = request.start().unwrap_or(0);
+        let host = fold(host);
         // A node that gave no host name has a blank one, which names nothing.
         let names = if host.is_empty() { Vec::new() } else { vec![host] };
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
-        let named = nodes_named(&mut connection, names).await?.into_iter().map(|named| named.node);
+        let named = connection.nodes_with_names(names).await?.into_iter().map(|named| named.node);
         let mut ids: Vec<_> = named.filter(|id| id.get() > after).collect();
         ids.sort_unstable();
         ids.dedup();
@@ -54,9 +53,30 @@ impl NodeRegistry {
     pub async fn find(&self, nodes: &[NodeId]) -> Result<Vec<Node>, Error> {
         read(&mut self.0.store.db.connection(Purpose::Read).await?, nodes).await
     }
+
+    /// The nodes that are [contested](Node::is_contested), of those whose results to a query lie
+    /// after one cursor and up to another. Another machine may have given such a node's answer,
+    /// which matters most when a [filter](crate::SqlStore::filtered_results) has hidden it.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn contested_among_results(
+        &self,
+        query: QueryId,
+        after: Option<Cursor>,
+        up_to: Cursor,
+    ) -> Result<Vec<NodeId>, Error> {
+        let after = after.map_or(0, |cursor| cursor.0);
+        let mut connection = self.0.store.db.connection(Purpose::Read).await?;
+        let mut nodes =
+            connection.contested_answerers(query, after, up_to.0, CONTESTED_AFTER, RAPID).await?;
+        nodes.sort_unstable();
+        Ok(nodes)
+    }
 }
 
-async fn read_page(
+pub(super) async fn read_page(
     connection: &mut Connection<'_>,
     ids: Page<NodeId>,
 ) -> Result<Page<Node>, Error> {
@@ -66,7 +86,10 @@ async fn read_page(
     Ok(Page { items, next: ids.next() })
 }
 
-async fn read(connection: &mut Connection<'_>, ids: &[NodeId]) -> Result<Vec<Node>, Error> {
+pub(super) async fn read(
+    connection: &mut Connection<'_>,
+    ids: &[NodeId],
+) -> Result<Vec<Node>, Error> {
     let mut nodes: Vec<_> = connection.nodes(ids).await?.into_iter().map(untagged).collect();
     for tag in connection.tags_of(ids).await? {
         if let Ok(index) = nodes.binary_search_by_key(&tag.node, Node::id) {
@@ -83,7 +106,7 @@ fn untagged(stored: StoredNode) -> Node {
     Node {
         id: stored.id,
         host_identifier: stored.host_identifier,
-        hostname: better_name(&stored.hostname, &stored.details).unwrap_or(stored.hostname),
+        hostname: stored.hostname,
         platform: stored.platform,
         details: stored.details,
         tags: Vec::new(),

@@ -1,22 +1,25 @@
 //! Enrolling and removing nodes: the two ways in which a key changes.
 
-use std::{collections::HashMap, panic::resume_unwind, sync::Arc};
+use std::{collections::HashMap, panic::resume_unwind, sync::Arc, time::SystemTime};
 
 use dispatch_merge::RoundTrip;
 use uuid::Uuid;
 
 use super::{
-    fold,
     key::{KeyHash, Secret},
     keyring::Keyring,
-    names::better_name,
     node::{RAPID, no_such_node},
+    tags::normalize_tags,
 };
 use crate::{
     Enrolled, Enrollment, Error, NodeId, NodeRegistry,
+    names::{better_name, fold},
     sql::{
-        database::{Connection, Database, overloaded},
-        operations::keys::{KeyState, NodeWrite, StoredHash, StoredKey},
+        database::{Connection, Database, Transaction, overloaded},
+        operations::{
+            keys::{NodeWrite, StoredHash, StoredKey},
+            state::KeyState,
+        },
         report::fail_queries_of_removed,
     },
 };
@@ -32,6 +35,7 @@ impl NodeRegistry {
     /// failure. It is safe to call again.
     pub async fn enroll(&self, mut enrollment: Enrollment) -> Result<Enrolled, Error> {
         enrollment.validate()?;
+        enrollment.tags = normalize_tags(&enrollment.tags)?.into_iter().collect();
         if let Some(name) = better_name(&enrollment.hostname, &enrollment.details) {
             enrollment.hostname = name;
         }
@@ -48,7 +52,8 @@ impl NodeRegistry {
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound), or a database failure. It is safe to call again.
     pub async fn remove(&self, node: NodeId) -> Result<(), Error> {
-        let (db, keyring) = (Arc::clone(&self.0.store.db), Arc::clone(&self.0.keyring));
+        let db = Arc::clone(&self.0.store.db);
+        let keyring = Arc::clone(&self.0.keyring);
         match tokio::spawn(async move { remove(&db, &keyring, node).await }).await {
             Ok(removed) => removed,
             Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
@@ -71,15 +76,17 @@ async fn remove(db: &Database, keyring: &Keyring, node: NodeId) -> Result<(), Er
     old.hash.map(drop).ok_or_else(|| no_such_node(node))
 }
 
-#[cfg(feature = "_extension")]
-pub(super) async fn remove_chosen(
+/// Returns the nodes that it removed. The caller commits.
+pub(super) async fn remove_unseen(
     transaction: &mut Connection<'_>,
-    choice: crate::sql::statement::Statement,
+    nodes: &[NodeId],
+    since: SystemTime,
 ) -> Result<Vec<NodeId>, Error> {
     transaction.hold_off_linking().await?;
     let mut keys = KeyChanges::lock(transaction).await?;
-    let chosen: Vec<NodeId> = transaction.all(choice, |row| row.get("id")).await?;
-    for old in transaction.keys_of(&chosen).await? {
+    // Under each row's lock, since a node may have come back meanwhile.
+    let unseen = transaction.lock_unseen(nodes, since).await?;
+    for old in transaction.keys_of(&unseen).await? {
         keys.end(transaction, &old).await?;
     }
     let removed: Vec<_> = keys.changed.iter().map(|key| key.node).collect();
@@ -248,7 +255,8 @@ impl KeyChanges {
         old: &StoredKey,
     ) -> Result<(), Error> {
         if old.hash.is_some() {
-            let (node, revision) = (old.node, self.next_revision());
+            let node = old.node;
+            let revision = self.next_revision();
             transaction.mark_removed(node, revision).await?;
             transaction.delete_all_tags(node).await?;
             self.record(old.hash, StoredKey { node, revision, hash: None });
@@ -256,7 +264,11 @@ impl KeyChanges {
         Ok(())
     }
 
-    async fn commit(self, mut transaction: Connection<'_>, keyring: &Keyring) -> Result<(), Error> {
+    async fn commit(
+        self,
+        mut transaction: Transaction<'_>,
+        keyring: &Keyring,
+    ) -> Result<(), Error> {
         transaction.set_key_state(self.state).await?;
         transaction.commit().await?;
         self.changed.iter().for_each(|key| keyring.end_key_before(key));

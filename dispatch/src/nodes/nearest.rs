@@ -2,7 +2,7 @@
 
 use strsim::osa_distance;
 
-use super::names::first_label;
+use crate::names::first_label;
 
 /// A comparison costs the product of the lengths, and nodes choose their own names.
 const COMPARED_BYTES: usize = 64;

@@ -1,4 +1,10 @@
-use crate::NodeId;
+use crate::{NodeId, names::fold};
+
+/// A host, tag or platform in the form in which it is compared, and in which
+/// [`Unmatched::value`] gives it: trimmed, in lower case, and with U+FFFD for a NUL.
+pub fn normalize_name(name: &str) -> String {
+    fold(name)
+}
 
 /// What a [`Target`](crate::Target) matches, and which of its values match nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +41,7 @@ pub struct Unmatched {
 }
 
 impl Unmatched {
-    /// Which of the target's lists it is in: 0 for the first that was added.
+    /// Which of the target's lists it is in: 0 for the first that was added, and in a search.
     pub fn list_index(&self) -> usize {
         self.list
     }

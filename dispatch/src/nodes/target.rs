@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
-    fold, names,
     nearest::{affordable, nearest},
     platform,
 };
 use crate::{
     Error, ErrorKind, NodeId, NodeRegistry, Selection, Unmatched,
+    names::{fold, is_placeholder},
     sql::{
         database::{Connection, Purpose},
         operations::nodes::Match,
@@ -256,7 +256,7 @@ impl Property {
 
     async fn existing(self, connection: &mut Connection<'_>) -> Result<Vec<Match>, Error> {
         match self {
-            Self::Host => names::every_name(connection).await,
+            Self::Host => every_name(connection).await,
             Self::Tag => connection.every_tag().await,
             Self::Platform => connection.every_platform().await,
         }
@@ -283,7 +283,7 @@ impl List {
         let spellings = self.values.iter().flat_map(|value| self.of.spellings(value));
         let spellings = spellings.map(str::to_owned).collect();
         let matches = match self.of {
-            Property::Host => names::nodes_named(connection, spellings).await?,
+            Property::Host => connection.nodes_with_names(spellings).await?,
             Property::Tag => connection.nodes_with_tags(spellings).await?,
             Property::Platform => connection.nodes_with_platforms(spellings).await?,
         };
@@ -292,7 +292,8 @@ impl List {
             found.entry(value).or_default().push(node);
         }
         // Each node comes once for each of the values that it has.
-        let (mut holders, mut unmatched) = (Vec::new(), BTreeSet::new());
+        let mut holders = Vec::new();
+        let mut unmatched = BTreeSet::new();
         for value in &self.values {
             let nodes = self.of.spellings(value).filter_map(|it| found.get(it)).flatten();
             let nodes: BTreeSet<NodeId> = nodes.copied().collect();
@@ -308,7 +309,8 @@ impl List {
     }
 
     fn validate(&self) -> Result<(), Error> {
-        let (kind, name) = (ErrorKind::InvalidInput, self.of.name());
+        let kind = ErrorKind::InvalidInput;
+        let name = self.of.name();
         if self.values.is_empty() {
             return Err(no_targets(format!("the list of {name}s is empty")));
         }
@@ -317,6 +319,20 @@ impl List {
         }
         validate::range(kind, &format!("the number of {name}s"), self.values.len(), 1..=MAX_VALUES)
     }
+}
+
+/// The host names and then the identifiers of all enrolled nodes, in folded form.
+async fn every_name(connection: &mut Connection<'_>) -> Result<Vec<Match>, Error> {
+    let mut names = Vec::new();
+    let mut identifiers = Vec::new();
+    for (node, hostname, identifier) in connection.every_name().await? {
+        if !is_placeholder(&hostname) {
+            names.push(Match { node, value: hostname });
+        }
+        identifiers.push(Match { node, value: identifier });
+    }
+    names.extend(identifiers);
+    Ok(names)
 }
 
 fn some(nodes: Vec<NodeId>, cause_of_none: &str) -> Result<Vec<NodeId>, Error> {

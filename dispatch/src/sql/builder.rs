@@ -1,15 +1,16 @@
 use std::sync::Arc;
 
+#[cfg(feature = "postgres")]
+use dispatch_database::Postgres;
+#[cfg(feature = "sqlite")]
+use dispatch_database::Sqlite;
+use dispatch_database::{Context, Driver};
 use dispatch_merge::{Limits, Merger};
 
-#[cfg(feature = "postgres")]
-use super::postgres::Postgres;
-#[cfg(feature = "sqlite")]
-use super::sqlite::Sqlite;
 use super::{
     SqlStore,
-    database::{Database, merging},
-    driver::{Context, Driver},
+    database::{Database, Purpose, merging},
+    mending,
     pending::ReadPending,
     report::StoreResults,
     schema,
@@ -109,20 +110,22 @@ impl SqlStoreBuilder {
         let invalid = |cause: &str| Err(Error::new(ErrorKind::InvalidUrl, cause));
         let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
-        let (url, size) = (format!("{scheme}:{rest}"), self.max_connections);
+        let url = format!("{scheme}:{rest}");
+        let size = self.max_connections;
         let context = Context::new(&self.table_prefix);
         match scheme.as_str() {
             #[cfg(feature = "sqlite")]
             "sqlite" => {
-                self.open(Sqlite::connect(&url, size, context.clone()).await?, context).await
+                let driver = Sqlite::connect(&url, size, context.clone()).await?;
+                self.open(driver, context).await
             }
             #[cfg(not(feature = "sqlite"))]
             "sqlite" => invalid("SQLite needs the `sqlite` feature of dispatch-queries"),
             #[cfg(feature = "postgres")]
             "postgres" | "postgresql" if rest.starts_with("//") => {
                 let pooled = self.transaction_pooling;
-                self.open(Postgres::connect(&url, size, pooled, context.clone()).await?, context)
-                    .await
+                let driver = Postgres::connect(&url, size, pooled, context.clone()).await?;
+                self.open(driver, context).await
             }
             #[cfg(not(feature = "postgres"))]
             "postgres" | "postgresql" => {
@@ -141,7 +144,8 @@ impl SqlStoreBuilder {
     pub async fn sqlite_pool(self, pool: sqlx::SqlitePool) -> Result<SqlStore, Error> {
         self.validate()?;
         let context = Context::new(&self.table_prefix);
-        self.open(Sqlite::borrow(pool, context.clone()).await?, context).await
+        let driver = Sqlite::borrow(pool, context.clone()).await?;
+        self.open(driver, context).await
     }
 
     /// Uses the application's PostgreSQL pool, and leaves its sessions' settings as they are.
@@ -152,8 +156,9 @@ impl SqlStoreBuilder {
     #[cfg(feature = "postgres")]
     pub async fn postgres_pool(self, pool: sqlx::PgPool) -> Result<SqlStore, Error> {
         self.validate()?;
-        let (context, pooled) = (Context::new(&self.table_prefix), self.transaction_pooling);
-        self.open(Postgres::borrow(pool, pooled, context.clone()).await?, context).await
+        let context = Context::new(&self.table_prefix);
+        let driver = Postgres::borrow(pool, self.transaction_pooling, context.clone()).await?;
+        self.open(driver, context).await
     }
 
     async fn open(
@@ -163,12 +168,17 @@ impl SqlStoreBuilder {
     ) -> Result<SqlStore, Error> {
         let db = Arc::new(Database::new(Box::new(driver), context));
         if self.migrate {
-            schema::migrate(&db).await?;
+            schema::STORE.migrate(&db).await?;
+        }
+        schema::STORE.check(&db).await?;
+        let deployment = db.connection(Purpose::Read).await?.deployment().await?;
+        if deployment.needs_mending {
+            mending::mend(&db).await?;
         }
         // How many check-ins may wait is the engine's setting, which a limit here would cap.
         let unbounded = Limits { queued: usize::MAX, ..merging(2, self.merge_limit) };
         Ok(SqlStore {
-            deployment_id: schema::check(&db).await?.into(),
+            deployment_id: deployment.id.into(),
             check_ins: Merger::new(ReadPending(Arc::clone(&db)), unbounded),
             // Results for one query take turns at its row, so a second lane would only wait.
             reports: Merger::new(StoreResults(Arc::clone(&db)), merging(1, self.merge_limit)),
@@ -177,7 +187,8 @@ impl SqlStoreBuilder {
     }
 
     fn validate(&self) -> Result<(), Error> {
-        let (kind, prefix) = (ErrorKind::InvalidSetting, &self.table_prefix);
+        let kind = ErrorKind::InvalidSetting;
+        let prefix = &self.table_prefix;
         validate::range(kind, "max_connections", self.max_connections, 1..=1_000)?;
         validate::range(kind, "merge_limit", self.merge_limit, 1..=10_000)?;
         // The prefix is the one piece of a statement's text that a user chooses.

@@ -3,15 +3,44 @@
 use uuid::Uuid;
 
 use super::{
-    database::{Connection, Database},
+    SqlStore,
+    database::{Database, Transaction},
     operations::{links::Batch, queries::QueryKey},
     report::fail_queries_of_removed,
     status::{QueryState, no_such_query},
 };
-use crate::{Error, ErrorKind, NewQuery, NodeId, QueryId, validate};
+use crate::{
+    Created, DispatchCache, Error, ErrorKind, NewQuery, NodeId, Queries, QueryId, validate,
+};
 
 /// Links in one statement. It bounds the size of a message, and not of the transaction.
 const LINKS_AT_A_TIME: usize = 50_000;
+
+impl<C: DispatchCache> Queries<C, SqlStore> {
+    /// As [`create`](Self::create), but as the last step of a transaction that holds writes of your
+    /// own. They and the query are committed together, or not at all.
+    ///
+    /// Take `id` from [`QueryId::unique`] beforehand, so that your rows can name the query. The
+    /// [`tables`](crate::tables) module has an example.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`create`](Self::create), or [`InvalidInput`](ErrorKind::InvalidInput) for a
+    /// transaction of another store. An id that is taken is a database failure.
+    pub async fn create_and_commit(
+        &self,
+        transaction: Transaction<'_>,
+        id: QueryId,
+        query: &NewQuery,
+        nodes: &[NodeId],
+    ) -> Result<Created, Error> {
+        transaction.check_is_of(&self.store().db)?;
+        query.validate()?;
+        let nodes = validate::targets(nodes)?;
+        commit_with_query(transaction, id, query, &nodes).await?;
+        Ok(self.created(id, nodes.len(), &nodes).await)
+    }
+}
 
 pub(super) async fn query(
     db: &Database,
@@ -19,13 +48,15 @@ pub(super) async fn query(
     nodes: &[NodeId],
 ) -> Result<QueryId, Error> {
     query.validate()?;
-    let (id, nodes) = (QueryId::unique(), validate::targets(nodes)?);
-    commit_with_query(db.begin().await?, id, query, &nodes).await.map(|()| id)
+    let nodes = validate::targets(nodes)?;
+    let id = QueryId::unique();
+    commit_with_query(db.begin().await?, id, query, &nodes).await?;
+    Ok(id)
 }
 
 /// Creates a query as the last step of a transaction. It and its targets have been validated.
-pub(super) async fn commit_with_query(
-    mut transaction: Connection<'_>,
+async fn commit_with_query(
+    mut transaction: Transaction<'_>,
     id: QueryId,
     query: &NewQuery,
     nodes: &[NodeId],
@@ -55,7 +86,8 @@ pub(super) async fn add_nodes(
         return ended("has expired");
     }
 
-    let (batch, mut added) = (later_batch(query.key), 0);
+    let batch = Batch { id: random_batch_id(), query: query.key };
+    let mut added = 0;
     for nodes in nodes.chunks(LINKS_AT_A_TIME) {
         added += transaction.link_new_nodes(batch, nodes).await?;
     }
@@ -73,13 +105,14 @@ fn first_batch(query: QueryKey) -> Batch {
     Batch { id: query.seq, query }
 }
 
-/// Its id is random, and negative so that it stays out of the way of first batches.
-fn later_batch(query: QueryKey) -> Batch {
-    Batch { id: Uuid::new_v4().as_u64_pair().1.cast_signed() | i64::MIN, query }
+/// The id of any other batch. It is negative, so that it stays out of the way of first batches.
+pub(super) fn random_batch_id() -> i64 {
+    let (_, random) = Uuid::new_v4().as_u64_pair();
+    random.cast_signed() | i64::MIN
 }
 
 async fn commit(
-    mut transaction: Connection<'_>,
+    mut transaction: Transaction<'_>,
     batch: Batch,
     targets: &[NodeId],
 ) -> Result<(), Error> {
@@ -90,6 +123,6 @@ async fn commit(
     }
     // Last, because every other create waits from here until the commit.
     let revision = transaction.next_revision().await?;
-    transaction.insert_batch(batch, revision).await?;
+    transaction.insert_batch(batch.id, batch.query.seq, revision).await?;
     transaction.commit().await
 }

@@ -1,14 +1,13 @@
 //! How queries end before every node has answered: cancelling and expiring.
 
 use super::{
-    SqlStore, database::Purpose, operations::queries::Seq, page::first_after,
-    report::fail_queries_of_removed, status::no_such_query,
+    SqlStore, database::Purpose, operations::queries::Seq, overruns::clear_recalls,
+    page::first_after, status::no_such_query,
 };
 use crate::{Error, QueryId, QueryState, QueryStatus};
 
 /// Links moved in one transaction, so that other writers get their turn.
 const LINKS_AT_A_TIME: usize = 5_000;
-const REMOVED_NODES_AT_A_TIME: usize = 100;
 
 impl SqlStore {
     /// Stops offering a query, and keeps the results so far. One that has ended stays as it is.
@@ -41,20 +40,11 @@ impl SqlStore {
     ///
     /// If the database fails. It is safe to call again, and from many instances at once.
     pub async fn expire(&self) -> Result<u64, Error> {
-        let mut connection = self.db.connection(Purpose::Read).await?;
-        let ended = connection.unsettled_queries().await?;
-        // Only a program that knows just the first migration leaves any of these.
-        let removed = connection.removed_but_awaited().await?;
-        drop(connection);
-
+        let ended = self.db.connection(Purpose::Read).await?.unsettled_queries().await?;
         for &query in &ended {
             self.settle(query).await?;
         }
-        for nodes in removed.chunks(REMOVED_NODES_AT_A_TIME) {
-            let mut transaction = self.db.begin().await?;
-            fail_queries_of_removed(&mut transaction, nodes).await?;
-            transaction.commit().await?;
-        }
+        clear_recalls(&self.db).await?;
         // On a disk that is all but full, so small a write would prove nothing.
         if self.db.writes_failing() && !self.db.driver.is_short_of_room() {
             let mut transaction = self.db.begin().await?;

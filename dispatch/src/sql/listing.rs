@@ -1,13 +1,21 @@
 //! Reading queries, their results and who has yet to answer.
 
-use super::{SqlStore, database::Purpose, page::first_after, status::no_such_query};
-use crate::{Cursor, Error, NodeId, Page, PageRequest, QueryId, QueryResult, QueryStatus};
+use super::{
+    SqlStore,
+    database::{Connection, Purpose},
+    page::first_after,
+    status::no_such_query,
+};
+use crate::{
+    Cursor, Error, NodeId, Outcome, Page, PageRequest, QueryId, QueryResult, QueryStatus,
+    QueryTarget,
+};
 
 /// A page of queries or results takes no more once it holds this much.
 const PAGE_BYTES: u64 = 8 << 20;
 
 /// How many items of these sizes go in a page of at most `limit`.
-fn fitting(sizes: impl IntoIterator<Item = u64>, limit: usize) -> usize {
+pub(super) fn fitting(sizes: impl IntoIterator<Item = u64>, limit: usize) -> usize {
     let mut bytes = 0;
     let has_room = |size: &u64| {
         bytes += size;
@@ -33,7 +41,8 @@ impl SqlStore {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a limit out of range, or a database failure.
     pub async fn queries(&self, request: PageRequest) -> Result<Page<QueryStatus>, Error> {
-        let (before, limit) = (request.start().unwrap_or(i64::MAX), request.items_to_fetch()?);
+        let before = request.start().unwrap_or(i64::MAX);
+        let limit = request.items_to_fetch()?;
         let mut connection = self.db.connection(Purpose::Read).await?;
         let sizes = connection.query_sizes(before, limit).await?;
         let fitting = fitting(sizes.iter().map(|&(_, bytes)| bytes), limit - 1);
@@ -54,7 +63,8 @@ impl SqlStore {
         id: QueryId,
         request: PageRequest,
     ) -> Result<Page<QueryResult>, Error> {
-        let (after, limit) = (request.start().unwrap_or(0), request.items_to_fetch()?);
+        let after = request.start().unwrap_or(0);
+        let limit = request.items_to_fetch()?;
         let mut connection = self.db.connection(Purpose::Read).await?;
         let query = connection.query_seq(id).await?.ok_or_else(|| no_such_query(id))?;
         let sizes = connection.result_sizes(query, after, limit).await?;
@@ -62,6 +72,34 @@ impl SqlStore {
         let items = connection.results(query, after, fitting).await?;
         let next = items.last().filter(|_| fitting < sizes.len()).map(QueryResult::cursor);
         Ok(Page { items, next })
+    }
+
+    /// Every target of a query and how it stands, by id, as of one moment.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound), or a database failure.
+    pub async fn targets(&self, id: QueryId) -> Result<Vec<QueryTarget>, Error> {
+        let mut targets = self.db.connection(Purpose::Read).await?.query_targets(id).await?;
+        // Every query has one.
+        if targets.is_empty() {
+            return Err(no_such_query(id));
+        }
+        targets.sort_unstable_by_key(QueryTarget::node);
+        Ok(targets)
+    }
+
+    /// Those of these ids that no query has, as after a [`purge`](Self::purge). Use it to clear
+    /// away what you keep about queries.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn missing_queries(&self, ids: &[QueryId]) -> Result<Vec<QueryId>, Error> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.db.connection(Purpose::Read).await?.missing_queries(ids).await
     }
 
     /// A page of the targets that have not answered a query, even if it has ended, by id.
@@ -74,7 +112,8 @@ impl SqlStore {
         id: QueryId,
         request: PageRequest,
     ) -> Result<Page<NodeId>, Error> {
-        let (after, limit) = (request.start().map(NodeId::new), request.items_to_fetch()?);
+        let after = request.start().map(NodeId::new);
+        let limit = request.items_to_fetch()?;
         let mut connection = self.db.connection(Purpose::Read).await?;
         let query = connection.query_seq(id).await?.ok_or_else(|| no_such_query(id))?;
         let mut nodes = Vec::new();
@@ -86,5 +125,21 @@ impl SqlStore {
         nodes.sort_unstable();
         nodes.dedup();
         Ok(request.page(nodes, |node| node.get()))
+    }
+}
+
+impl Connection<'_> {
+    /// What one node answered to a query, if it has. In a transaction, it is read within that.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn outcome(
+        &mut self,
+        query: QueryId,
+        node: NodeId,
+    ) -> Result<Option<Outcome>, Error> {
+        let result = self.result_of(query, node).await?;
+        Ok(result.map(|result| result.outcome))
     }
 }

@@ -14,16 +14,23 @@
 //! - Test `key_hash IS NOT NULL` for an enrolled node. `removed_at IS NULL` means the same, but
 //!   offers the planner a walk of the whole index that has that condition.
 //!
-//! Times are milliseconds on the database's clock: `dispatch_now()`, or `dispatch_clock`.
+//! Times are milliseconds on the database's clock: `dispatch_now()`, which SQLite reads from the
+//! view `dispatch_clock`.
 
+#[cfg(feature = "nodes")]
+pub(crate) mod changes;
 #[cfg(feature = "nodes")]
 pub(crate) mod keys;
 pub(super) mod links;
+mod mending;
 #[cfg(feature = "nodes")]
 pub(crate) mod nodes;
+pub(super) mod overruns;
 pub(super) mod queries;
 mod removed_nodes;
 pub(super) mod results;
-pub(super) mod state;
+#[cfg(feature = "nodes")]
+pub(crate) mod sightings;
+pub(crate) mod state;
 #[cfg(feature = "nodes")]
 mod tags;

@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use dispatch_database::TIMEOUT;
 use dispatch_merge::RoundTrip;
 
 use super::{
     database::{Database, Purpose, overloaded, shared_read_limit},
-    driver::TIMEOUT,
+    operations::links::OpenLink,
     page::first_after,
 };
 use crate::{
@@ -48,21 +49,25 @@ impl RoundTrip for ReadPending {
 async fn read_pending(db: &Database, nodes: &[NodeId]) -> Result<Vec<Vec<PendingQuery>>, Error> {
     let mut connection = db.connection(Purpose::CheckIn).await?;
     let mut links = connection.open_links(nodes).await?;
-    links.sort_unstable();
+    links.sort_unstable_by_key(|link| (link.node, link.query));
 
     // Not a join, which would send a query's SQL once for each node.
+    let mut linked: Vec<_> = links.iter().map(|link| link.query).collect();
+    linked.sort_unstable();
+    linked.dedup();
     let mut queries = HashMap::new();
-    if !links.is_empty() {
-        let mut linked: Vec<_> = links.iter().map(|link| link.query).collect();
-        linked.sort_unstable();
-        linked.dedup();
+    if !linked.is_empty() {
         queries.extend(connection.offered_queries(linked).await?);
     }
 
+    let pending_query = |link: &OpenLink| match link.recalled() {
+        Some(id) => Some(PendingQuery::recall(id)),
+        None => Some(queries.get(&link.query)?.with_overrun(link.overrun.is_some())),
+    };
     let pending = |&node: &NodeId| {
         let from_first = &links[links.partition_point(|link| link.node < node)..];
         let own = from_first.iter().take_while(|link| link.node == node);
-        own.filter_map(|link| queries.get(&link.query)).cloned().collect()
+        own.filter_map(pending_query).collect()
     };
     Ok(nodes.iter().map(pending).collect())
 }

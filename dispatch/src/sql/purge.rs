@@ -111,7 +111,8 @@ impl Purge<'_> {
     /// The nodes that were removed long enough ago, and that no query still has to name.
     async fn unneeded_nodes(&self) -> Result<Vec<NodeId>, Error> {
         let mut connection = self.db.connection(Purpose::Read).await?;
-        let (removed, mut unneeded) = (connection.removed_before(self.age).await?, Vec::new());
+        let removed = connection.removed_before(self.age).await?;
+        let mut unneeded = Vec::new();
         if !removed.is_empty() {
             let queries =
                 connection.queries_older_than(self.age.saturating_sub(LATE_CREATE)).await?;

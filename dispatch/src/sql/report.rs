@@ -93,12 +93,17 @@ async fn store(
         return Ok(reported);
     }
 
-    let (mut results, mut tallies) = (Vec::new(), BTreeMap::new());
+    let mut results = Vec::new();
+    let mut tallies = BTreeMap::new();
     for (report, reported) in reports.into_iter().zip(&mut reported) {
         let Some(link) = link(&report).filter(|link| taken.remove(link)) else { continue };
         let seq = link.query;
         let tally = tallies.entry(seq).or_insert(Tally { seq, succeeded: 0, failed: 0 });
-        *if report.body.failed { &mut tally.failed } else { &mut tally.succeeded } += 1;
+        if report.body.failed {
+            tally.failed += 1;
+        } else {
+            tally.succeeded += 1;
+        }
         let ordinal = open[&report.query].answered + tally.succeeded + tally.failed;
         results.push(NewResult { link, ordinal, body: report.body });
         *reported = Reported::Stored;

@@ -1,29 +1,75 @@
-//! Creating, upgrading and checking the tables.
+//! Creating, upgrading and checking a set of tables: the store's, or an application's.
 
 use sqlx::{
     AssertSqlSafe, SqlSafeStr,
-    migrate::{Migration, MigrationType, Migrator},
+    migrate::{MigrationType, Migrator},
 };
 
 use super::{
     database::{Database, Purpose},
-    driver::MigrationFile,
+    statement::Sql,
 };
 use crate::{Error, ErrorKind};
 
-pub(super) async fn migrate(db: &Database) -> Result<(), Error> {
-    apply(db, "dispatch_migrations", db.driver.migrations()).await
+macro_rules! migration {
+    ($number:literal, $name:literal) => {
+        Migration::new(
+            $name,
+            Sql {
+                postgres: include_str!(concat!(
+                    "../../migrations/postgres/",
+                    $number,
+                    "_",
+                    $name,
+                    ".sql"
+                )),
+                sqlite: include_str!(concat!(
+                    "../../migrations/sqlite/",
+                    $number,
+                    "_",
+                    $name,
+                    ".sql"
+                )),
+            },
+        )
+    };
 }
 
-/// Applies those of `files` that the table `record` does not list yet.
-pub(super) async fn apply(
-    db: &Database,
-    record: &str,
-    files: &[MigrationFile],
-) -> Result<(), Error> {
-    let migrations = files.iter().zip(1..).map(|(file, version)| {
-        let text = db.context.with_prefix(file.sql);
-        let sql = |text| AssertSqlSafe::<String>(text).into_sql_str();
+/// The store's own tables.
+pub(super) const STORE: Schema = Schema {
+    prefix: "dispatch_",
+    migrations: &[
+        migration!("0001", "schema"),
+        migration!("0002", "endings"),
+        migration!("0003", "overruns"),
+    ],
+    without_statistics: &[
+        "dispatch_queries",
+        "dispatch_batches",
+        "dispatch_links",
+        "dispatch_results",
+        "dispatch_unanswered",
+        "dispatch_nodes",
+        "dispatch_tags",
+    ],
+};
+
+/// One step that creates or upgrades tables. Once a database has had it, it must never change.
+#[derive(Clone, Copy, Debug)]
+pub struct Migration {
+    name: &'static str,
+    sql: Sql,
+}
+
+impl Migration {
+    /// Any number of statements. They get the store's table prefix, and are otherwise sent as
+    /// they are.
+    pub const fn new(name: &'static str, sql: Sql) -> Self {
+        Self { name, sql }
+    }
+
+    fn for_sqlx(&self, version: i64, db: &Database) -> sqlx::migrate::Migration {
+        let text = db.context.with_prefix(self.sql.text(db.driver.dialect()));
         // A server in FIPS mode has no md5(). The checksum stays that of the released text.
         let without_md5 = text.replace(
             "md5(gen_random_uuid()::text)",
@@ -31,51 +77,98 @@ pub(super) async fn apply(
         );
         // The driver opens one transaction around them all.
         let no_transaction = true;
-        let kind = MigrationType::Simple;
-        let released = Migration::new(version, file.name.into(), kind, sql(text), no_transaction);
-        Migration { sql: sql(without_md5), ..released }
-    });
-    let mut migrator = Migrator::with_migrations(migrations.collect());
-    migrator.dangerous_set_table_name(db.context.with_prefix(record));
-    // A newer program may have migrated further. `check` decides whether that shuts us out.
-    migrator.set_ignore_missing(true);
-    db.driver.migrate(migrator).await
+        let mut migration = sqlx::migrate::Migration::new(
+            version,
+            self.name.into(),
+            MigrationType::Simple,
+            AssertSqlSafe(text).into_sql_str(),
+            no_transaction,
+        );
+        migration.sql = AssertSqlSafe(without_md5).into_sql_str();
+        migration
+    }
 }
 
-/// Checks that this program can use the tables, and returns the deployment's id.
-pub(super) async fn check(db: &Database) -> Result<String, Error> {
-    let incompatible = |cause: String| Err(Error::new(ErrorKind::IncompatibleSchema, cause));
-    let (prefix, known) = (&db.context.prefix, db.driver.migrations().len() as u64);
-    let mut connection = db.connection(Purpose::Read).await?;
-
-    let Some(deployment) = unless_missing(connection.deployment().await)? else {
-        return incompatible(format!("there are no {prefix}* tables, and migration is off"));
-    };
-    let needed = deployment.oldest_program;
-    if needed > known {
-        return incompatible(format!(
-            "the tables need a program that knows migration {needed}, and this one stops at {known}"
-        ));
-    }
-    let applied = unless_missing(connection.newest_migration().await)?.unwrap_or(1);
-    if applied < known {
-        return incompatible(format!(
-            "the {prefix}* tables are too old: they stop at migration {applied}, this program \
-            needs {known}, and migration is off"
-        ));
-    }
-    Ok(deployment.id)
+/// A set of tables, and the migrations that make them.
+///
+/// Those that a database has had are recorded in the table `<prefix>migrations`. The first must
+/// create `<prefix>state`, with one row of three 64-bit integers:
+///
+/// | Column | Holds |
+/// |---|---|
+/// | `id` | 1 |
+/// | `newest_migration` | The number of the latest migration, counting from 1. Each one raises it. |
+/// | `oldest_program` | The migration that a program must know to use the tables. Raise it when earlier programs cannot. |
+#[derive(Clone, Copy, Debug)]
+pub struct Schema {
+    prefix: &'static str,
+    migrations: &'static [Migration],
+    /// The tables whose statements SQLite must plan with no statistics.
+    without_statistics: &'static [&'static str],
 }
 
-/// Turns the error for a missing table or column into `None`.
-pub fn unless_missing<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+/// The row of a schema's `state` table.
+struct Versions {
+    oldest_program: u64,
+    newest_migration: u64,
+}
+
+impl Schema {
+    /// `prefix` goes into SQL as it is. `migrations` has the oldest first.
+    pub const fn new(prefix: &'static str, migrations: &'static [Migration]) -> Self {
+        Self { prefix, migrations, without_statistics: &[] }
+    }
+
+    pub(crate) async fn migrate(&self, db: &Database) -> Result<(), Error> {
+        let numbered = self.migrations.iter().zip(1..);
+        let migrations = numbered.map(|(migration, version)| migration.for_sqlx(version, db));
+        let mut migrator = Migrator::with_migrations(migrations.collect());
+        let record = format!("{}migrations", self.prefix);
+        migrator.dangerous_set_table_name(db.context.with_prefix(&record));
+        // A newer program may have migrated further. `check` decides whether that shuts us out.
+        migrator.set_ignore_missing(true);
+        Ok(db.driver.migrate(migrator, self.without_statistics).await?)
+    }
+
+    pub(crate) async fn check(&self, db: &Database) -> Result<(), Error> {
+        let known = self.migrations.len() as u64;
+        let fault = match self.versions(db).await? {
+            None => "are missing or too old, and have not been migrated".to_owned(),
+            Some(Versions { oldest_program, .. }) if oldest_program > known => format!(
+                "need a program that knows migration {oldest_program}, and this one stops at {known}"
+            ),
+            Some(Versions { newest_migration, .. }) if newest_migration < known => format!(
+                "are too old: they stop at migration {newest_migration}, and this program needs {known}"
+            ),
+            Some(_) => return Ok(()),
+        };
+        let prefix = db.context.with_prefix(self.prefix);
+        Err(Error::new(ErrorKind::IncompatibleSchema, format!("the {prefix}* tables {fault}")))
+    }
+
+    /// `None` if the table, its row or one of its columns is missing.
+    async fn versions(&self, db: &Database) -> Result<Option<Versions>, Error> {
+        let prefix = self.prefix;
+        let select =
+            format!("SELECT oldest_program, newest_migration FROM {prefix}state WHERE id = 1");
+        let mut connection = db.connection(Purpose::Read).await?;
+        let rows = connection.all_of_text(&select, |row| {
+            Ok(Versions {
+                oldest_program: row.get("oldest_program")?,
+                newest_migration: row.get("newest_migration")?,
+            })
+        });
+        match rows.await {
+            Ok(mut rows) => Ok(rows.pop()),
+            Err(error) if names_something_missing(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn names_something_missing(error: &Error) -> bool {
     const UNDEFINED_TABLE_OR_COLUMN: [&str; 2] = ["42P01", "42703"];
-    let is_missing = |error: &Error| {
-        let error = error.cause().downcast_ref().and_then(sqlx::Error::as_database_error);
-        error.is_some_and(|error| {
-            error.code().is_some_and(|code| UNDEFINED_TABLE_OR_COLUMN.contains(&&*code))
-                || error.message().starts_with("no such ")
-        })
-    };
-    read.map(Some).or_else(|error| if is_missing(&error) { Ok(None) } else { Err(error) })
+    let Some(sqlx::Error::Database(refusal)) = error.cause().downcast_ref() else { return false };
+    refusal.code().is_some_and(|code| UNDEFINED_TABLE_OR_COLUMN.contains(&&*code))
+        || refusal.message().starts_with("no such ")
 }

@@ -1,17 +1,21 @@
-//! A statement with its arguments, and the rows that come back, in terms that every database has.
+//! A statement with its arguments, and the rows that come back.
 
 use std::{
-    str::FromStr,
+    fmt,
     time::{Duration, SystemTime},
 };
 
+pub(crate) use dispatch_database::List;
+use dispatch_database::{Dialect, Value};
+
 use crate::{Error, NodeId, QueryId};
 
-/// A statement's text for each database. It is sent as written, with the store's table prefix.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(all(feature = "postgres", feature = "sqlite")), allow(dead_code))]
+/// A statement's text for each database. Its parameters are `$1`, `$2` and so on.
+#[derive(Clone, Copy, Debug)]
 pub struct Sql {
+    /// What PostgreSQL runs.
     pub postgres: &'static str,
+    /// What SQLite runs.
     pub sqlite: &'static str,
 }
 
@@ -19,6 +23,7 @@ impl Sql {
     /// In place of a text, where a database needs no statement.
     pub(super) const NOTHING: &str = "";
 
+    /// One text for both.
     pub const fn same(text: &'static str) -> Self {
         Self { postgres: text, sqlite: text }
     }
@@ -27,26 +32,36 @@ impl Sql {
     pub fn bind(self, value: impl Into<Argument>) -> Statement {
         Statement::from(self).bind(value)
     }
+
+    pub(super) fn text(self, dialect: Dialect) -> &'static str {
+        match dialect {
+            Dialect::Postgres => self.postgres,
+            Dialect::Sqlite => self.sqlite,
+        }
+    }
 }
 
+/// A text with its arguments. `Debug` leaves those out.
+#[must_use]
 pub struct Statement {
     pub(super) sql: Sql,
-    pub(super) arguments: Vec<Argument>,
+    pub(super) arguments: Vec<Value>,
     /// See [`Self::idle_read`].
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub(super) idle_read_columns: Option<&'static str>,
 }
 
 impl Statement {
     /// Gives the next parameter its value.
     pub fn bind(mut self, value: impl Into<Argument>) -> Self {
-        self.arguments.push(value.into());
+        self.arguments.push(value.into().0);
         self
     }
 
-    /// Marks one of the reads that an idle fleet causes, which must cost one statement even behind
-    /// a pooler. There it goes through `dispatch_read`, which has to be told its columns' types.
-    /// Its arguments must be integers, or lists of integers or of texts.
+    /// Marks a read that an idle program repeats, so that it costs one statement even behind a
+    /// pooler, where any other takes a transaction.
+    ///
+    /// `columns` gives PostgreSQL their names and types, as in `id bigint, name text`. The
+    /// arguments must be integers, or lists of them.
     pub fn idle_read(self, columns: &'static str) -> Self {
         Self { idle_read_columns: Some(columns), ..self }
     }
@@ -58,70 +73,81 @@ impl From<Sql> for Statement {
     }
 }
 
-pub enum Argument {
-    Int(i64),
-    Text(Option<String>),
-    #[cfg(feature = "_extension")]
-    Blob(Vec<u8>),
-    /// An array on PostgreSQL, and a JSON array on SQLite.
-    List(List),
-    /// Columns of equal length. PostgreSQL gets an array for each, and SQLite one JSON array of
-    /// rows. So this is bound last, where it cannot shift another argument's number.
-    Rows(Vec<List>),
+impl fmt::Debug for Statement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Statement").field("sql", &self.sql).finish_non_exhaustive()
+    }
 }
 
-pub enum List {
-    Ints(Vec<i64>),
-    Texts(Vec<String>),
-    /// In hexadecimal on SQLite.
-    #[cfg_attr(not(any(feature = "nodes", feature = "_extension")), expect(dead_code))]
-    Blobs(Vec<Vec<u8>>),
-}
+/// The value of a parameter.
+///
+/// A flag is 0 or 1, a duration is milliseconds, and a time is milliseconds since 1970. A number
+/// that is too large for 64 signed bits becomes the largest that fits.
+#[derive(Debug)]
+pub struct Argument(Value);
 
-impl List {
-    pub fn ints<T>(rows: &[T], value: impl Fn(&T) -> i64) -> Self {
-        Self::Ints(rows.iter().map(value).collect())
+impl Argument {
+    /// A string of bytes.
+    pub fn blob(bytes: Vec<u8>) -> Self {
+        Self(Value::Blob(bytes))
     }
 
-    pub fn texts<T>(rows: &[T], value: impl Fn(&T) -> String) -> Self {
-        Self::Texts(rows.iter().map(value).collect())
+    /// Columns of equal length. PostgreSQL gets an array for each, and SQLite one JSON array of
+    /// rows. So bind this last, where it cannot shift another argument's number.
+    pub fn rows(columns: Vec<List>) -> Self {
+        Self(Value::Rows(columns))
+    }
+
+    fn saturating(number: impl TryInto<i64>) -> Self {
+        Self(Value::Int(number.try_into().unwrap_or(i64::MAX)))
     }
 }
 
 impl From<i64> for Argument {
     fn from(int: i64) -> Self {
-        Self::Int(int)
+        Self(Value::Int(int))
+    }
+}
+
+impl From<bool> for Argument {
+    fn from(flag: bool) -> Self {
+        i64::from(flag).into()
     }
 }
 
 impl From<usize> for Argument {
     fn from(count: usize) -> Self {
-        Self::Int(count.try_into().unwrap_or(i64::MAX))
+        Self::saturating(count)
     }
 }
 
-#[cfg(feature = "_extension")]
 impl From<u64> for Argument {
     fn from(count: u64) -> Self {
-        Self::Int(count.try_into().unwrap_or(i64::MAX))
+        Self::saturating(count)
     }
 }
 
 impl From<Duration> for Argument {
     fn from(time: Duration) -> Self {
-        Self::Int(time.as_millis().try_into().unwrap_or(i64::MAX))
+        Self::saturating(time.as_millis())
+    }
+}
+
+impl From<SystemTime> for Argument {
+    fn from(time: SystemTime) -> Self {
+        time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into()
     }
 }
 
 impl From<NodeId> for Argument {
     fn from(node: NodeId) -> Self {
-        Self::Int(node.get())
+        node.get().into()
     }
 }
 
 impl From<QueryId> for Argument {
     fn from(id: QueryId) -> Self {
-        Self::Text(Some(id.to_string()))
+        Self(Value::Text(Some(id.to_string())))
     }
 }
 
@@ -133,108 +159,126 @@ impl From<&str> for Argument {
 
 impl From<Option<&str>> for Argument {
     fn from(text: Option<&str>) -> Self {
-        Self::Text(text.map(str::to_owned))
+        Self(Value::Text(text.map(str::to_owned)))
     }
 }
 
 impl From<&[NodeId]> for Argument {
     fn from(nodes: &[NodeId]) -> Self {
-        Self::List(List::ints(nodes, |node| node.get()))
+        List::ints(nodes, |node| node.get()).into()
     }
 }
 
 impl From<List> for Argument {
     fn from(list: List) -> Self {
-        Self::List(list)
+        Self(Value::List(list))
     }
 }
 
-/// One row of a reply. `None` is a NULL.
-pub trait Row {
-    fn int(&self, column: &str) -> sqlx::Result<Option<i64>>;
-    fn text(&self, column: &str) -> sqlx::Result<Option<String>>;
-    fn blob(&self, column: &str) -> sqlx::Result<Option<Vec<u8>>>;
-}
+/// One row of a reply.
+pub struct Row<'a>(pub(super) &'a dyn dispatch_database::Row);
 
-impl dyn Row + '_ {
+impl Row<'_> {
+    /// The value of a column that is never NULL.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such column, or it holds NULL or anything else that is not a `T`.
     pub fn get<T: FromColumn>(&self, column: &str) -> Result<T, Error> {
-        self.optional(column)?.ok_or_else(|| Error::database(unexpected(column)))
+        self.optional(column)?.ok_or_else(|| unexpected(column))
     }
 
+    /// The value of a column, or `None` for NULL.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such column, or it holds something that is not a `T`.
     pub fn optional<T: FromColumn>(&self, column: &str) -> Result<Option<T>, Error> {
-        T::from_column(self, column).map_err(Error::database)
+        T::from_column(self, column)
+    }
+
+    /// Converts a column's value, if it has one. A value that does not convert is an error.
+    fn converted<A: FromColumn, B>(
+        &self,
+        column: &str,
+        conversion: impl FnOnce(A) -> Option<B>,
+    ) -> Result<Option<B>, Error> {
+        let Some(value) = self.optional(column)? else { return Ok(None) };
+        conversion(value).map(Some).ok_or_else(|| unexpected(column))
     }
 }
 
+impl fmt::Debug for Row<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Row").finish_non_exhaustive()
+    }
+}
+
+/// A type that a column can be read as, in the forms that [`Argument`] writes.
 pub trait FromColumn: Sized {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>>;
+    /// Does the work of [`Row::optional`].
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Row::optional`].
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error>;
 }
 
-fn unexpected(column: &str) -> sqlx::Error {
-    sqlx::Error::Decode(format!("{column} does not hold what the schema promises").into())
-}
-
-/// Converts a column's value, if it has one. A value that does not convert is an error.
-fn convert<A, B>(
-    value: Option<A>,
-    column: &str,
-    conversion: impl FnOnce(A) -> Option<B>,
-) -> sqlx::Result<Option<B>> {
-    value.map(|value| conversion(value).ok_or_else(|| unexpected(column))).transpose()
+fn unexpected(column: &str) -> Error {
+    let cause = format!("{column} does not hold what the schema promises");
+    Error::database(sqlx::Error::Decode(cause.into()))
 }
 
 impl FromColumn for i64 {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        row.int(column)
-    }
-}
-
-impl FromColumn for u64 {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        convert(row.int(column)?, column, |int| int.try_into().ok())
-    }
-}
-
-impl FromColumn for bool {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        Ok(row.int(column)?.map(|flag| flag != 0))
-    }
-}
-
-impl FromColumn for NodeId {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        Ok(row.int(column)?.map(Self::new))
-    }
-}
-
-impl FromColumn for SystemTime {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        let after_1970 = |millis| Self::UNIX_EPOCH.checked_add(Duration::from_millis(millis));
-        convert(u64::from_column(row, column)?, column, after_1970)
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.0.int(column).map_err(Error::database)
     }
 }
 
 impl FromColumn for String {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        row.text(column)
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.0.text(column).map_err(Error::database)
+    }
+}
+
+impl FromColumn for Vec<u8> {
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.0.blob(column).map_err(Error::database)
+    }
+}
+
+impl FromColumn for u64 {
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.converted(column, |int: i64| int.try_into().ok())
+    }
+}
+
+impl FromColumn for bool {
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.converted(column, |flag: i64| Some(flag != 0))
+    }
+}
+
+impl FromColumn for NodeId {
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.converted(column, |id| Some(Self::new(id)))
+    }
+}
+
+impl FromColumn for SystemTime {
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.converted(column, |millis| Self::UNIX_EPOCH.checked_add(Duration::from_millis(millis)))
     }
 }
 
 impl FromColumn for QueryId {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        convert(row.text(column)?, column, |id| Self::from_str(&id).ok())
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.converted(column, |id: String| id.parse().ok())
     }
 }
 
 impl<const LENGTH: usize> FromColumn for [u8; LENGTH] {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        convert(row.blob(column)?, column, |blob| blob.try_into().ok())
-    }
-}
-
-#[cfg(feature = "_extension")]
-impl FromColumn for Vec<u8> {
-    fn from_column(row: &dyn Row, column: &str) -> sqlx::Result<Option<Self>> {
-        row.blob(column)
+    fn from_column(row: &Row, column: &str) -> Result<Option<Self>, Error> {
+        row.converted(column, |blob: Vec<u8>| blob.try_into().ok())
     }
 }

@@ -121,6 +121,43 @@ impl QueryResult {
     }
 }
 
+/// One of the nodes that a query is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueryTarget {
+    pub(crate) node: NodeId,
+    pub(crate) state: TargetState,
+    pub(crate) is_removed: bool,
+}
+
+impl QueryTarget {
+    /// The node.
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    /// What it has answered.
+    pub fn state(&self) -> TargetState {
+        self.state
+    }
+
+    /// Whether it has been removed from the node registry, and so can be asked nothing more.
+    pub fn is_removed(&self) -> bool {
+        self.is_removed
+    }
+}
+
+/// What a query's target has answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TargetState {
+    /// Nothing, whether or not the query is still running.
+    Unanswered,
+    /// Rows.
+    Succeeded,
+    /// An error.
+    Failed,
+}
+
 pub(super) fn no_such_query(id: QueryId) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no query {id}"))
 }

@@ -4,18 +4,10 @@
 //! a true seal was never made here, and is refused with no statement. A seal proves nothing more.
 //! The table decides, and its answer is believed for `max_staleness` from when it was asked.
 
-use std::{
-    collections::HashMap,
-    ops::RangeInclusive,
-    str::FromStr,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, ops::RangeInclusive, str::FromStr, time::Duration};
 
-use dispatch_queries::{
-    Error, ErrorKind, SqlStore,
-    extension::{Tables, unless_missing},
-};
+use dispatch_queries::{Error, ErrorKind, SqlStore, tables::Tables};
+use parking_lot::Mutex;
 use secrecy::SecretString;
 use subtle::ConstantTimeEq;
 use tokio::time::Instant;
@@ -28,7 +20,6 @@ use super::{
 use crate::{
     secret,
     secret::accepted::{Accepted, Digest, digest},
-    tables,
     wire::{
         access::{Role, Token},
         timestamp,
@@ -86,7 +77,8 @@ impl Tokens {
         let Some(token) = secret::meant_by(offered).filter(|token| self.is_sealed(token)) else {
             return Ok(Verdict::Wrong);
         };
-        let (hash, arrived) = (digest(token), Instant::now());
+        let hash = digest(token);
+        let arrived = Instant::now();
         if let Some(verdict) = self.remembered(&hash, arrived) {
             return Ok(verdict);
         }
@@ -95,10 +87,10 @@ impl Tokens {
             return Ok(verdict);
         }
         let asked = Instant::now();
-        let found = unless_missing(tokens::find(&mut self.tables.read().await?, hash).await)?;
-        let answer = Answer { asked, token: found.flatten() };
+        let found = tokens::find(&mut self.tables.read().await?, hash).await?;
+        let answer = Answer { asked, token: found };
         let verdict = answer.verdict();
-        let mut answers = self.answers();
+        let mut answers = self.answers.lock();
         answers.retain(|_, answer| answer.asked.elapsed() < self.max_staleness);
         answers.insert(hash, answer);
         Ok(verdict)
@@ -146,7 +138,6 @@ impl Tokens {
         // 244 bits from the system's generator, so a plain hash is safe to store.
         let start = format!("{PREFIX}{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         let secret = format!("{start}{}", self.seal(&start));
-        self.require_table().await?;
         let mut transaction = self.tables.begin().await?;
         let hash = digest(&secret);
         let token =
@@ -161,40 +152,31 @@ impl Tokens {
         after: Option<i64>,
         limit: usize,
     ) -> Result<Vec<(i64, Token)>, Error> {
-        let stored = tokens::after(&mut self.tables.read().await?, after.unwrap_or(0), limit).await;
-        Ok(tables::required(stored)?.into_iter().map(|token| (token.seq, token.into())).collect())
+        let stored =
+            tokens::after(&mut self.tables.read().await?, after.unwrap_or(0), limit).await?;
+        Ok(stored.into_iter().map(|token| (token.seq, token.into())).collect())
     }
 
     /// Returns whether there was such a token. On this instance it ends at once.
     pub(crate) async fn revoke(&self, TokenName(name): &TokenName) -> Result<bool, Error> {
-        self.require_table().await?;
         let mut transaction = self.tables.begin().await?;
         let was_there = tokens::delete(&mut transaction, name).await?;
         transaction.commit().await?;
         // A question that is under way may bring an answer from before the commit.
         let _turn = self.asking.lock().await;
-        self.answers().clear();
+        self.answers.lock().clear();
         Ok(was_there)
     }
 
-    /// By a read, since a write that fails would show as a failing database in `/healthz`.
-    async fn require_table(&self) -> Result<(), Error> {
-        self.list(None, 0).await.map(drop)
-    }
-
     fn remembered(&self, hash: &Digest, arrived: Instant) -> Option<Verdict> {
-        let answers = self.answers();
+        let answers = self.answers.lock();
         let answer = answers.get(hash)?;
         (arrived < answer.asked + self.max_staleness).then(|| answer.verdict())
     }
 
-    fn answers(&self) -> MutexGuard<'_, HashMap<Digest, Answer>> {
-        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn seal(&self, start: &str) -> String {
         let hash = digest(&format!("{start} {}", self.deployment_id));
-        hash[..SEAL_DIGITS / 2].iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(&hash[..SEAL_DIGITS / 2])
     }
 
     fn is_sealed(&self, token: &str) -> bool {

@@ -1,25 +1,15 @@
 //! The audit trail. An entry is committed before its request is acted on, so no crash can leave a
 //! change without one. How the request ended is added afterwards.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
-use dispatch_queries::{
-    Error, QueryId, SqlStore,
-    extension::{Tables, unless_missing},
-};
+use dispatch_queries::{Error, QueryId, SqlStore, tables::Tables};
 
 use super::{
     Attempt, Caller, EntryId, Filter, Origin,
     statements::{audit, origins},
 };
-use crate::{limits::MIB, tables, wire::access::AuditEntry};
+use crate::{limits::MIB, wire::access::AuditEntry};
 
 const PAGE_BYTES: u64 = 8 * MIB as u64;
 /// What one transaction deletes, which is little enough for a full disk.
@@ -28,39 +18,24 @@ const BYTES_AT_A_TIME: u64 = MIB as u64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Trail {
+    store: SqlStore,
     tables: Tables,
-    /// Once its table has been seen, losing it is a fault, and never leave to do without entries.
-    has_table: Arc<AtomicBool>,
 }
 
 impl Trail {
-    pub(super) async fn open(store: &SqlStore) -> Result<Self, Error> {
-        let trail = Self { tables: Tables::of(store), has_table: Arc::default() };
-        trail.is_kept().await?;
-        Ok(trail)
+    pub(super) fn new(store: &SqlStore) -> Self {
+        Self { store: store.clone(), tables: Tables::of(store) }
     }
 
-    /// False only with `--no-migrate`, until `qdispatch migrate` has made the tables.
-    async fn is_kept(&self) -> Result<bool, Error> {
-        if !self.has_table.load(Relaxed) {
-            let found = unless_missing(audit::probe(&mut self.tables.read().await?).await)?;
-            self.has_table.fetch_or(found.is_some(), Relaxed);
-        }
-        Ok(self.has_table.load(Relaxed))
-    }
-
-    /// Commits an entry. `None` if the database has no trail yet.
+    /// Commits an entry.
     pub(crate) async fn begin(
         &self,
         caller: &Caller,
         attempt: &Attempt<'_>,
-    ) -> Result<Option<EntryId>, Error> {
-        let mut entry = None;
-        if self.is_kept().await? {
-            let mut transaction = self.tables.begin().await?;
-            entry = Some(audit::insert(&mut transaction, caller, attempt).await?);
-            transaction.commit().await?;
-        }
+    ) -> Result<EntryId, Error> {
+        let mut transaction = self.tables.begin().await?;
+        let entry = audit::insert(&mut transaction, caller, attempt).await?;
+        transaction.commit().await?;
         let Attempt { address, action, path, .. } = attempt;
         tracing::info!(entry, token_name = caller.name, %address, action, path, "audit");
         Ok(entry)
@@ -84,9 +59,9 @@ impl Trail {
         filter: &Filter<'_>,
         limit: usize,
     ) -> Result<(Vec<AuditEntry>, Option<EntryId>), Error> {
-        let (mut db, before) = (self.tables.read().await?, before.unwrap_or(EntryId::MAX));
-        let sizes =
-            tables::required(audit::sizes_before(&mut db, before, filter, limit + 1).await)?;
+        let before = before.unwrap_or(EntryId::MAX);
+        let mut db = self.tables.read().await?;
+        let sizes = audit::sizes_before(&mut db, before, filter, limit + 1).await?;
         let mut ids = up_to(PAGE_BYTES, &sizes);
         ids.truncate(limit);
         let next = ids.last().copied().filter(|_| ids.len() < sizes.len());
@@ -95,8 +70,8 @@ impl Trail {
 
     /// Of those queries that were made with an entry.
     pub(crate) async fn origins(&self, ids: &[QueryId]) -> Result<HashMap<QueryId, Origin>, Error> {
-        let found = unless_missing(origins::of(&mut self.tables.read().await?, ids).await)?;
-        Ok(found.into_iter().flatten().collect())
+        let found = origins::of(&mut self.tables.read().await?, ids).await?;
+        Ok(found.into_iter().collect())
     }
 
     /// Deletes the entries that are at least `age` old, and returns how many. It also forgets who
@@ -109,15 +84,13 @@ impl Trail {
     }
 
     async fn round(&self, age: Option<Duration>) -> Result<usize, Error> {
-        if !self.is_kept().await? {
-            return Ok(0);
-        }
         let deleted = match age {
             Some(age) => self.delete_entries(age).await?,
             None => 0,
         };
         loop {
-            let gone = origins::orphans(&mut self.tables.read().await?, ROWS_AT_A_TIME).await?;
+            let oldest = origins::oldest(&mut self.tables.read().await?, ROWS_AT_A_TIME).await?;
+            let gone = self.store.missing_queries(&oldest).await?;
             if gone.is_empty() {
                 return Ok(deleted);
             }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::{body::Body, extract::State, response::Response};
-use dispatch_queries::extension::registry;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -52,8 +51,7 @@ async fn poll(agents: &Agents, body: Body) -> Result<Response, Denial> {
 
     let node = in_time(agents.node(key.as_deref())).await?;
     let nodes = &agents.services.nodes;
-    let key_revision = key.and_then(|key| registry::revision_of(nodes, &key));
-    let json = match config.of_node(node, key_revision) {
+    let json = match config.of_node(node, &key.unwrap_or_default()) {
         Some(json) => json,
         None => {
             let found = in_time(async { Ok(nodes.find(&[node]).await?) }).await?;

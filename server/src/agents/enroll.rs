@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use axum::{body::Body, extract::State, http::HeaderMap, response::Response};
-use dispatch_queries::{Enrollment, ErrorKind, extension::registry};
+use dispatch_queries::{Enrollment, ErrorKind};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use utoipa::ToSchema;
@@ -76,7 +76,7 @@ async fn admit(agents: &Agents, body: Body, newcomer: &mut Newcomer) -> Result<R
         return Err(Denial::NodeInvalid);
     };
 
-    let enrollment = registry::with_tags(request.enrollment()?, tags);
+    let enrollment = request.enrollment()?.tags(tags);
     let enrolled = in_time(async {
         agents.services.nodes.enroll(enrollment).await.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput => Refusal::bad_request(error.to_string()).into(),

@@ -17,15 +17,14 @@ use axum::{
     response::Response,
 };
 use body::LogBody;
-use dispatch_queries::NodeId;
 use encoding::Decoder;
 use line::{Fate, Stamp};
-use metrics::Counter;
 use spool::Spool;
 use tokio::task::yield_now;
 
 use super::{
     denial::{Denial, in_time},
+    meters::LineCounts,
     splitter::Splitter,
     state::{Agents, key_in},
 };
@@ -36,7 +35,7 @@ use crate::{
     },
     logs::{AgentLogs, LogType},
     output::causes,
-    telemetry::{self, throttled_warning},
+    telemetry::throttled_warning,
     wire::Failure,
 };
 
@@ -117,7 +116,8 @@ async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Respo
     let log_type =
         request.log_type.ok_or(Refusal::bad_request("log_type is not result or status"))?;
     let stamp = Stamp::new(node, key.unwrap_or_default(), logs.mixes_types().then_some(log_type));
-    let mut output = Output { logs, log_type, stamp, limits, receiving, fates: [0; 3] };
+    let mut output =
+        Output { logs, log_type, stamp, limits, receiving, counts: LineCounts::default() };
     if spool.bytes() > 0 {
         spool.push(logs, mem::take(&mut request.lines)).await.map_err(unwritten)?;
     }
@@ -125,8 +125,11 @@ async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Respo
         output.write(&lines).await?;
     }
     output.write(&request.lines).await?;
-    output.fates[Fate::TooLong as usize] += request.too_long;
-    agents.lines.count(node, output.fates);
+    output.counts.too_long += request.too_long;
+    agents.lines.add(output.counts);
+    if let lines @ 1.. = output.counts.too_long {
+        throttled_warning!(%node, lines, "dropped log lines that are over the limit");
+    }
     Ok(json_text("{}"))
 }
 
@@ -137,17 +140,21 @@ struct Output<'a> {
     stamp: Stamp<'a>,
     limits: Limits,
     receiving: Receiving<'a>,
-    /// How many lines met each [`Fate`].
-    fates: [u64; 3],
+    counts: LineCounts,
 }
 
 impl Output<'_> {
     async fn write(&mut self, lines: &[u8]) -> Result<(), Refusal> {
-        let (mut stamped, mut left) = (Vec::new(), lines.len());
+        let mut stamped = Vec::new();
+        let mut left = lines.len();
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             let turn = left / TURN_BYTES;
             left -= line.len();
-            self.fates[self.stamp.write(line, self.limits.line, &mut stamped) as usize] += 1;
+            match self.stamp.write(line, self.limits.line, &mut stamped) {
+                Fate::Stored => self.counts.stored += 1,
+                Fate::Unparsed => self.counts.unparsed += 1,
+                Fate::TooLong => self.counts.too_long += 1,
+            }
             let is_due = left == 0 || stamped.len() >= self.limits.line;
             if is_due || left / TURN_BYTES != turn {
                 self.receiving.hold(lines.len() + stamped.len())?;
@@ -178,20 +185,4 @@ fn too_large(limit: usize) -> Refusal {
     );
     let cause = format!("the lines are over the limit of {limit} bytes");
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause)
-}
-
-/// Counts the lines of acknowledged requests, by [`Fate`].
-pub(super) struct LineMeters([Counter; 3]);
-
-impl LineMeters {
-    pub(super) fn new() -> Self {
-        Self(["stored", "unparsed", "too_long"].map(telemetry::log_lines))
-    }
-
-    fn count(&self, node: NodeId, fates: [u64; 3]) {
-        self.0.iter().zip(fates).for_each(|(meter, lines)| meter.increment(lines));
-        if let lines @ 1.. = fates[Fate::TooLong as usize] {
-            throttled_warning!(%node, lines, "dropped log lines that are over the limit");
-        }
-    }
 }

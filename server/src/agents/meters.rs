@@ -44,3 +44,34 @@ impl ResultMeters {
         Self { stored, unusable, not_pending, deferred }
     }
 }
+
+/// What became of one request's log lines.
+#[derive(Clone, Copy, Default)]
+pub(super) struct LineCounts {
+    pub(super) stored: u64,
+    pub(super) unparsed: u64,
+    pub(super) too_long: u64,
+}
+
+/// Counts the log lines of acknowledged requests.
+pub(super) struct LineMeters {
+    stored: Counter,
+    unparsed: Counter,
+    too_long: Counter,
+}
+
+impl LineMeters {
+    pub(super) fn new() -> Self {
+        Self {
+            stored: telemetry::log_lines("stored"),
+            unparsed: telemetry::log_lines("unparsed"),
+            too_long: telemetry::log_lines("too_long"),
+        }
+    }
+
+    pub(super) fn add(&self, counts: LineCounts) {
+        self.stored.increment(counts.stored);
+        self.unparsed.increment(counts.unparsed);
+        self.too_long.increment(counts.too_long);
+    }
+}

@@ -12,13 +12,16 @@ use http_body_util::BodyExt;
 use serde::{Serialize, Serializer};
 
 use super::{
+    backlog::Backlog,
     denial::{Denial, in_time},
-    notes::{Backlog, NOTHING},
     overruns,
     pace::Pace,
     state::Agents,
 };
 use crate::{http::reply::json_text, limits};
+
+/// Offered under a recalled query's id. Its empty result takes the place of the one that is stuck.
+const NO_ROWS: &str = "SELECT 1 WHERE 0";
 
 #[derive(Serialize)]
 struct Offer<'a> {
@@ -40,16 +43,16 @@ pub(super) async fn reply(
     has_header: bool,
 ) -> Result<Response, Denial> {
     let backlog = Backlog::of(pending);
-    let unwanted = backlog.unwanted();
-    if !unwanted.is_empty() {
-        in_time(async { Ok(backlog.close_spent_notes(agents, node).await?) }).await?;
+    let recalled = backlog.recalled();
+    if !recalled.is_empty() {
+        in_time(async { Ok(overruns::forget(agents, node, recalled).await?) }).await?;
     }
-    let replacements = unwanted.iter().map(|&id| (id, NOTHING));
+    let replacements = recalled.iter().map(|&id| (id, NO_ROWS));
     let queries = backlog.queries().iter().map(|query| (query.id(), query.sql()));
     let (queries, most_bytes) = first_few(replacements.chain(queries));
     let ids = || queries.iter().map(|&(id, _)| id);
     if !has_header && !queries.is_empty() {
-        agents.overruns.expect_write_without_header(node, ids().collect());
+        agents.senders.expect_write_without_header(node, ids().collect());
     }
 
     let offer = Offer { queries: &queries, accelerate };
@@ -57,7 +60,7 @@ pub(super) async fn reply(
     if most_bytes <= limits::UNMETERED_BYTES {
         return Ok(json_text(written()));
     }
-    let form = [accelerate.map_or(0, u128::from), unwanted.len() as u128];
+    let form = [accelerate.map_or(0, u128::from), recalled.len() as u128];
     let parts = form.into_iter().chain(ids().map(u128::from)).collect();
     let body = agents.bodies.shared_reply(parts, written)?;
     Ok(match queries[..] {
@@ -78,7 +81,8 @@ fn first_few<'a>(
         ..b' ' => 6,
         _ => 1,
     };
-    let (mut few, mut total) = (Vec::new(), 0);
+    let mut few = Vec::new();
+    let mut total = 0;
     // No more than one write can answer.
     for (id, sql) in queries.take(limits::RESULTS_PER_WRITE) {
         let is_long = sql.len() > limits::OFFER_BYTES;

@@ -1,91 +1,56 @@
 //! Freeing a node whose link is too slow for a result or a query.
 //!
 //! osqueryd gives a request 16 s, and then starts it again, for ever. One overrun may be a passing
-//! fault, so it is only [noted](super::notes). At the second, the query fails for that node.
+//! fault, so it is only recorded, where every instance sees it at the node's next check-in. At the
+//! second, the query fails for that node.
 //!
 //! The agent must then be made to drop the result, and there are two ways. It discards all its
 //! results at an acknowledgement, which we can send early, but it reads that only once it has sent
-//! everything. And it sends only its latest result under each id, so the next read offers the same
-//! id with SQL that has no rows. Whatever it discards that is still pending is offered again.
+//! everything. And it sends only its latest result under each id, so the query is recalled: the next
+//! read offers the same id with SQL that has no rows. Whatever the agent discards that is still
+//! pending is offered again.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use axum::body::Body;
 use dispatch_queries::{Error, NodeId, Outcome, QueryId, Reported};
 use http_body_util::BodyExt;
-use metrics::Counter;
 use tokio::time::{Instant, timeout};
 
 use super::{
+    backlog::Backlog,
     denial::{Denial, in_time},
-    notes::Backlog,
     pace::Overrun,
+    results,
     state::Agents,
-    write,
     write_body::WriteBody,
 };
 use crate::{
     http::peer::{Client, Peer},
     limits,
-    telemetry::{self, throttled_warning},
+    telemetry::throttled_warning,
 };
 
 /// A smaller result is not what holds a write up.
 const HEAVY_BYTES: usize = 1_024;
-/// An agent's overruns are further apart, so only a client that floods us with them meets this.
-const BETWEEN_NOTES: Duration = Duration::from_secs(10);
 /// For a client that has read an early acknowledgement to stop sending.
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
-pub(super) struct Overruns {
-    /// The address of each node that sends no header, and what it was offered, until it writes.
-    without_header: Mutex<HashMap<NodeId, (Client, Vec<QueryId>)>>,
-    lately_noted: Mutex<HashMap<NodeId, Instant>>,
-    meter: Counter,
+/// A result that is large enough to hold a write up, and how much of it has come.
+#[derive(Clone, Copy)]
+struct Heavy {
+    id: QueryId,
+    bytes: usize,
 }
 
-impl Overruns {
-    pub(super) fn new() -> Self {
-        let meter = telemetry::overruns();
-        Self { without_header: Mutex::default(), lately_noted: Mutex::default(), meter }
-    }
-
-    pub(super) fn expect_write_without_header(&self, node: NodeId, offered: Vec<QueryId>) {
-        lock(&self.without_header).insert(node, (Peer::current().stranger(), offered));
-    }
-
-    pub(super) fn has_written(&self, node: NodeId) {
-        lock(&self.without_header).remove(&node);
-    }
-
-    /// The one node that can be sending this result from this address. Its key comes too late.
-    fn only_sender(&self, address: Client, id: QueryId) -> Option<NodeId> {
-        let expected = lock(&self.without_header);
-        let mut senders =
-            expected.iter().filter(|(_, (at, ids))| *at == address && ids.contains(&id));
-        let (&node, _) = senders.next()?;
-        senders.next().is_none().then_some(node)
-    }
-
-    pub(super) fn may_note(&self, node: NodeId) -> bool {
-        let mut noted = lock(&self.lately_noted);
-        noted.retain(|_, at| at.elapsed() < BETWEEN_NOTES);
-        !noted.contains_key(&node) && noted.insert(node, Instant::now()).is_none()
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn heaviest<'a>(results: impl IntoIterator<Item = &'a Heavy>) -> Option<Heavy> {
+    results.into_iter().max_by_key(|result| result.bytes).copied()
 }
 
 /// A write that is not worth the wait, and is to be acknowledged as it stands.
 pub(super) struct Abandoned {
     node: NodeId,
-    heavy: Vec<QueryId>,
+    queries: Vec<QueryId>,
     began: Instant,
 }
 
@@ -95,68 +60,114 @@ pub(super) async fn of_write(
     body: &mut WriteBody,
     overrun: Overrun,
 ) -> Result<Option<Abandoned>, Denial> {
-    let mut sizes = body.sizes();
-    sizes.retain(|_, bytes| *bytes >= HEAVY_BYTES);
-    let node = match Peer::current().client() {
+    let sizes = body.sizes().into_iter().map(|(id, bytes)| Heavy { id, bytes });
+    let heavy: Vec<_> = sizes.filter(|result| result.bytes >= HEAVY_BYTES).collect();
+    let sender = match Peer::current().client() {
         Client::Node(node) => {
-            write::report_all(agents, node, body.take_self_evident()).await?;
+            results::report_all(agents, node, body.take_self_evident()).await?;
             Some(node)
         }
         // Good enough to fail a query by, but rows are never stored without a key.
-        address => (sizes.iter().max_by_key(|(_, bytes)| **bytes))
-            .and_then(|(&largest, _)| agents.overruns.only_sender(address, largest)),
+        address => {
+            heaviest(&heavy).and_then(|result| agents.senders.only_sender(address, result.id))
+        }
     };
-    let Some(node) = node else { return Ok(None) };
-    agents.overruns.meter.increment(1);
+    let Some(node) = sender else { return Ok(None) };
+    agents.overruns.increment(1);
 
-    let (backlog, heavy) = (Backlog::read(agents, node).await?, sizes.keys().copied().collect());
-    let (wanted, unwanted): (Vec<_>, Vec<_>) =
-        sizes.into_iter().partition(|&(id, _)| backlog.is_pending(id));
-    let abandoned = Abandoned { node, heavy, began: overrun.began };
-    let takes_much = |bytes: usize| bytes >= overrun.moved / 4;
-    // Without those, the rest may fit.
-    if takes_much(unwanted.iter().map(|(_, bytes)| bytes).sum()) {
+    let backlog = read_backlog(agents, node).await?;
+    let queries = heavy.iter().map(|result| result.id).collect();
+    let abandoned = Abandoned { node, queries, began: overrun.began };
+    let (wanted, unwanted): (Vec<Heavy>, Vec<Heavy>) =
+        heavy.iter().partition(|result| backlog.is_pending(result.id));
+    let much = overrun.moved / 4;
+
+    // Without the results that can no longer count, the rest may fit.
+    let unwanted_bytes: usize = unwanted.iter().map(|result| result.bytes).sum();
+    if unwanted_bytes >= much {
         return Ok(Some(abandoned));
     }
-    match wanted.into_iter().max_by_key(|&(_, bytes)| bytes) {
-        Some((id, bytes)) if takes_much(bytes) && backlog.is_noted(id) => {
-            fail(agents, node, id, "the result is too large for the node to upload", overrun)
-                .await?;
-            backlog.close_notes(agents, node).await?;
-            Ok(Some(abandoned))
-        }
-        _ => Ok(backlog.note(agents, node, &abandoned.heavy).await.map(|()| None)?),
+
+    let overrun_before = backlog.overrun();
+    if let Some(result) = heaviest(&wanted)
+        && result.bytes >= much
+        && overrun_before.contains(&result.id)
+    {
+        let fault = "the result is too large for the node to upload";
+        fail(agents, node, result.id, fault, overrun).await?;
+        // The agent is to discard all its results, so the others start afresh.
+        forget(agents, node, &overrun_before).await?;
+        return Ok(Some(abandoned));
     }
+
+    record(agents, node, &backlog, &abandoned.queries).await?;
+    Ok(None)
 }
 
 impl Abandoned {
-    /// Leaves a note for the next read, unless the client shows that it has had the reply.
-    pub(super) async fn see_off(self, agents: Arc<Agents>, mut rest: Body) {
+    /// Reads the rest of the write. Unless the client shows that it has had the reply, its queries
+    /// are then recalled.
+    pub(super) async fn drain(self, agents: Arc<Agents>, mut rest: Body) {
         let drain = async { while let Some(Ok(_)) = rest.frame().await {} };
         let has_stopped = timeout(TIME_TO_STOP, drain).await.is_ok();
         // Any later, it may have stopped because its time was up.
-        if !(has_stopped && self.began.elapsed() < limits::REQUEST_TIME) {
-            _ = in_time(async {
-                let backlog = Backlog::read(&agents, self.node).await?;
-                Ok(backlog.note(&agents, self.node, &self.heavy).await?)
-            })
-            .await;
+        if has_stopped && self.began.elapsed() < limits::REQUEST_TIME {
+            return;
         }
+        _ = in_time(async {
+            let backlog = read_backlog(&agents, self.node).await?;
+            record(&agents, self.node, &backlog, &self.queries).await?;
+            Ok(())
+        })
+        .await;
     }
 }
 
-/// The same for a query that will not reach the node in time.
+/// Does what can be done about a query that will not reach the node in time.
 pub(super) async fn of_query(agents: Arc<Agents>, node: NodeId, id: QueryId, overrun: Overrun) {
-    agents.overruns.meter.increment(1);
+    agents.overruns.increment(1);
     _ = in_time(async {
-        let backlog = Backlog::read(&agents, node).await?;
-        if !backlog.is_noted(id) {
-            return Ok(backlog.note(&agents, node, &[id]).await?);
+        let backlog = read_backlog(&agents, node).await?;
+        if backlog.overrun().contains(&id) {
+            let fault = "the query is too long for the node to download";
+            fail(&agents, node, id, fault, overrun).await?;
+        } else if backlog.is_pending(id) {
+            record(&agents, node, &backlog, &[id]).await?;
         }
-        fail(&agents, node, id, "the query is too long for the node to download", overrun).await?;
-        Ok(Backlog::read(&agents, node).await?.close_spent_notes(&agents, node).await?)
+        Ok(())
     })
     .await;
+}
+
+/// For a node whose large write has arrived after all.
+pub(super) async fn forget_all(agents: &Agents, node: NodeId) -> Result<(), Error> {
+    let backlog = read_backlog(agents, node).await?;
+    forget(agents, node, &backlog.overrun()).await
+}
+
+pub(super) async fn forget(agents: &Agents, node: NodeId, ids: &[QueryId]) -> Result<(), Error> {
+    agents.services.queries.forget_overrun(node, ids).await
+}
+
+async fn read_backlog(agents: &Agents, node: NodeId) -> Result<Backlog, Error> {
+    let pending = agents.services.queries.node_queries(node).await?;
+    Ok(Backlog::of(pending))
+}
+
+/// A client chooses the ids, so there are limits on how many are kept, and on how often.
+async fn record(
+    agents: &Agents,
+    node: NodeId,
+    backlog: &Backlog,
+    ids: &[QueryId],
+) -> Result<(), Error> {
+    let known = backlog.overrun();
+    let is_news = ids.iter().any(|id| !known.contains(id));
+    let has_room = known.len() < limits::RESULTS_PER_WRITE;
+    if is_news && has_room && agents.senders.admit_record(node) {
+        agents.services.queries.record_overrun(node, ids).await?;
+    }
+    Ok(())
 }
 
 async fn fail(
@@ -164,16 +175,21 @@ async fn fail(
     node: NodeId,
     id: QueryId,
     fault: &str,
-    Overrun { moved, length, bits_per_second, .. }: Overrun,
+    overrun: Overrun,
 ) -> Result<(), Error> {
-    let bytes = length.map_or_else(|| format!("over {moved}"), |length| length.to_string());
+    let bytes = match overrun.length {
+        Some(length) => length.to_string(),
+        None => format!("over {}", overrun.moved),
+    };
+    let kilobits = overrun.bits_per_second / 1e3;
     let cause = format!(
         "{fault} in the 16 s that osquery allows: its link was too slow twice, \
-        at {:.0} kbit/s for {bytes} bytes",
-        bits_per_second / 1e3
+        at {kilobits:.0} kbit/s for {bytes} bytes"
     );
     throttled_warning!(%node, query = %id, cause, "failed a query that was holding a node up");
     let reported = agents.services.queries.report(node, id, Outcome::from_error(cause)).await?;
-    agents.results.unusable.increment((reported == Reported::Stored).into());
+    if reported == Reported::Stored {
+        agents.results.unusable.increment(1);
+    }
     Ok(())
 }

@@ -86,7 +86,8 @@ async fn hold(
     key: Option<&str>,
     wait: Duration,
 ) -> Result<(NodeId, Vec<PendingQuery>, Option<u32>), Denial> {
-    let (node, queries) = (agents.node(key).await?, &agents.services.queries);
+    let node = agents.node(key).await?;
+    let queries = &agents.services.queries;
     let Some(_hold) = agents.holds.take(node) else {
         return Ok((node, queries.node_queries(node).await?, Some(WHEN_NOT_HELD)));
     };

@@ -7,13 +7,13 @@ use axum::{
     http::{HeaderMap, header::AUTHORIZATION},
 };
 use dispatch_queries::NodeId;
+use metrics::Counter;
 
 use super::{
     denial::{Denial, in_time},
     holds::Holds,
-    log::LineMeters,
-    meters::{ResultMeters, RouteMeters},
-    overruns::Overruns,
+    meters::{LineMeters, ResultMeters, RouteMeters},
+    senders::Senders,
 };
 use crate::{
     carves::Carves,
@@ -24,6 +24,7 @@ use crate::{
     limits,
     secret::accepted::Accepted,
     services::Services,
+    telemetry,
 };
 
 pub(crate) struct Agents {
@@ -32,7 +33,8 @@ pub(crate) struct Agents {
     pub(super) enroll_secrets: Accepted,
     pub(super) bodies: Arc<Bodies>,
     pub(super) holds: Holds,
-    pub(super) overruns: Overruns,
+    pub(super) senders: Senders,
+    pub(super) overruns: Counter,
     pub(super) enrolls: RouteMeters,
     pub(super) reads: RouteMeters,
     pub(super) writes: RouteMeters,
@@ -52,27 +54,23 @@ impl Agents {
         bodies: Arc<Bodies>,
         max_held_reads: usize,
     ) -> Self {
-        let [enrolls, reads, writes] = ["enroll", "read", "write"].map(RouteMeters::new);
-        let ([configs, logs], lines) = (["config", "log"].map(RouteMeters::new), LineMeters::new());
-        let [carve_starts, carve_blocks] = ["carve_start", "carve_block"].map(RouteMeters::new);
-        let results = ResultMeters::new();
-        let (holds, overruns) = (Holds::new(max_held_reads), Overruns::new());
         Self {
             services,
             carves,
             enroll_secrets,
             bodies,
-            holds,
-            overruns,
-            enrolls,
-            reads,
-            writes,
-            results,
-            configs,
-            logs,
-            lines,
-            carve_starts,
-            carve_blocks,
+            holds: Holds::new(max_held_reads),
+            senders: Senders::default(),
+            overruns: telemetry::overruns(),
+            enrolls: RouteMeters::new("enroll"),
+            reads: RouteMeters::new("read"),
+            writes: RouteMeters::new("write"),
+            results: ResultMeters::new(),
+            configs: RouteMeters::new("config"),
+            logs: RouteMeters::new("log"),
+            lines: LineMeters::new(),
+            carve_starts: RouteMeters::new("carve_start"),
+            carve_blocks: RouteMeters::new("carve_block"),
         }
     }
 
@@ -92,7 +90,7 @@ impl Agents {
         let key = key.ok_or(Denial::NodeInvalid)?;
         let node = self.services.nodes.authenticate(key).await?.ok_or(Denial::NodeInvalid)?;
         if let Some(at_risk) = &self.services.at_risk
-            && !at_risk.spare(node).await
+            && !at_risk.spare(&self.services.nodes, node).await
         {
             return Err(Denial::NodeInvalid);
         }

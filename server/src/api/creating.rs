@@ -2,21 +2,19 @@
 
 use axum::{Json, http::StatusCode};
 use dispatch_queries::{
-    ErrorKind, NewQuery, NodeId, QueryId, QueryState,
-    extension::{Tables, unless_missing},
+    ErrorKind, NewQuery, NodeId, QueryId, QueryState, TargetState, tables::Tables,
 };
 
 use super::{
     describe,
     idempotency::{FirstUse, Key},
-    standings,
     state::Api,
 };
 use crate::{
     access::Caller,
     http::reply::Refusal,
     osquery_sql,
-    wire::{CreatedQuery, Doubts, Query, TargetProblem},
+    wire::{CreatedQuery, Doubts, Query},
 };
 
 pub(super) type Reply = (StatusCode, Json<CreatedQuery>);
@@ -32,27 +30,22 @@ pub(super) struct Draft {
 pub(super) async fn create(
     api: &Api,
     caller: &Caller,
-    mut key: Option<Key>,
+    key: Option<Key>,
     draft: impl Future<Output = Result<Draft, Refusal>>,
 ) -> Result<Reply, Refusal> {
-    const NO_TABLE: &str = "no key can be kept until `qdispatch migrate` has made their table";
-    let (queries, mut warning) = (&api.services.queries, None);
+    let queries = &api.services.queries;
     let tables = Tables::of(queries.store());
-    if let Some(given) = &key {
-        let first = given.first_use(&mut tables.read().await?).await;
-        match unless_missing(first)? {
-            Some(Some(first)) => return replay(api, given, first).await,
-            Some(None) => {}
-            None => {
-                warning = Some(format!("the Idempotency-Key was ignored: {NO_TABLE}"));
-                key = None;
-            }
+    if let Some(key) = &key {
+        let first = key.first_use(&mut tables.read().await?).await?;
+        if let Some(first) = first {
+            return replay(api, key, first).await;
         }
     }
     let Draft { query, nodes, mut doubts } = draft.await?;
-    doubts.warnings.extend(osquery_sql::warning(query.sql()).into_iter().chain(warning));
+    doubts.warnings.extend(osquery_sql::warning(query.sql()));
 
-    let (id, mut transaction) = (QueryId::unique(), tables.begin().await?);
+    let id = QueryId::unique();
+    let mut transaction = tables.begin().await?;
     if let Some(key) = &key
         && !key.claim(&mut transaction, id, &doubts).await?
     {
@@ -62,19 +55,21 @@ pub(super) async fn create(
         return replay(api, key, first.ok_or_else(ran_out)?).await;
     }
     api.access.signature(caller, &query, &doubts).store(&mut transaction, id, nodes.len()).await?;
-    transaction.commit_with_query(id, &query, &nodes).await?;
-    let (invalidated, created_by) = (queries.invalidate(&nodes).await, query.creator());
+    let created = queries.create_and_commit(transaction, id, &query, &nodes).await?;
+    let invalidated = created.invalidated();
+    let created_by = query.creator();
     tracing::info!(query = %id, nodes = nodes.len(), created_by, invalidated, "created a query");
     let status = queries.store().status(id).await.map_err(|error| {
         Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
     })?;
-    let token_name = caller.entry.map(|_| caller.name.clone());
+    let token_name = Some(caller.name.clone());
     let query = Query { token_name, ..describe::query(&status, None) };
     Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts, replayed: false })))
 }
 
 async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Reply, Refusal> {
-    let (queries, id) = (&api.services.queries, first.query);
+    let queries = &api.services.queries;
+    let id = first.query;
     let refusal = |cause| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, cause);
     if !key.repeats(&first) {
         return Err(refusal(format!(
@@ -89,9 +84,10 @@ async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Reply, Refusal>
     })?;
     // The first request may have been cut off between its commit and its invalidation.
     if status.state() == QueryState::Running {
-        let mut waiting = standings::of(api, id).await?;
-        waiting.retain(|target| target.problem == Some(TargetProblem::Unanswered));
-        queries.invalidate(&waiting.iter().map(|target| target.node).collect::<Vec<_>>()).await;
+        let targets = queries.store().targets(id).await?;
+        let waiting = targets.iter().filter(|target| target.state() == TargetState::Unanswered);
+        let waiting: Vec<_> = waiting.map(|target| target.node()).collect();
+        queries.invalidate(&waiting).await;
     }
     tracing::info!(query = %id, "gave a retry the query that it had created");
     let query = Query { doubts: None, ..describe::query_with_origin(api, &status).await? };

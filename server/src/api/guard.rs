@@ -62,7 +62,7 @@ async fn serve(api: &Api, mut request: Request, next: Next) -> Result<Response, 
     }
     if rule.audit == Audit::Always {
         let entry = timeout_at(deadline, recording::begin(api, rule, &caller, &mut request));
-        caller.entry = entry.await.map_err(late)??;
+        caller.entry = Some(entry.await.map_err(late)??);
     }
 
     let entry = caller.entry;

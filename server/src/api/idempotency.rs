@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::{extract::FromRequestParts, http::request::Parts};
 use dispatch_queries::{
     Error, QueryId,
-    extension::{Argument, Connection, Sql, Statement},
+    tables::{Argument, Connection, Sql, Statement},
 };
 use serde::Serialize;
 use utoipa::IntoParams;
@@ -14,7 +14,6 @@ use crate::{
     http::reply::Refusal,
     secret::accepted::{Digest, digest},
     settings::duration::DAY,
-    tables::with_clock,
     wire::{Doubts, IDEMPOTENCY_KEY, idempotency_key},
 };
 
@@ -76,9 +75,9 @@ impl Key {
         &self,
         db: &mut Connection<'_>,
     ) -> Result<Option<FirstUse>, Error> {
-        let sql = with_clock!(
+        let sql = Sql::same(
             "SELECT request_hash, query_id, doubts FROM dispatch_idempotency_keys
-            WHERE key_hash = $1 AND " NOW " - created_at < $2"
+            WHERE key_hash = $1 AND dispatch_now() - created_at < $2",
         );
         db.optional(self.bound_to(sql), |row| {
             let doubts = serde_json::from_str(&row.get::<String>("doubts")?);
@@ -99,22 +98,22 @@ impl Key {
         query: QueryId,
         doubts: &Doubts,
     ) -> Result<bool, Error> {
-        let sql = with_clock!(
+        let sql = Sql::same(
             "INSERT INTO dispatch_idempotency_keys AS kept
                 (key_hash, request_hash, query_id, doubts, created_at)
-            VALUES ($1, $3, $4, $5, " NOW ")
+            VALUES ($1, $3, $4, $5, dispatch_now())
             ON CONFLICT (key_hash) DO UPDATE
             SET request_hash = $3, query_id = $4, doubts = $5, created_at = excluded.created_at
-            WHERE excluded.created_at - kept.created_at >= $2"
+            WHERE excluded.created_at - kept.created_at >= $2",
         );
         let doubts = serde_json::to_string(doubts).expect("doubts are plain data");
-        let claim = self.bound_to(sql).bind(Argument::Blob(self.request.into()));
+        let claim = self.bound_to(sql).bind(Argument::blob(self.request.into()));
         let is_ours = transaction.execute(claim.bind(query).bind(&*doubts)).await? == 1;
         clear_old(transaction).await.map(|()| is_ours)
     }
 
     fn bound_to(&self, sql: Sql) -> Statement {
-        sql.bind(Argument::Blob(self.hash.into())).bind(KEPT_FOR)
+        sql.bind(Argument::blob(self.hash.into())).bind(KEPT_FOR)
     }
 }
 
@@ -124,10 +123,9 @@ async fn clear_old(transaction: &mut Connection<'_>) -> Result<(), Error> {
         postgres: "DELETE FROM dispatch_idempotency_keys WHERE key_hash = ANY(ARRAY(
             SELECT key_hash FROM dispatch_idempotency_keys WHERE created_at <= dispatch_now() - $1
             ORDER BY created_at LIMIT $2 FOR UPDATE SKIP LOCKED))",
-        sqlite:
-            "DELETE FROM dispatch_idempotency_keys WHERE rowid IN (
+        sqlite: "DELETE FROM dispatch_idempotency_keys WHERE rowid IN (
             SELECT rowid FROM dispatch_idempotency_keys
-            WHERE created_at <= (SELECT now FROM dispatch_clock) - $1 ORDER BY created_at LIMIT $2)",
+            WHERE created_at <= dispatch_now() - $1 ORDER BY created_at LIMIT $2)",
     };
     transaction.execute(sql.bind(KEPT_FOR).bind(CLEARED_AT_A_TIME)).await.map(drop)
 }

@@ -5,8 +5,8 @@ mod filter;
 use std::sync::Arc;
 
 use axum::{Json, extract::State, http::StatusCode};
-use dispatch_queries::{Error, ErrorKind, NodeId, Target, extension::Tables};
-use filter::NodeFilter;
+use dispatch_queries::{Error, ErrorKind, NodeFilter, Target};
+use filter::NodeParameters;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -19,7 +19,6 @@ use super::{
 };
 use crate::{
     http::reply::Refusal,
-    nodes::search::{Filter, Search},
     wire::{Field, List, Node},
 };
 
@@ -34,18 +33,18 @@ pub(super) struct Tagging {
 }
 
 /// Lists the enrolled nodes, by id. A node must pass each filter that is given.
-#[utoipa::path(get, path = "/api/v1/nodes", tag = "nodes", params(NodeFilter, Paging),
+#[utoipa::path(get, path = "/api/v1/nodes", tag = "nodes", params(NodeParameters, Paging),
     responses((status = 200, description = "A page of nodes", body = List<Node>)),
 )]
 pub(super) async fn list_nodes(
     State(api): State<Arc<Api>>,
     Parameters(pairs): Parameters<Vec<(String, String)>>,
 ) -> Result<Json<List<Node>>, Refusal> {
-    let (given, paging) = NodeFilter::parse(pairs)?;
-    let (filter, host) = (given.checked()?, given.host);
-    if filter != Filter::default() {
-        return search(&api, &filter, host, &paging).await.map(Json);
+    let (given, paging) = NodeParameters::parse(pairs)?;
+    if let Some(filter) = given.filter()? {
+        return search(&api, &filter, &paging).await;
     }
+    let host = given.host;
     let request = paging.request()?;
     let page = match &host {
         Some(host) => api.services.nodes.nodes_named(host, request).await?,
@@ -62,29 +61,20 @@ pub(super) async fn list_nodes(
 
 async fn search(
     api: &Api,
-    filter: &Filter,
-    host: Option<String>,
+    filter: &NodeFilter,
     paging: &Paging,
-) -> Result<List<Node>, Refusal> {
-    let (page, registry) = (paging.by_number()?, &api.services.nodes);
-    let named = match host {
-        Some(host) => Some(registry.select(&Target::matching().hosts([host])).await?),
-        None => None,
-    };
-    let is_wanted = |node: NodeId| {
-        page.after.is_none_or(|after| node.get() > after)
-            && named.as_ref().is_none_or(|named| named.nodes().binary_search(&node).is_ok())
-    };
-    let (directory, tables) = (&*api.services.directory, Tables::of(api.services.queries.store()));
-    let search = Search { directory, registry, tables, filter };
-    let (mut ids, mut unmatched) = search.run(is_wanted, page.to_fetch()).await?;
-    unmatched.extend(named.iter().flat_map(|named| targets::unmatched(named, &[Field::Hosts])));
-
-    let next = page.cut(&mut ids, |node| node.get());
-    // One may have been removed since its id was read.
-    let nodes = registry.find(&ids).await?;
-    let items = nodes.iter().filter(|node| !node.is_removed()).map(describe::node);
-    Ok(List { items: items.collect::<Result<_, _>>()?, next, unmatched })
+) -> Result<Json<List<Node>>, Refusal> {
+    let found = api.services.nodes.search(filter, paging.request()?).await?;
+    let items = found.page().items().iter().map(describe::node).collect::<Result<_, _>>()?;
+    let mut nodes = list(items, found.page().next());
+    for (field, values) in [
+        (Field::Platforms, found.unmatched_platforms()),
+        (Field::Tags, found.unmatched_tags()),
+        (Field::Hosts, found.unmatched_hosts()),
+    ] {
+        nodes.unmatched.extend(values.iter().map(|value| targets::unmatched_value(field, value)));
+    }
+    Ok(nodes)
 }
 
 /// Gives a node.

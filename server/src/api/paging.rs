@@ -1,6 +1,6 @@
 //! Asking for a list a page at a time.
 
-use dispatch_queries::{Cursor, Error, PageRequest};
+use dispatch_queries::{Cursor, PageRequest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -19,9 +19,14 @@ pub(super) struct Paging {
 }
 
 impl Paging {
-    pub(super) fn request(&self) -> Result<PageRequest, Error> {
+    pub(super) fn cursor(&self) -> Result<Option<Cursor>, Refusal> {
         let after = self.after.as_deref().filter(|after| !after.is_empty());
-        let request = PageRequest::new().after(after.map(str::parse).transpose()?);
+        let not_a_cursor = |_| Refusal::bad_request("after is not a cursor that a page gave");
+        after.map(str::parse).transpose().map_err(not_a_cursor)
+    }
+
+    pub(super) fn request(&self) -> Result<PageRequest, Refusal> {
+        let request = PageRequest::new().after(self.cursor()?);
         Ok(match self.limit {
             Some(limit) => request.limit(limit),
             None => request,

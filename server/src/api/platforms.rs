@@ -18,6 +18,8 @@ use crate::{
 pub(super) async fn list_platforms(
     State(api): State<Arc<Api>>,
 ) -> Result<Json<List<PlatformCount>>, Refusal> {
-    let items = api.services.directory.platforms().await?;
+    let counts = api.services.nodes.platform_counts().await?;
+    let items =
+        counts.into_iter().map(|(platform, nodes)| PlatformCount { platform, nodes }).collect();
     Ok(Json(List { items, next: None, unmatched: Vec::new() }))
 }

@@ -37,7 +37,7 @@ pub(super) async fn begin(
     rule: &Rule,
     caller: &Caller,
     request: &mut Request,
-) -> Result<Option<EntryId>, Refusal> {
+) -> Result<EntryId, Refusal> {
     let mut receiving = api.bodies.receive(mem::take(request.body_mut()));
     let body = match rule.fields {
         Some(_) => receiving.whole(limits::API_BYTES).await?,
@@ -67,7 +67,7 @@ pub(super) async fn refuse(
         throttled_warning!(token_name, action, "cannot store the audit entry of a refusal");
         return refusal.into_response();
     };
-    end(api, entry, refusal.into_response()).await
+    end(api, Some(entry), refusal.into_response()).await
 }
 
 /// Adds how a request ended to its entry. If that fails, the reply is still the truth.

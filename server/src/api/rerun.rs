@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
-use dispatch_queries::{Error, ErrorKind, QueryId, QueryState};
+use dispatch_queries::{Error, ErrorKind, QueryId, QueryState, QueryTarget, TargetState};
 
 use super::{
     creating::{self, Draft, Reply},
     idempotency::KeyHeader,
     queries::{new_query, permit},
     refusals::InPath,
-    standings::{self, Standing},
     state::Api,
 };
 use crate::{
@@ -69,12 +68,12 @@ async fn draft(
     let expires_in = request.expires_in.unwrap_or(lifetime.as_secs().max(1));
     let query = new_query(first.sql().to_owned(), Some(expires_in), request.created_by.as_deref())?;
 
-    let is_wanted = |target: &Standing| match &request.on {
-        Some(wanted) => target.problem.is_some_and(|problem| wanted.contains(&problem)),
+    let is_wanted = |target: &QueryTarget| match &request.on {
+        Some(wanted) => problem(target).is_some_and(|problem| wanted.contains(&problem)),
         None => true,
     };
-    let wanted = standings::of(api, id).await?.into_iter().filter(is_wanted);
-    let (removed, targets): (Vec<_>, Vec<_>) = wanted.partition(|target| target.is_removed);
+    let wanted = api.services.queries.store().targets(id).await?.into_iter().filter(is_wanted);
+    let (removed, targets): (Vec<_>, Vec<_>) = wanted.partition(|target| target.is_removed());
     let left_out = (!removed.is_empty()).then(|| {
         format!("{} cannot be asked again", counted(removed.len() as u64, "removed node"))
     });
@@ -92,12 +91,20 @@ async fn draft(
         let nodes = counted(unseen, "node");
         doubts.warnings.push(format!("query {id} left out {nodes} that had not been seen"));
     }
-    let waiting = targets.iter().filter(|it| it.problem == Some(TargetProblem::Unanswered)).count();
+    let waiting = targets.iter().filter(|it| it.state() == TargetState::Unanswered).count();
     if first.state() == QueryState::Running && waiting > 0 {
         doubts.warnings.push(format!(
             "query {id} is still running, so {} will run both unless it is cancelled",
             counted(waiting as u64, "node")
         ));
     }
-    Ok(Draft { query, nodes: targets.iter().map(|target| target.node).collect(), doubts })
+    Ok(Draft { query, nodes: targets.iter().map(QueryTarget::node).collect(), doubts })
+}
+
+fn problem(target: &QueryTarget) -> Option<TargetProblem> {
+    match target.state() {
+        TargetState::Unanswered => Some(TargetProblem::Unanswered),
+        TargetState::Failed => Some(TargetProblem::Failed),
+        _ => None,
+    }
 }

@@ -1,11 +1,9 @@
 //! A query's results: all of them, or only those with rows or with an error.
 
-mod narrowed;
-
-use std::{sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
 use axum::{Json, extract::State};
-use dispatch_queries::{Error, NodeId, Outcome, extension::Tables};
+use dispatch_queries::{Error, ResultFilter};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -23,18 +21,10 @@ use crate::{
 // Serde cannot both flatten `Paging` in and refuse a misspelt `only`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ResultFilter {
+pub(super) struct ResultParameters {
     only: Option<Only>,
     after: Option<String>,
     limit: Option<usize>,
-}
-
-/// A result, before its node is named.
-struct Answer<'a> {
-    cursor: String,
-    node: NodeId,
-    answered_at: SystemTime,
-    outcome: &'a Outcome,
 }
 
 /// Lists a query's results, in the order they were stored. A page ends early after 8 MiB.
@@ -49,52 +39,49 @@ struct Answer<'a> {
 pub(super) async fn list_results(
     State(api): State<Arc<Api>>,
     InPath(id): InPath<String>,
-    Parameters(ResultFilter { only, after, limit }): Parameters<ResultFilter>,
+    Parameters(ResultParameters { only, after, limit }): Parameters<ResultParameters>,
 ) -> Result<Json<ResultPage>, Refusal> {
-    let (store, id, paging) = (api.services.queries.store(), id.parse()?, Paging { after, limit });
-    let Some(only) = only else {
-        let page = store.results(id, paging.request()?).await?;
-        let answers = page.items().iter().map(|result| Answer {
-            cursor: result.cursor().to_string(),
-            node: result.node(),
-            answered_at: result.answered_at(),
-            outcome: result.outcome(),
-        });
-        let items = described(&api, answers.collect()).await?;
-        let next = page.next().map(|cursor| cursor.to_string());
-        return Ok(Json(ResultPage { items, next, read_to: None, contested: None }));
+    let id = id.parse()?;
+    let paging = Paging { after, limit };
+    let store = api.services.queries.store();
+    let filter = match only {
+        Some(Only::Rows) => ResultFilter::WithRows,
+        Some(Only::Failed) => ResultFilter::Failed,
+        None => {
+            let page = store.results(id, paging.request()?).await?;
+            let items = described(&api, page.items()).await?;
+            let next = page.next().map(|cursor| cursor.to_string());
+            return Ok(Json(ResultPage { items, next, read_to: None, contested: None }));
+        }
     };
 
-    let range = paging.by_number()?;
-    let (after, limit) = (range.after.unwrap_or(0), range.to_fetch() - 1);
-    let page = narrowed::page(&Tables::of(store), id, only, after, limit).await?;
-    let answers = page.results.iter().map(|result| Answer {
-        cursor: result.ordinal.to_string(),
-        node: result.node,
-        answered_at: result.answered_at,
-        outcome: &result.outcome,
-    });
-    let items = described(&api, answers.collect()).await?;
-    let read_to = page.read_to.to_string();
-    let next = page.has_more.then(|| read_to.clone());
-    let nodes = describe::named_nodes(&api, &page.maybe_contested).await?;
-    let contested = nodes.iter().filter(|(_, is_contested)| *is_contested).count() as u64;
-    Ok(Json(ResultPage { items, next, read_to: Some(read_to), contested: Some(contested) }))
+    let found = store.filtered_results(id, filter, paging.request()?).await?;
+    let registry = &api.services.nodes;
+    let contested = registry.contested_among_results(id, paging.cursor()?, found.read_to()).await?;
+    Ok(Json(ResultPage {
+        items: described(&api, found.page().items()).await?,
+        next: found.page().next().map(|cursor| cursor.to_string()),
+        read_to: Some(found.read_to().to_string()),
+        contested: Some(contested.len() as u64),
+    }))
 }
 
-async fn described(api: &Api, answers: Vec<Answer<'_>>) -> Result<Vec<QueryResult>, Error> {
-    let nodes: Vec<_> = answers.iter().map(|answer| answer.node).collect();
+async fn described(
+    api: &Api,
+    answers: &[dispatch_queries::QueryResult],
+) -> Result<Vec<QueryResult>, Error> {
+    let nodes: Vec<_> = answers.iter().map(|answer| answer.node()).collect();
     let nodes = describe::named_nodes(api, &nodes).await?;
-    let results = answers.into_iter().zip(nodes).map(|(answer, (node, contested))| {
-        let rows = answer.outcome.rows().map(|rows| RawValue::from_string(rows.to_owned()));
+    let results = answers.iter().zip(nodes).map(|(answer, (node, contested))| {
+        let rows = answer.outcome().rows().map(|rows| RawValue::from_string(rows.to_owned()));
         Ok(QueryResult {
-            cursor: answer.cursor,
+            cursor: answer.cursor().to_string(),
             node_id: node.node_id,
             host_identifier: node.host_identifier,
             hostname: node.hostname,
-            answered_at: timestamp(answer.answered_at),
+            answered_at: timestamp(answer.answered_at()),
             rows: rows.transpose().map_err(Error::database)?,
-            error: answer.outcome.error().map(str::to_owned),
+            error: answer.outcome().error().map(str::to_owned),
             contested,
         })
     });

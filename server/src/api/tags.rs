@@ -1,15 +1,12 @@
 //! `/api/v1/tags`.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
 use axum::{Json, body::Body, extract::State};
-use dispatch_queries::{
-    NodeId, Target,
-    extension::{Tables, registry},
-};
+use dispatch_queries::{NodeId, Target, normalize_name, normalize_tag};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -17,7 +14,6 @@ use super::{paging::Paging, refusals::Parameters, state::Api, targets};
 use crate::{
     http::reply::Refusal,
     limits,
-    nodes::tags::{self, Retagging},
     output::counted,
     wire::{ChangeTags, ChangedTags, Doubts, Failure, Field, List, TagChange, TagCount, Targets},
 };
@@ -42,12 +38,14 @@ pub(super) async fn list_tags(
     State(api): State<Arc<Api>>,
     Parameters(TagPaging { after, limit }): Parameters<TagPaging>,
 ) -> Result<Json<List<TagCount>>, Refusal> {
-    let (after, page) = (after.unwrap_or_default(), Paging { after: None, limit }.by_number()?);
+    let page = Paging { after: None, limit }.by_number()?;
+    let after = after.unwrap_or_default();
     if after.contains('\0') {
         return Err(Refusal::bad_request("after is not a cursor that a page gave"));
     }
-    let tables = Tables::of(api.services.queries.store());
-    let mut items = tags::counts(&tables, &after, page.to_fetch()).await?;
+    let counts = api.services.nodes.tag_counts(&after, page.to_fetch()).await?;
+    let mut items: Vec<_> =
+        counts.into_iter().map(|(tag, nodes)| TagCount { tag, nodes }).collect();
     let next = page.cut(&mut items, |item| item.tag.clone());
     Ok(Json(List { items, next, unmatched: Vec::new() }))
 }
@@ -65,7 +63,8 @@ pub(super) async fn change_tags(
 ) -> Result<Json<ChangedTags>, Refusal> {
     let mut receiving = api.bodies.receive(body);
     let request: ChangeTags = targets::request(&receiving.whole(limits::API_BYTES).await?)?;
-    let (add, remove) = (checked("add", &request.add)?, checked("remove", &request.remove)?);
+    let add = checked("add", &request.add)?;
+    let remove = checked("remove", &request.remove)?;
     if add.is_empty() && remove.is_empty() {
         return Err(Refusal::bad_request("no tag: give add, remove or both"));
     }
@@ -86,17 +85,11 @@ pub(super) async fn change_tags(
         )));
     }
 
-    let tables = Tables::of(api.services.queries.store());
-    let mut transaction = tables.begin().await?;
-    let mut retagging = Retagging::begin(&mut transaction, &nodes).await?;
-    let (mut added, mut removed) = (Vec::new(), Vec::new());
-    for tag in add {
-        added.push(TagChange { nodes: retagging.add(&tag).await?, tag });
-    }
-    for tag in remove {
-        removed.push(TagChange { nodes: retagging.remove(&tag).await?, tag });
-    }
-    transaction.commit().await?;
+    let add: Vec<_> = add.iter().map(String::as_str).collect();
+    let remove: Vec<_> = remove.iter().map(String::as_str).collect();
+    let retagged = api.services.nodes.retag(&nodes, &add, &remove).await?;
+    let added = changes(retagged.added());
+    let removed = changes(retagged.removed());
     tracing::info!(nodes = nodes.len(), ?added, ?removed, "changed the tags of nodes");
 
     let idle = removed.iter().filter(|change| change.nodes == 0);
@@ -104,12 +97,16 @@ pub(super) async fn change_tags(
     Ok(Json(ChangedTags { count: nodes.len() as u64, added, removed, doubts }))
 }
 
+fn changes(counts: &BTreeMap<String, u64>) -> Vec<TagChange> {
+    counts.iter().map(|(tag, &nodes)| TagChange { tag: tag.clone(), nodes }).collect()
+}
+
 fn checked(field: &str, tags: &[String]) -> Result<BTreeSet<String>, Refusal> {
     if tags.len() > limits::TAGS_AT_ONCE {
         let most = limits::TAGS_AT_ONCE;
         return Err(Refusal::bad_request(format!("{field} has more than {most} tags")));
     }
-    let tags = tags.iter().map(|tag| registry::tag(tag)).collect::<Result<_, _>>();
+    let tags = tags.iter().map(|tag| normalize_tag(tag)).collect::<Result<_, _>>();
     tags.map_err(|error| Refusal::bad_request(format!("in {field}: {error}")))
 }
 
@@ -121,7 +118,7 @@ async fn resolve_known(api: &Api, mut targets: Targets) -> Result<(Vec<NodeId>, 
         if !selection.nodes().is_empty() {
             unknown = targets::unmatched(&selection, &[Field::Hosts]);
             let names: HashSet<_> = unknown.iter().map(|host| &host.value).collect();
-            hosts.retain(|host| !names.contains(&registry::fold(host)));
+            hosts.retain(|host| !names.contains(&normalize_name(host)));
         }
     }
     let (nodes, mut doubts) = targets::resolve(api, &targets).await?;

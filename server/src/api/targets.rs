@@ -87,12 +87,16 @@ async fn find(api: &Api, targets: &Targets) -> Result<Found, Refusal> {
 
 /// `fields` names the target's lists, in order.
 pub(super) fn unmatched(selection: &Selection, fields: &[Field]) -> Vec<Unmatched> {
-    let described = |unmatched: &dispatch_queries::Unmatched| Unmatched {
-        field: fields[unmatched.list_index()],
+    let values = selection.unmatched().iter();
+    values.map(|value| unmatched_value(fields[value.list_index()], value)).collect()
+}
+
+pub(super) fn unmatched_value(field: Field, unmatched: &dispatch_queries::Unmatched) -> Unmatched {
+    Unmatched {
+        field,
         value: unmatched.value().to_owned(),
         nearest: unmatched.nearest().map(str::to_owned),
-    };
-    selection.unmatched().iter().map(described).collect()
+    }
 }
 
 /// Every node is targeted only when that is asked for: an empty list never comes to mean it.

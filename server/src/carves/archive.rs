@@ -1,6 +1,6 @@
 //! Giving an archive back, a part at a time. It is never unpacked.
 
-use dispatch_queries::{Error, ErrorKind, NodeId, QueryId, extension::Tables};
+use dispatch_queries::{Error, ErrorKind, NodeId, QueryId, tables::Tables};
 
 use super::{
     Carves,

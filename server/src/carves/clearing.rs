@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use dispatch_queries::{Error, extension::unless_missing};
+use dispatch_queries::Error;
 
 use super::{
     Carves,
@@ -27,8 +27,7 @@ impl Carves {
     }
 
     async fn round(&self, age: Duration) -> Result<u64, Error> {
-        let chores = carves::chores(&mut self.tables.read().await?, age).await;
-        let Some(chores) = unless_missing(chores)? else { return Ok(0) };
+        let chores = carves::chores(&mut self.tables.read().await?, age).await?;
         telemetry::carve_bytes().set(chores.reserved as f64);
         let mut deleted = 0;
         if chores.old {

@@ -7,23 +7,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use dispatch_queries::{SqlStore, extension::Tables};
+use dispatch_queries::{NodeRegistry, TagHolders};
 use tokio::{
     sync::watch::{Receiver, Sender},
     task::spawn_blocking,
     time::{Instant, sleep, timeout},
 };
 
-use super::{folder::Snapshot, layers::Layers, tagged::Tagged};
+use super::{folder::Snapshot, layers::Layers};
 use crate::{limits, output::causes, telemetry::throttled_warning};
 
-/// The tags are checked at every so many looks at the folder.
-const LOOKS_FOR_TAGS: u32 = 5;
 /// How many looks in a row must agree. One alone may catch a save or a checkout half done.
 const LOOKS_TO_SETTLE: u32 = 2;
 /// The same when a file has gone. That parses well, and would take queries off agents.
 const LOOKS_TO_REMOVE: u32 = 15;
-/// How late a check of the tags may be before those in memory are no longer used.
+/// The tags in memory are used for this many looks after they were last checked, and the grace.
+const LOOKS_TO_KEEP_TAGS: u32 = 5;
 const TAGS_GRACE: Duration = Duration::from_secs(30);
 
 /// Whether to hold the nodes' tags in memory. Only agents' polls need them there.
@@ -37,11 +36,10 @@ pub(crate) enum Tags {
 #[derive(Clone, Debug)]
 pub(super) struct InForce {
     pub(super) layers: Arc<Layers>,
-    pub(super) tagged: Arc<Tagged>,
+    /// `None` if no tag is followed.
+    pub(super) holders: Option<TagHolders>,
     /// `None` if no tag is followed.
     tags_expire: Option<Instant>,
-    /// The keys' revision when the tags were read, or `None` if no tag is followed.
-    pub(super) enrolled_to: Option<i64>,
     /// Why the folder, as it stands, is not what is in force.
     pub(super) broken: Option<Arc<str>>,
 }
@@ -54,7 +52,8 @@ impl InForce {
 
 pub(super) struct Watcher {
     folder: PathBuf,
-    tables: Option<Tables>,
+    /// `None` if tags are ignored.
+    registry: Option<NodeRegistry>,
     look_every: Duration,
     settling: Settling,
     in_force: Sender<InForce>,
@@ -63,7 +62,7 @@ pub(super) struct Watcher {
 impl Watcher {
     pub(super) async fn start(
         folder: &Path,
-        store: &SqlStore,
+        registry: &NodeRegistry,
         tags: Tags,
         max_staleness: Duration,
     ) -> Result<Self> {
@@ -72,17 +71,16 @@ impl Watcher {
         if let Some(cause) = layers.too_large() {
             bail!("{cause}");
         }
-        let (tagged, first) = (Arc::default(), Arc::clone(&layers));
+        let first = Arc::clone(&layers);
         let watcher = Self {
             folder: folder.to_owned(),
-            tables: (tags == Tags::Follow).then(|| Tables::of(store)),
+            registry: (tags == Tags::Follow).then(|| registry.clone()),
             look_every: max_staleness * 2 / 5,
             settling: Settling::new(snapshot),
             in_force: Sender::new(InForce {
                 layers,
-                tagged,
+                holders: None,
                 tags_expire: None,
-                enrolled_to: None,
                 broken: None,
             }),
         };
@@ -97,7 +95,7 @@ impl Watcher {
 
     pub(super) async fn run(mut self) {
         let mut parsed = None;
-        for look in (0..LOOKS_FOR_TAGS).rev().cycle() {
+        loop {
             sleep(self.look_every).await;
             let folder = self.folder.clone();
             let Ok(snapshot) = spawn_blocking(move || Snapshot::take(&folder)).await else {
@@ -113,11 +111,11 @@ impl Watcher {
                     parsed.take().inspect(|layers| announce(layers));
                     self.settling.take_force();
                 }),
-                None if look == 0 => {
+                // This costs no statement unless a tag has changed.
+                None => {
                     let layers = Arc::clone(&self.in_force.borrow().layers);
                     self.put_in_force(&layers).await
                 }
-                None => Ok(()),
             };
             if let Err(error) = outcome {
                 throttled_warning!(error = causes(&error), "cannot update the agents' config");
@@ -138,19 +136,21 @@ impl Watcher {
 
     /// Brings the nodes of these files' tags up to date, and then serves both.
     async fn put_in_force(&self, layers: &Arc<Layers>) -> Result<()> {
-        let tags: Vec<_> = layers.tags().map(Into::into).collect();
-        let (mut tagged, mut tags_expire) = (Arc::clone(&self.in_force.borrow().tagged), None);
-        let mut enrolled_to = None;
-        if let Some(tables) = self.tables.as_ref().filter(|_| !tags.is_empty()) {
-            tags_expire = Some(Instant::now() + self.look_every * LOOKS_FOR_TAGS + TAGS_GRACE);
-            let changed = timeout(limits::API_READ_TIME, tagged.changed(tables, &tags)).await;
-            let changed = changed.context("the database did not answer in time")?;
-            let (changed, key_revision) = changed.context("cannot read the nodes' tags")?;
-            (tagged, enrolled_to) = (changed.map_or(tagged, Arc::new), Some(key_revision));
+        let tags: Vec<_> = layers.tags().collect();
+        let mut holders = None;
+        let mut tags_expire = None;
+        if let Some(registry) = self.registry.as_ref().filter(|_| !tags.is_empty()) {
+            tags_expire = Some(Instant::now() + self.look_every * LOOKS_TO_KEEP_TAGS + TAGS_GRACE);
+            let earlier = self.in_force.borrow().holders.clone();
+            let read = registry.tag_holders(&tags, earlier.as_ref());
+            let read = timeout(limits::API_READ_TIME, read).await;
+            let read = read.context("the database did not answer in time")?;
+            holders = Some(read.context("cannot read the nodes' tags")?);
         }
         self.in_force.send_modify(|in_force| {
-            let (layers, broken) = (Arc::clone(layers), in_force.broken.take());
-            *in_force = InForce { layers, tagged, tags_expire, enrolled_to, broken };
+            in_force.layers = Arc::clone(layers);
+            in_force.holders = holders;
+            in_force.tags_expire = tags_expire;
         });
         Ok(())
     }
@@ -179,7 +179,8 @@ impl Settling {
     /// Returns how many looks in a row have shown this.
     fn see(&mut self, snapshot: Snapshot) -> u32 {
         if snapshot != *self.seen {
-            (self.seen, self.looks) = (Arc::new(snapshot), 0);
+            self.seen = Arc::new(snapshot);
+            self.looks = 0;
         }
         self.looks = self.looks.saturating_add(1);
         self.looks

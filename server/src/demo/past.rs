@@ -1,7 +1,12 @@
 //! What happened before the demo's user came, so that no screen is empty.
 
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::SystemTime,
+};
+
 use anyhow::{Context, Result, ensure};
-use dispatch_queries::extension::{Sql, Tables};
+use dispatch_queries::{NodeRegistry, Target};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
@@ -18,13 +23,14 @@ const HUNT: &str = "-- Programs that run although their file has been deleted\n\
 
 /// The fleet must have enrolled.
 pub(super) async fn make(services: &Services, remote: &Remote, admin: &SecretString) -> Result<()> {
-    describe_nodes(services).await.context("cannot tag the demo's nodes")?;
+    describe_nodes(&services.nodes).await.context("cannot tag the demo's nodes")?;
 
     let http = remote.client()?.build()?;
     let post = async |token: &str, path: &str, body: Value| {
         let url = remote.route(["api", "v1"].into_iter().chain(path.split('/')));
         let reply = http.post(url).bearer_auth(token).json(&body).send().await?;
-        let (status, reply) = (reply.status(), reply.json::<Value>().await?);
+        let status = reply.status();
+        let reply: Value = reply.json().await?;
         ensure!(status.is_success(), "cannot make the demo's {path}: {}", reply["error"]);
         Ok(reply)
     };
@@ -50,25 +56,25 @@ pub(super) async fn make(services: &Services, remote: &Remote, admin: &SecretStr
     Ok(())
 }
 
-/// Straight into the tables: one commit for all the tags, and no route can set a time in the past.
-async fn describe_nodes(services: &Services) -> Result<()> {
-    let tag = Sql::same(
-        "INSERT INTO dispatch_tags (tag, node_id)
-        SELECT $1, id FROM dispatch_nodes WHERE folded_hostname = $2",
-    );
-    let age = Sql::same(
-        "UPDATE dispatch_nodes SET last_seen = last_seen - $1, enrolled_at = enrolled_at - 2 * $1
-        WHERE folded_hostname = $2",
-    );
-    let tables = Tables::of(services.queries.store());
-    let mut transaction = tables.begin().await?;
+/// Through the registry, because no route can set a time in the past.
+async fn describe_nodes(registry: &NodeRegistry) -> Result<()> {
+    let ids = registry.resolve(&Target::all()).await?;
+    let nodes = registry.find(&ids).await?;
+    let by_name: HashMap<_, _> = nodes.iter().map(|node| (node.hostname(), node.id())).collect();
+
+    let now = SystemTime::now();
+    let mut by_tag = BTreeMap::<_, Vec<_>>::new();
     for member in members::all() {
-        for name in member.tags {
-            transaction.execute(tag.bind(name).bind(&*member.hostname)).await?;
+        let node = *by_name.get(&*member.hostname).context("a node has not enrolled")?;
+        for tag in member.tags {
+            by_tag.entry(tag).or_default().push(node);
         }
         if let Temper::Offline(ago) = member.temper {
-            transaction.execute(age.bind(ago).bind(&*member.hostname)).await?;
+            registry.backdate(node, now - 2 * ago, now - ago).await?;
         }
     }
-    Ok(transaction.commit().await?)
+    for (tag, nodes) in by_tag {
+        registry.retag(&nodes, &[tag], &[]).await?;
+    }
+    Ok(())
 }

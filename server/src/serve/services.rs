@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use dispatch_queries::{NodeRegistry, Queries, extension::Tables};
+use dispatch_queries::{NodeRegistry, Queries};
 use tokio::time::timeout;
 
 use super::args::Args;
@@ -11,7 +11,6 @@ use crate::{
     config::{AgentConfig, Tags},
     limits,
     logs::AgentLogs,
-    nodes::{AtRisk, Directory},
     services::Services,
     settings::{backend::Backend, database::OldTables},
 };
@@ -30,26 +29,24 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
         Backend::None => engine.without_repair()?,
         Backend::Moka | Backend::Redis { .. } => engine.start().await?,
     };
+    let nodes = NodeRegistry::builder(store)
+        .max_staleness(args.max_staleness)
+        .preload_names(args.role.has_api())
+        .start()
+        .await?;
     let tags = if args.role.has_agents() { Tags::Follow } else { Tags::Ignore };
     let config = match &args.agents.agent_config {
-        Some(folder) => Some(AgentConfig::start(folder, &store, tags, args.max_staleness).await?),
+        Some(folder) => Some(AgentConfig::start(folder, &nodes, tags, args.max_staleness).await?),
         None => None,
     };
     let logs = args.agents.agent_logs.as_ref().filter(|_| args.role.has_agents());
     let logs = logs.map(AgentLogs::open).transpose()?;
-    let tables = Tables::of(&store);
-    let nodes = NodeRegistry::builder(store).max_staleness(args.max_staleness).start().await?;
-    let directory = Arc::new(match args.role.has_api() {
-        true => Directory::following(tables.clone(), nodes.clone(), args.max_staleness).await,
-        false => Directory::new(tables.clone()),
-    });
-    let at_risk = args.remove_unseen.map(|_| Arc::new(AtRisk::new(tables)));
+    let at_risk = args.remove_unseen.map(|_| Arc::default());
     Ok(Services {
         queries,
         cache_name: backend.name(),
         max_staleness: args.max_staleness,
         nodes,
-        directory,
         at_risk,
         config: config.map(Arc::new),
         logs: logs.map(Arc::new),

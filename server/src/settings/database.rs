@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Chain, Context, Result};
 use clap::builder::BoolishValueParser;
-use dispatch_queries::{Error, ErrorKind, SqlStore, SqlStoreBuilder, sqlx};
+use dispatch_queries::{Error, ErrorKind, SqlStore, SqlStoreBuilder, sqlx, tables::Tables};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
     data_dir::DataDir,
     files::{self, Readers},
-    secret, tables,
+    secret,
+    tables::SCHEMA,
 };
 
 #[derive(Debug, clap::Args)]
@@ -64,10 +65,12 @@ impl DatabaseArgs {
         let builder = self.pooling.builder().migrate(old_tables == OldTables::Migrate);
         let open = async {
             let store = builder.connect(url.expose_secret()).await?;
+            let tables = Tables::of(&store);
             if old_tables == OldTables::Migrate {
-                tables::migrate(&store).await?;
+                tables.migrate(&SCHEMA).await?;
             }
-            tables::check(&store).await.map(|()| store)
+            tables.check(&SCHEMA).await?;
+            Ok(store)
         };
         open.await.map_err(|error| {
             let advice = advice(&error, old_tables);

@@ -1,5 +1,7 @@
 //! The node registry: one name for each machine, and no value of a target passed over.
 
+use std::path::Path;
+
 use dispatch_queries::{Enrollment, NodeId, NodeRegistry, PageRequest, Target};
 use dispatch_tests::{ScratchDatabase, on_both_databases};
 use futures_util::future::try_join_all;
@@ -9,6 +11,7 @@ on_both_databases! {
     each_value_that_matches_nothing_comes_with_the_nearest,
     a_platform_answers_to_its_common_names,
     localhost_goes_by_its_computer_name,
+    the_first_releases_names_are_mended_by_the_migration,
     a_uuid_is_one_node_in_any_letter_case,
     a_stored_pair_of_uuids_stays_two_nodes,
 }
@@ -83,40 +86,63 @@ async fn a_platform_answers_to_its_common_names(database: ScratchDatabase) {
     assert_eq!(macs, [nodes[1], own]);
 }
 
+/// The host name that a node sends, its computer name, and what it goes by.
+fn names() -> [(&'static str, String, &'static str); 8] {
+    [
+        ("localhost", "Ann’s MacBook".into(), "Ann’s MacBook"),
+        ("LocalHost.localdomain", "Ä".into(), "Ä"),
+        ("localhost6.localdomain6", "c".into(), "c"),
+        ("", "d".into(), "d"),
+        ("(none)", "e\0".into(), "e\u{fffd}"),
+        ("localhost-7", "unused".into(), "localhost-7"),
+        ("localhost", "localhost.lan".into(), "localhost"),
+        ("localhost.", "x".repeat(1_025), "localhost."),
+    ]
+}
+
+fn details(computer_name: &str) -> String {
+    json!({"system_info": {"computer_name": computer_name}}).to_string()
+}
+
+async fn assert_goes_by(registry: &NodeRegistry, node: NodeId, name: &str) {
+    assert_eq!(registry.find(&[node]).await.unwrap()[0].hostname(), name);
+    let targeted = registry.resolve(&Target::matching().hosts([name])).await.unwrap();
+    assert_eq!(targeted, [node]);
+    let listed = registry.nodes_named(name, PageRequest::new()).await.unwrap();
+    assert_eq!(listed.items().len(), 1);
+}
+
 async fn localhost_goes_by_its_computer_name(database: ScratchDatabase) {
     let registry = start(&database).await;
-    let cases = [
-        ("localhost", "Ann’s MacBook", "Ann’s MacBook"),
-        ("LocalHost.localdomain", "b", "b"),
-        ("localhost6.localdomain6", "c", "c"),
-        ("", "d", "d"),
-        ("(none)", "e\0", "e\u{fffd}"),
-        ("localhost-7", "unused", "localhost-7"),
-        ("localhost", "localhost.lan", "localhost"),
-        ("localhost.", &"x".repeat(1_025), "localhost."),
-    ];
-    for (number, (hostname, computer_name, expected)) in cases.into_iter().enumerate() {
-        let details = json!({"system_info": {"computer_name": computer_name}}).to_string();
-        let enrollment = Enrollment::new(number.to_string()).hostname(hostname).details(details);
-        let node = registry.enroll(enrollment).await.unwrap().node();
-        let check = async || {
-            assert_eq!(registry.find(&[node]).await.unwrap()[0].hostname(), expected);
-            let targeted = registry.resolve(&Target::matching().hosts([expected])).await.unwrap();
-            assert!(targeted.contains(&node) && (targeted.len() == 1 || expected == "localhost"));
-            let listed = registry.nodes_named(expected, PageRequest::new()).await.unwrap();
-            assert_eq!(listed.items().len(), targeted.len());
-        };
-        check().await;
-        let stored = format!("SELECT count(*) FROM dispatch_nodes WHERE hostname = '{expected}'");
-        assert!(database.number(&stored).await > 0, "0.1.0 must see the name too");
+    for (number, (hostname, computer_name, expected)) in names().into_iter().enumerate() {
+        let enrollment = Enrollment::new(number.to_string()).hostname(hostname);
+        let enrolled = registry.enroll(enrollment.details(details(&computer_name))).await.unwrap();
+        assert_goes_by(&registry, enrolled.node(), expected).await;
+    }
+}
 
+async fn the_first_releases_names_are_mended_by_the_migration(like: ScratchDatabase) {
+    let fixture = format!("fixtures/0.1.0.{}", like.backup_extension());
+    let database =
+        ScratchDatabase::from_backup(&Path::new(env!("CARGO_MANIFEST_DIR")).join(fixture));
+    for (id, (hostname, computer_name, _)) in (100..).zip(names()) {
+        let details = details(&computer_name);
         let as_released = format!(
-            "UPDATE dispatch_nodes SET hostname = '{hostname}', folded_hostname = lower('{hostname}')
-            WHERE id = {node}"
+            "INSERT INTO dispatch_nodes (key_hash, key_revision, enrolled_at, last_seen,
+                host_identifier, folded_identifier, hostname, folded_hostname, platform, details)
+            SELECT key_hash, {id}, 1, 1, '{id}', '{id}', '{hostname}', lower('{hostname}'), '',
+                '{details}'
+            FROM dispatch_nodes WHERE id = 1"
         );
         database.execute(&as_released).await;
-        check().await;
     }
+
+    let (registry, _) = tokio::join!(start(&database), database.store());
+    for (id, (_, _, expected)) in (100..).zip(names()) {
+        let node = registry.resolve(&Target::matching().hosts([id.to_string()])).await.unwrap()[0];
+        assert_goes_by(&registry, node, expected).await;
+    }
+    assert_eq!(database.number("SELECT needs_mending FROM dispatch_state").await, 0);
 }
 
 async fn a_uuid_is_one_node_in_any_letter_case(database: ScratchDatabase) {
@@ -131,7 +157,6 @@ async fn a_uuid_is_one_node_in_any_letter_case(database: ScratchDatabase) {
     let accepted = try_join_all(enrolled.iter().map(|it| registry.authenticate(it.key())));
     assert_eq!(accepted.await.unwrap().into_iter().flatten().collect::<Vec<_>>(), [node]);
 
-    // 0.1.0 finds a node by its exact identifier, so that must not change under it.
     let stored = async || registry.find(&[node]).await.unwrap()[0].host_identifier().to_owned();
     let first = stored().await;
     for uuid in [LOWER, UPPER, &format!("{MIXED}\n")] {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::state::KeyState;
 use crate::{
     Error, NodeId,
     sql::{
@@ -12,12 +13,6 @@ use crate::{
 
 /// The SHA-256 of a key's secret part.
 pub(crate) type StoredHash = [u8; 32];
-
-#[derive(Clone, Copy)]
-pub(crate) struct KeyState {
-    pub(crate) revision: i64,
-    pub(crate) digest: i64,
-}
 
 /// A node's key as of one revision. A removed node has none.
 pub(crate) struct StoredKey {
@@ -41,45 +36,10 @@ pub(crate) struct NodeWrite<'a> {
 }
 
 impl Connection<'_> {
-    /// Whoever changes a key holds this lock, which makes their revisions visible in order.
-    pub(crate) async fn lock_key_state(&mut self) -> Result<KeyState, Error> {
-        let sql = Sql {
-            postgres: "SELECT revision, digest FROM dispatch_key_state WHERE id = 1 FOR UPDATE",
-            sqlite: "SELECT revision, digest FROM dispatch_key_state WHERE id = 1",
-        };
-        self.one(sql, |row| {
-            Ok(KeyState { revision: row.get("revision")?, digest: row.get("digest")? })
-        })
-        .await
-    }
-
     pub(crate) async fn set_key_state(&mut self, state: KeyState) -> Result<(), Error> {
         let sql =
             Sql::same("UPDATE dispatch_key_state SET revision = $1, digest = $2 WHERE id = 1");
         self.execute(sql.bind(state.revision).bind(state.digest)).await.map(drop)
-    }
-
-    /// The digest of all keys, and a page of the keys that changed after a revision, in order.
-    /// It is one statement, so that both are of one moment.
-    pub(crate) async fn key_changes(
-        &mut self,
-        since: i64,
-        limit: usize,
-    ) -> Result<(i64, Vec<StoredKey>), Error> {
-        let sql = Sql::same(
-            "SELECT digest, node.id, key_revision, key_hash FROM dispatch_key_state state
-            LEFT JOIN (SELECT id, key_revision, key_hash FROM dispatch_nodes
-                WHERE key_revision > $1 ORDER BY key_revision LIMIT $2) node ON true
-            WHERE state.id = 1 ORDER BY key_revision",
-        );
-        let columns = "digest bigint, id bigint, key_revision bigint, key_hash bytea";
-        let read = |row: &dyn Row| {
-            let change = row.optional::<NodeId>("id")?.map(|_| key(row)).transpose()?;
-            Ok((row.get("digest")?, change))
-        };
-        let rows = self.all(sql.bind(since).bind(limit).idle_read(columns), read).await?;
-        let &(digest, _) = rows.first().ok_or_else(|| Error::database(sqlx::Error::RowNotFound))?;
-        Ok((digest, rows.into_iter().filter_map(|(_, change)| change).collect()))
     }
 
     pub(crate) async fn keys_of(&mut self, nodes: &[NodeId]) -> Result<Vec<StoredKey>, Error> {
@@ -135,7 +95,7 @@ impl Connection<'_> {
             List::texts(nodes, |node| node.folded_identifier.clone()),
         ];
         columns.extend(enrolled_columns(nodes));
-        self.all(sql.bind(Argument::Rows(columns)), identified_key).await
+        self.all(sql.bind(Argument::rows(columns)), identified_key).await
     }
 
     /// Enrols known nodes again. An enrolment is rapid within `rapid` of the one before.
@@ -170,7 +130,7 @@ impl Connection<'_> {
         };
         let mut columns = vec![List::ints(ids, |id| id.get())];
         columns.extend(enrolled_columns(nodes));
-        self.execute(sql.bind(rapid).bind(Argument::Rows(columns))).await.map(drop)
+        self.execute(sql.bind(rapid).bind(Argument::rows(columns))).await.map(drop)
     }
 
     pub(crate) async fn mark_removed(&mut self, node: NodeId, revision: i64) -> Result<(), Error> {
@@ -197,7 +157,7 @@ fn enrolled_columns(nodes: &[NodeWrite<'_>]) -> [List; 7] {
     ]
 }
 
-fn key(row: &dyn Row) -> Result<StoredKey, Error> {
+pub(super) fn key(row: &Row) -> Result<StoredKey, Error> {
     Ok(StoredKey {
         node: row.get("id")?,
         revision: row.get("key_revision")?,
@@ -205,6 +165,6 @@ fn key(row: &dyn Row) -> Result<StoredKey, Error> {
     })
 }
 
-fn identified_key(row: &dyn Row) -> Result<(String, StoredKey), Error> {
+fn identified_key(row: &Row) -> Result<(String, StoredKey), Error> {
     Ok((row.get("host_identifier")?, key(row)?))
 }

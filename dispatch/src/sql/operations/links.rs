@@ -2,7 +2,7 @@
 
 use super::queries::{QueryKey, Seq};
 use crate::{
-    Error, NodeId, QueryId, Revision,
+    Error, NodeId, QueryId, QueryTarget, Revision, TargetState,
     sql::{
         database::Connection,
         statement::{Argument, List, Row, Sql},
@@ -14,6 +14,21 @@ use crate::{
 pub(crate) struct Link {
     pub(crate) node: NodeId,
     pub(crate) query: Seq,
+}
+
+/// A link as a check-in reads it.
+pub(crate) struct OpenLink {
+    pub(crate) node: NodeId,
+    pub(crate) query: Seq,
+    /// See [`super::overruns`].
+    pub(crate) overrun: Option<QueryId>,
+}
+
+impl OpenLink {
+    /// The query that it names, if it is a recall.
+    pub(crate) fn recalled(&self) -> Option<QueryId> {
+        self.overrun.filter(|_| self.query < 0)
+    }
 }
 
 /// The links of one create or add. They carry its id, because its revision is not known until last.
@@ -63,12 +78,13 @@ impl Connection<'_> {
 
     pub(crate) async fn insert_batch(
         &mut self,
-        Batch { id, query }: Batch,
+        id: i64,
+        query: Seq,
         revision: Revision,
     ) -> Result<(), Error> {
         let sql =
             Sql::same("INSERT INTO dispatch_batches (id, query_seq, revision) VALUES ($1, $2, $3)");
-        self.execute(sql.bind(id).bind(query.seq).bind(revision.get())).await.map(drop)
+        self.execute(sql.bind(id).bind(query).bind(revision.get())).await.map(drop)
     }
 
     pub(crate) async fn delete_batches(&mut self, query: Seq) -> Result<(), Error> {
@@ -77,19 +93,24 @@ impl Connection<'_> {
     }
 
     /// The links of these nodes that have not run out, in any order.
-    pub(crate) async fn open_links(&mut self, nodes: &[NodeId]) -> Result<Vec<Link>, Error> {
+    pub(crate) async fn open_links(&mut self, nodes: &[NodeId]) -> Result<Vec<OpenLink>, Error> {
         let sql = Sql {
-            postgres: "SELECT node_id, query_seq FROM dispatch_links
+            postgres: "SELECT node_id, query_seq, overrun FROM dispatch_links
                 WHERE node_id = ANY($1) AND expires_at > dispatch_now()",
-            sqlite: "SELECT node_id, query_seq
+            sqlite: "SELECT node_id, query_seq, overrun
                 FROM dispatch_links INDEXED BY sqlite_autoindex_dispatch_links_1
                 WHERE node_id IN (SELECT value FROM json_each($1))
                     AND expires_at > (SELECT now FROM dispatch_clock)",
         };
-        self.all(sql.bind(nodes).idle_read("node_id bigint, query_seq bigint"), link).await
+        let select = sql.bind(nodes).idle_read("node_id bigint, query_seq bigint, overrun text");
+        self.all(select, |row| {
+            let Link { node, query } = link(row)?;
+            Ok(OpenLink { node, query, overrun: row.optional("overrun")? })
+        })
+        .await
     }
 
-    /// The same as [`Self::open_links`], with each query's id.
+    /// The same as [`Self::open_links`], with each query's id, and without recalls.
     pub(crate) async fn queries_waiting_for(
         &mut self,
         nodes: &[NodeId],
@@ -97,10 +118,11 @@ impl Connection<'_> {
         let sql = Sql {
             postgres:
                 "SELECT node_id, (SELECT id FROM dispatch_queries WHERE seq = query_seq) AS id
-                FROM dispatch_links WHERE node_id = ANY($1) AND expires_at > dispatch_now()",
+                FROM dispatch_links
+                WHERE node_id = ANY($1) AND query_seq > 0 AND expires_at > dispatch_now()",
             sqlite: "SELECT node_id, (SELECT id FROM dispatch_queries WHERE seq = query_seq) AS id
                 FROM dispatch_links INDEXED BY sqlite_autoindex_dispatch_links_1
-                WHERE node_id IN (SELECT value FROM json_each($1))
+                WHERE node_id IN (SELECT value FROM json_each($1)) AND query_seq > 0
                     AND expires_at > (SELECT now FROM dispatch_clock)",
         };
         self.all(sql.bind(nodes), |row| Ok((row.get("node_id")?, row.get("id")?))).await
@@ -193,6 +215,44 @@ impl Connection<'_> {
         self.all(sql.bind(query).bind(from).bind(limit), node).await
     }
 
+    /// In any order. A target moves between three tables, so they are read in one statement.
+    pub(crate) async fn query_targets(&mut self, id: QueryId) -> Result<Vec<QueryTarget>, Error> {
+        let sql = Sql {
+            postgres:
+                "WITH asked AS (SELECT seq FROM dispatch_queries WHERE id = $1 AND purging = 0)
+                SELECT node_id, failed,
+                    (SELECT removed_at FROM dispatch_nodes WHERE id = node_id) AS removed_at
+                FROM (SELECT node_id, failed FROM dispatch_results
+                        WHERE query_seq = (SELECT seq FROM asked)
+                    UNION ALL SELECT node_id, NULL FROM dispatch_unanswered
+                        WHERE query_seq = (SELECT seq FROM asked)
+                    UNION ALL SELECT node_id, NULL FROM dispatch_links WHERE batch_id = ANY(ARRAY(
+                        SELECT id FROM dispatch_batches WHERE query_seq = (SELECT seq FROM asked)))
+                ) targets",
+            sqlite: "WITH asked AS (SELECT seq FROM dispatch_queries WHERE id = $1 AND purging = 0)
+                SELECT node_id, failed,
+                    (SELECT removed_at FROM dispatch_nodes WHERE id = node_id) AS removed_at
+                FROM (SELECT node_id, failed FROM dispatch_results
+                        WHERE query_seq = (SELECT seq FROM asked)
+                    UNION ALL SELECT node_id, NULL FROM dispatch_unanswered
+                        WHERE query_seq = (SELECT seq FROM asked)
+                    UNION ALL SELECT node_id, NULL
+                        FROM dispatch_links INDEXED BY dispatch_links_by_batch WHERE batch_id IN (
+                        SELECT id FROM dispatch_batches WHERE query_seq = (SELECT seq FROM asked))
+                ) targets",
+        };
+        self.all(sql.bind(id), |row| {
+            let state = match row.optional("failed")? {
+                None => TargetState::Unanswered,
+                Some(false) => TargetState::Succeeded,
+                Some(true) => TargetState::Failed,
+            };
+            let is_removed = row.optional::<i64>("removed_at")?.is_some();
+            Ok(QueryTarget { node: node(row)?, state, is_removed })
+        })
+        .await
+    }
+
     pub(crate) async fn delete_links(&mut self, query: Seq, nodes: &[NodeId]) -> Result<(), Error> {
         let sql = Sql {
             postgres: "DELETE FROM dispatch_links WHERE node_id = ANY($2) AND query_seq = $1",
@@ -215,7 +275,7 @@ impl Connection<'_> {
                     CAST(value ->> 1 AS INTEGER) FROM json_each($1))
                 RETURNING node_id, query_seq",
         };
-        let rows = Argument::Rows(vec![
+        let rows = Argument::rows(vec![
             List::ints(links, |link| link.node.get()),
             List::ints(links, |link| link.query),
         ]);
@@ -223,10 +283,10 @@ impl Connection<'_> {
     }
 }
 
-fn link(row: &dyn Row) -> Result<Link, Error> {
+fn link(row: &Row) -> Result<Link, Error> {
     Ok(Link { node: row.get("node_id")?, query: row.get("query_seq")? })
 }
 
-fn node(row: &dyn Row) -> Result<NodeId, Error> {
+fn node(row: &Row) -> Result<NodeId, Error> {
     row.get("node_id")
 }

@@ -1,12 +1,12 @@
-//! `dispatch_nodes`, apart from keys: listing, targeting, and when each was last seen.
+//! `dispatch_nodes`, apart from keys and `last_seen`: listing and targeting.
 
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    Error, NodeId,
+    Error, NodeId, QueryId,
     sql::{
         database::Connection,
-        statement::{Argument, List, Row, Sql},
+        statement::{List, Row, Sql},
     },
 };
 
@@ -29,12 +29,6 @@ pub(crate) struct StoredNode {
 pub(crate) struct Match {
     pub(crate) node: NodeId,
     pub(crate) value: String,
-}
-
-pub(crate) struct Sighting {
-    pub(crate) node: NodeId,
-    /// An age rather than a time, because every stored time is on the database's clock.
-    pub(crate) ago: Duration,
 }
 
 impl Connection<'_> {
@@ -101,33 +95,6 @@ impl Connection<'_> {
         self.all(sql.bind(List::Texts(names)), matched).await
     }
 
-    /// The enrolled nodes whose folded host name starts with `localhost` or is one of `others`,
-    /// each with its host name and details.
-    pub(crate) async fn nodes_with_placeholders(
-        &mut self,
-        others: Vec<String>,
-    ) -> Result<Vec<(NodeId, String, String)>, Error> {
-        let sql = Sql {
-            postgres: "SELECT id, hostname, details FROM dispatch_nodes
-                    WHERE folded_hostname = ANY($1) AND key_hash IS NOT NULL AND details <> '{}'
-                UNION ALL SELECT id, hostname, details FROM dispatch_nodes
-                    WHERE folded_hostname >= 'localhost' AND folded_hostname < 'localhosu'
-                    AND key_hash IS NOT NULL",
-            sqlite: "SELECT node.id, hostname, details FROM json_each($1) given
-                    CROSS JOIN dispatch_nodes node INDEXED BY dispatch_nodes_by_folded_hostname
-                    WHERE folded_hostname = given.value AND key_hash IS NOT NULL
-                    AND details <> '{}'
-                UNION ALL SELECT id, hostname, details
-                    FROM dispatch_nodes INDEXED BY dispatch_nodes_by_folded_hostname
-                    WHERE folded_hostname >= 'localhost' AND folded_hostname < 'localhosu'
-                    AND key_hash IS NOT NULL",
-        };
-        let read = |row: &dyn Row| {
-            Ok((row.get("id")?, row.get::<String>("hostname")?, row.get::<String>("details")?))
-        };
-        self.all(sql.bind(List::Texts(others)), read).await
-    }
-
     /// The identifiers of the enrolled nodes that have these in folded form, oldest node first.
     pub(crate) async fn spellings_of(&mut self, folded: Vec<String>) -> Result<Vec<String>, Error> {
         let sql = Sql {
@@ -179,61 +146,28 @@ impl Connection<'_> {
         self.all(sql.bind(List::Texts(platforms)), matched).await
     }
 
-    /// Those of these nodes whose stored time is more than this long ago, in any order.
-    pub(crate) async fn last_seen_before(
+    /// The nodes of a query's results in this range of ordinals that have enrolled rapidly at
+    /// least `times` in a row, most recently within `rapid`.
+    pub(crate) async fn contested_answerers(
         &mut self,
-        nodes: &[NodeId],
-        age: Duration,
+        query: QueryId,
+        after: i64,
+        up_to: i64,
+        times: u64,
+        rapid: Duration,
     ) -> Result<Vec<NodeId>, Error> {
-        let sql = Sql {
-            postgres: "SELECT id FROM dispatch_nodes
-                WHERE id = ANY($1) AND dispatch_now() - last_seen > $2",
-            sqlite: "SELECT node.id FROM json_each($1) given CROSS JOIN dispatch_nodes node
-                WHERE node.id = given.value AND (SELECT now FROM dispatch_clock) - last_seen > $2",
-        };
-        self.all(sql.bind(nodes).bind(age), |row| row.get("id")).await
-    }
-
-    /// Writes each time that is more than `least_advance` later than the stored one, or that
-    /// corrects one from a clock that ran over a minute ahead.
-    ///
-    /// It skips locked rows, whose writer is setting the same column, so instances cannot
-    /// deadlock. `sightings` is in order of node, for `width_bucket` to search.
-    pub(crate) async fn write_last_seen(
-        &mut self,
-        sightings: &[Sighting],
-        least_advance: Duration,
-    ) -> Result<(), Error> {
-        let sql = Sql {
-            postgres:
-                "UPDATE dispatch_nodes SET last_seen = dispatch_now() - $3[width_bucket(id, $2)]
-                WHERE id = ANY(ARRAY(SELECT id FROM dispatch_nodes WHERE id = ANY($2)
-                    AND last_seen NOT BETWEEN dispatch_now() - $3[width_bucket(id, $2)] - $1
-                        AND dispatch_now() + 60000
-                    FOR UPDATE SKIP LOCKED))",
-            sqlite: "UPDATE dispatch_nodes SET last_seen = now - ago
-                FROM (SELECT (SELECT now FROM dispatch_clock) AS now, value ->> 0 AS node_id,
-                    value ->> 1 AS ago FROM json_each($2))
-                WHERE id = node_id AND last_seen NOT BETWEEN now - ago - $1 AND now + 60000",
-        };
-        let rows = Argument::Rows(vec![
-            List::ints(sightings, |sighting| sighting.node.get()),
-            List::ints(sightings, |sighting| sighting.ago.as_millis() as i64),
-        ]);
-        self.execute(sql.bind(least_advance).bind(rows)).await.map(drop)
-    }
-
-    /// Returns whether the node is enrolled, which it then stays until the transaction ends.
-    pub(crate) async fn lock_enrolled_node(&mut self, node: NodeId) -> Result<bool, Error> {
-        let sql = Sql {
-            postgres: "SELECT id FROM dispatch_nodes WHERE id = $1 AND key_hash IS NOT NULL
-                FOR UPDATE",
-            sqlite: "SELECT id FROM dispatch_nodes WHERE id = $1 AND key_hash IS NOT NULL",
-        };
-        Ok(self.optional(sql.bind(node), |_| Ok(())).await?.is_some())
+        let sql = Sql::same(
+            "SELECT node_id FROM dispatch_results
+            WHERE query_seq = (SELECT seq FROM dispatch_queries WHERE id = $1)
+                AND ordinal > $2 AND ordinal <= $3
+                AND node_id IN (SELECT id FROM dispatch_nodes
+                    WHERE rapid_enrollments >= $4 AND enrolled_at > dispatch_now() - $5)",
+        );
+        let select = sql.bind(query).bind(after).bind(up_to).bind(times).bind(rapid);
+        self.all(select, |row| row.get("node_id")).await
     }
 }
 
-pub(super) fn matched(row: &dyn Row) -> Result<Match, Error> {
+pub(super) fn matched(row: &Row) -> Result<Match, Error> {
     Ok(Match { node: row.get("node_id")?, value: row.get("value")? })
 }

@@ -34,6 +34,13 @@ pub(crate) struct OpenQuery {
     pub(crate) answered: i64,
 }
 
+/// How far a query has got.
+pub(crate) struct Progress {
+    pub(crate) seq: Seq,
+    /// The ordinal of its latest result.
+    pub(crate) answered: i64,
+}
+
 /// The results that one commit adds to a query.
 pub(crate) struct Tally {
     pub(crate) seq: Seq,
@@ -67,13 +74,35 @@ impl Connection<'_> {
         self.optional(sql.bind(id), |row| row.get("seq")).await
     }
 
+    pub(crate) async fn query_progress(&mut self, id: QueryId) -> Result<Option<Progress>, Error> {
+        let sql = Sql::same(
+            "SELECT seq, succeeded + failed AS answered FROM dispatch_queries
+            WHERE id = $1 AND purging = 0",
+        );
+        self.optional(sql.bind(id), |row| {
+            Ok(Progress { seq: row.get("seq")?, answered: row.get("answered")? })
+        })
+        .await
+    }
+
+    pub(crate) async fn missing_queries(&mut self, ids: &[QueryId]) -> Result<Vec<QueryId>, Error> {
+        let sql = Sql {
+            postgres: "SELECT given AS id FROM unnest($1) given
+                WHERE (SELECT seq FROM dispatch_queries WHERE id = given) IS NULL",
+            sqlite:
+                "SELECT given.value AS id FROM json_each($1) given
+                WHERE (SELECT seq FROM dispatch_queries query WHERE query.id = given.value) IS NULL",
+        };
+        self.all(sql.bind(List::texts(ids, QueryId::to_string)), |row| row.get("id")).await
+    }
+
     pub(crate) async fn query_status(&mut self, id: QueryId) -> Result<Option<QueryStatus>, Error> {
         let sql = Sql {
             postgres: "SELECT seq, id, sql_text, created_by, created_at, expires_at, expected,
-                    succeeded, failed, cancelled, expired, settled, dispatch_now() AS now
+                    succeeded, failed, cancelled, expired, dispatch_now() AS now
                 FROM dispatch_queries WHERE id = $1 AND purging = 0",
             sqlite: "SELECT seq, id, sql_text, created_by, created_at, expires_at, expected,
-                    succeeded, failed, cancelled, expired, settled, now
+                    succeeded, failed, cancelled, expired, now
                 FROM dispatch_clock CROSS JOIN dispatch_queries WHERE id = $1 AND purging = 0",
         };
         self.optional(sql.bind(id), status).await
@@ -91,7 +120,7 @@ impl Connection<'_> {
             sqlite: "SELECT seq, length(CAST(sql_text AS BLOB)) AS bytes
                 FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
         };
-        let size = |row: &dyn Row| Ok((row.get("seq")?, row.get("bytes")?));
+        let size = |row: &Row| Ok((row.get("seq")?, row.get("bytes")?));
         self.all(sql.bind(before).bind(limit), size).await
     }
 
@@ -103,10 +132,10 @@ impl Connection<'_> {
     ) -> Result<Vec<QueryStatus>, Error> {
         let sql = Sql {
             postgres: "SELECT seq, id, sql_text, created_by, created_at, expires_at, expected,
-                    succeeded, failed, cancelled, expired, settled, dispatch_now() AS now
+                    succeeded, failed, cancelled, expired, dispatch_now() AS now
                 FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
             sqlite: "SELECT seq, id, sql_text, created_by, created_at, expires_at, expected,
-                    succeeded, failed, cancelled, expired, settled,
+                    succeeded, failed, cancelled, expired,
                     (SELECT now FROM dispatch_clock) AS now
                 FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
         };
@@ -135,10 +164,9 @@ impl Connection<'_> {
     pub(crate) async fn lock_query(&mut self, id: QueryId) -> Result<Option<LockedQuery>, Error> {
         let sql = Sql {
             postgres: "SELECT seq, expires_at, expected, succeeded, failed, cancelled, expired,
-                    settled, dispatch_now() AS now
+                    dispatch_now() AS now
                 FROM dispatch_queries WHERE id = $1 AND purging = 0 FOR UPDATE",
-            sqlite: "SELECT seq, expires_at, expected, succeeded, failed, cancelled, expired,
-                    settled, now
+            sqlite: "SELECT seq, expires_at, expected, succeeded, failed, cancelled, expired, now
                 FROM dispatch_clock CROSS JOIN dispatch_queries WHERE id = $1 AND purging = 0",
         };
         self.optional(sql.bind(id), |row| {
@@ -196,7 +224,7 @@ impl Connection<'_> {
                     FROM json_each($1))
                 WHERE seq = query_seq",
         };
-        let rows = Argument::Rows(vec![
+        let rows = Argument::rows(vec![
             List::ints(tallies, |tally| tally.seq),
             List::ints(tallies, |tally| tally.succeeded),
             List::ints(tallies, |tally| tally.failed),
@@ -299,29 +327,28 @@ impl Connection<'_> {
     }
 }
 
-fn key(row: &dyn Row) -> Result<QueryKey, Error> {
+fn key(row: &Row) -> Result<QueryKey, Error> {
     Ok(QueryKey { seq: row.get("seq")?, expires_at: row.get("expires_at")? })
 }
 
-fn is_past_its_time(row: &dyn Row) -> Result<bool, Error> {
+fn is_past_its_time(row: &Row) -> Result<bool, Error> {
     Ok(row.get::<SystemTime>("expires_at")? <= row.get::<SystemTime>("now")?)
 }
 
-fn state(row: &dyn Row) -> Result<QueryState, Error> {
+fn state(row: &Row) -> Result<QueryState, Error> {
     let answered = row.get::<u64>("succeeded")? + row.get::<u64>("failed")?;
     Ok(if row.get("cancelled")? {
         QueryState::Cancelled
     } else if answered == row.get::<u64>("expected")? {
         QueryState::Completed
-    } else if is_past_its_time(row)? || row.get("expired")? || row.get("settled")? {
-        // A program that knows only the first migration settles a query without marking it.
+    } else if is_past_its_time(row)? || row.get("expired")? {
         QueryState::Expired
     } else {
         QueryState::Running
     })
 }
 
-fn status(row: &dyn Row) -> Result<QueryStatus, Error> {
+fn status(row: &Row) -> Result<QueryStatus, Error> {
     Ok(QueryStatus {
         seq: row.get("seq")?,
         id: row.get("id")?,

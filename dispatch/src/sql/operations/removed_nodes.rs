@@ -42,20 +42,6 @@ impl Connection<'_> {
         self.all(sql.bind(nodes), id).await
     }
 
-    /// The removed nodes that a query still waits for. It looks at each removed node once.
-    pub(crate) async fn removed_but_awaited(&mut self) -> Result<Vec<NodeId>, Error> {
-        let sql = Sql {
-            postgres: "SELECT id FROM dispatch_nodes node WHERE removed_at IS NOT NULL
-                AND (SELECT true FROM dispatch_links
-                    WHERE node_id = node.id AND expires_at > dispatch_now() LIMIT 1)",
-            sqlite: "SELECT id FROM dispatch_nodes node INDEXED BY dispatch_nodes_removed
-                WHERE removed_at IS NOT NULL
-                AND (SELECT true FROM dispatch_links INDEXED BY sqlite_autoindex_dispatch_links_1
-                    WHERE node_id = node.id AND expires_at > (SELECT now FROM dispatch_clock))",
-        };
-        self.all(sql, id).await
-    }
-
     /// The nodes that were removed at least this long ago.
     pub(crate) async fn removed_before(&mut self, age: Duration) -> Result<Vec<NodeId>, Error> {
         let sql = Sql {
@@ -99,6 +85,6 @@ impl Connection<'_> {
     }
 }
 
-fn id(row: &dyn Row) -> Result<NodeId, Error> {
+fn id(row: &Row) -> Result<NodeId, Error> {
     row.get("id")
 }

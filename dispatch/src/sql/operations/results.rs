@@ -1,13 +1,16 @@
 //! What became of links: `dispatch_results`, and `dispatch_unanswered`.
 
-use super::{links::Link, queries::Seq};
+use super::{
+    links::Link,
+    queries::{Progress, Seq},
+};
 use crate::{
-    Error, NodeId, Outcome,
+    Error, NodeId, Outcome, QueryId,
     outcome::Answer,
     sql::{
         database::Connection,
         page::Cursor,
-        statement::{Argument, List, Sql},
+        statement::{Argument, List, Row, Sql},
         status::QueryResult,
     },
 };
@@ -46,6 +49,12 @@ pub(crate) struct NewResult {
     pub(crate) body: Body,
 }
 
+/// A result that may pass a filter.
+pub(crate) struct Candidate {
+    pub(crate) ordinal: i64,
+    pub(crate) bytes: u64,
+}
+
 impl Connection<'_> {
     pub(crate) async fn insert_results(&mut self, results: Vec<NewResult>) -> Result<(), Error> {
         let sql = Sql {
@@ -58,7 +67,7 @@ impl Connection<'_> {
                     value ->> 3, value ->> 4, value ->> 5
                 FROM json_each($1)",
         };
-        let rows = Argument::Rows(vec![
+        let rows = Argument::rows(vec![
             List::ints(&results, |result| result.link.query),
             List::ints(&results, |result| result.ordinal),
             List::ints(&results, |result| result.link.node.get()),
@@ -93,36 +102,63 @@ impl Connection<'_> {
             "SELECT ordinal, node_id, answered_at, failed, body FROM dispatch_results
             WHERE query_seq = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3",
         );
-        self.all(sql.bind(query).bind(after).bind(limit), |row| {
-            let body = Body { failed: row.get("failed")?, json: row.get("body")? };
-            Ok(QueryResult {
-                cursor: Cursor(row.get("ordinal")?),
-                node: row.get("node_id")?,
-                answered_at: row.get("answered_at")?,
-                outcome: body.into_outcome()?,
-            })
+        self.all(sql.bind(query).bind(after).bind(limit), result).await
+    }
+
+    /// The first results after an ordinal that are failures, or else that may have rows.
+    ///
+    /// Rows are kept as they came, so "no rows" may have spaces in it. A short body is checked for
+    /// a row here. The caller checks a long one, once it is fetched.
+    pub(crate) async fn result_candidates(
+        &mut self,
+        query: &Progress,
+        is_failure: bool,
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<Candidate>, Error> {
+        let sql = Sql::same(
+            "SELECT ordinal, bytes FROM dispatch_results
+            WHERE query_seq = $1 AND ordinal > $2 AND ordinal <= $3 AND failed = $4
+                AND (failed = 1 OR bytes > 256 OR (bytes > 2 AND body LIKE '%{%'))
+            ORDER BY ordinal LIMIT $5",
+        );
+        let select = sql.bind(query.seq).bind(after).bind(query.answered);
+        self.all(select.bind(is_failure).bind(limit), |row| {
+            Ok(Candidate { ordinal: row.get("ordinal")?, bytes: row.get("bytes")? })
         })
         .await
     }
 
-    /// What one node answered, if it has.
-    #[cfg(feature = "_extension")]
-    pub async fn outcome(
+    /// In order.
+    pub(crate) async fn results_at(
         &mut self,
-        query: crate::QueryId,
+        query: Seq,
+        ordinals: Vec<i64>,
+    ) -> Result<Vec<QueryResult>, Error> {
+        let sql = Sql {
+            postgres: "SELECT ordinal, node_id, answered_at, failed, body FROM dispatch_results
+                WHERE query_seq = $1 AND ordinal = ANY($2) ORDER BY ordinal",
+            sqlite: "SELECT ordinal, node_id, answered_at, failed, body
+                FROM dispatch_results INDEXED BY sqlite_autoindex_dispatch_results_1
+                WHERE query_seq = $1 AND ordinal IN (SELECT value FROM json_each($2))
+                ORDER BY ordinal",
+        };
+        self.all(sql.bind(query).bind(List::Ints(ordinals)), result).await
+    }
+
+    pub(crate) async fn result_of(
+        &mut self,
+        query: QueryId,
         node: NodeId,
-    ) -> Result<Option<Outcome>, Error> {
+    ) -> Result<Option<QueryResult>, Error> {
         // Not `=` for the node: the primary key could then seem as good as the index that has it.
         let sql = Sql::same(
-            "SELECT failed, body FROM dispatch_results
+            "SELECT ordinal, node_id, answered_at, failed, body FROM dispatch_results
             WHERE query_seq = (SELECT seq FROM dispatch_queries WHERE id = $1)
                 AND node_id BETWEEN $2 AND $2
             ORDER BY node_id",
         );
-        self.optional(sql.bind(query).bind(node), |row| {
-            Body { failed: row.get("failed")?, json: row.get("body")? }.into_outcome()
-        })
-        .await
+        self.optional(sql.bind(query).bind(node), result).await
     }
 
     /// Returns how many it deleted.
@@ -181,4 +217,14 @@ impl Connection<'_> {
         };
         self.execute(sql.bind(query).bind(limit)).await
     }
+}
+
+fn result(row: &Row) -> Result<QueryResult, Error> {
+    let body = Body { failed: row.get("failed")?, json: row.get("body")? };
+    Ok(QueryResult {
+        cursor: Cursor(row.get("ordinal")?),
+        node: row.get("node_id")?,
+        answered_at: row.get("answered_at")?,
+        outcome: body.into_outcome()?,
+    })
 }

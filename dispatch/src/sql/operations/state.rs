@@ -1,4 +1,4 @@
-//! The one row of `dispatch_state`, and the tables as a whole.
+//! The one row of `dispatch_state`, that of `dispatch_key_state`, and the tables as a whole.
 
 use crate::{
     Error, Revision,
@@ -10,27 +10,39 @@ use crate::{
 
 pub(crate) struct Deployment {
     pub(crate) id: String,
-    /// A program must know this migration to use the tables.
-    pub(crate) oldest_program: u64,
+    pub(crate) needs_mending: bool,
+}
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "nodes"), expect(dead_code, reason = "mending only takes its lock"))]
+pub(crate) struct KeyState {
+    pub(crate) revision: i64,
+    pub(crate) digest: i64,
 }
 
 impl Connection<'_> {
     pub(crate) async fn deployment(&mut self) -> Result<Deployment, Error> {
-        let sql =
-            Sql::same("SELECT deployment_id, oldest_program FROM dispatch_state WHERE id = 1");
+        let sql = Sql::same("SELECT deployment_id, needs_mending FROM dispatch_state WHERE id = 1");
         self.one(sql, |row| {
             Ok(Deployment {
                 id: row.get("deployment_id")?,
-                oldest_program: row.get("oldest_program")?,
+                needs_mending: row.get("needs_mending")?,
             })
         })
         .await
     }
 
-    /// Fails on tables that have had only the first, which lack the column.
-    pub(crate) async fn newest_migration(&mut self) -> Result<u64, Error> {
-        let sql = Sql::same("SELECT newest_migration FROM dispatch_state WHERE id = 1");
-        self.one(sql, |row| row.get("newest_migration")).await
+    /// Whoever changes a key or a tag takes this lock first. It makes the keys' revisions visible
+    /// in order, and keeps a tag from landing on a node that is being removed.
+    pub(crate) async fn lock_key_state(&mut self) -> Result<KeyState, Error> {
+        let sql = Sql {
+            postgres: "SELECT revision, digest FROM dispatch_key_state WHERE id = 1 FOR UPDATE",
+            sqlite: "SELECT revision, digest FROM dispatch_key_state WHERE id = 1",
+        };
+        self.one(sql, |row| {
+            Ok(KeyState { revision: row.get("revision")?, digest: row.get("digest")? })
+        })
+        .await
     }
 
     pub(crate) async fn newest_revision(&mut self) -> Result<Revision, Error> {
@@ -71,7 +83,8 @@ impl Connection<'_> {
                 DROP TABLE IF EXISTS dispatch_state; DROP TABLE IF EXISTS dispatch_migrations",
         };
         let the_rest = Sql {
-            postgres: "DROP FUNCTION IF EXISTS dispatch_now(), dispatch_read(text)",
+            postgres: "DROP FUNCTION IF EXISTS dispatch_now(), dispatch_read(text),
+                dispatch_tags_changed()",
             sqlite: "DROP VIEW IF EXISTS dispatch_clock",
         };
         self.execute(tables).await?;

@@ -4,14 +4,13 @@ use std::{net::IpAddr, time::Duration};
 
 use dispatch_queries::{
     Error, QueryId,
-    extension::{Connection, List, Row, Sql},
+    tables::{Connection, List, Row, Sql},
 };
 use serde_json::value::RawValue;
 
 use super::role;
 use crate::{
     access::Caller,
-    tables::with_clock,
     wire::{
         access::{AuditEntry, AuditOutcome},
         timestamp,
@@ -38,21 +37,15 @@ pub(crate) struct Filter<'a> {
     pub(crate) action: Option<&'a str>,
 }
 
-/// Fails unless the table is there.
-pub(crate) async fn probe(db: &mut Connection<'_>) -> Result<(), Error> {
-    let sql = Sql::same("SELECT seq FROM dispatch_audit WHERE seq = 0");
-    db.all(sql, |_| Ok(())).await.map(drop)
-}
-
 pub(crate) async fn insert(
     db: &mut Connection<'_>,
     caller: &Caller,
     attempt: &Attempt<'_>,
 ) -> Result<EntryId, Error> {
-    let sql = with_clock!(
+    let sql = Sql::same(
         "INSERT INTO dispatch_audit
             (made_at, token_name, role, action, address, forwarded_for, method, path, request, bytes)
-        VALUES (" NOW ", $1, $2, $3, $4, $5, $6, $7, $8, $9)
+        VALUES (dispatch_now(), $1, $2, $3, $4, $5, $6, $7, $8, $9)
         RETURNING seq"
     );
     let (path, request) = (&*attempt.path, attempt.request.as_deref());
@@ -132,7 +125,7 @@ pub(crate) async fn entries(
     db.all(sql.bind(List::Ints(ids)), entry).await
 }
 
-fn entry(row: &dyn Row) -> Result<AuditEntry, Error> {
+fn entry(row: &Row) -> Result<AuditEntry, Error> {
     let status = row.optional::<i64>("status")?.and_then(|status| u16::try_from(status).ok());
     let query_id: Option<String> = row.optional("query_id")?;
     let request = row.optional("request")?.map(RawValue::from_string);
@@ -168,9 +161,9 @@ pub(crate) async fn sizes_of_old(
     age: Duration,
     limit: usize,
 ) -> Result<Vec<(EntryId, u64)>, Error> {
-    let sql = with_clock!(
-        "SELECT seq, bytes FROM dispatch_audit WHERE made_at <= " NOW " - $1
-        ORDER BY made_at LIMIT $2"
+    let sql = Sql::same(
+        "SELECT seq, bytes FROM dispatch_audit WHERE made_at <= dispatch_now() - $1
+        ORDER BY made_at LIMIT $2",
     );
     db.all(sql.bind(age).bind(limit), |row| Ok((row.get("seq")?, row.get("bytes")?))).await
 }

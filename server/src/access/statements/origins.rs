@@ -2,7 +2,7 @@
 
 use dispatch_queries::{
     Error, QueryId,
-    extension::{Connection, List, Sql},
+    tables::{Connection, List, Sql},
 };
 use serde_json::json;
 
@@ -44,14 +44,10 @@ pub(crate) async fn of(
     .await
 }
 
-/// Those of the oldest rows whose queries have been deleted. Ids sort by when they were made.
-pub(crate) async fn orphans(db: &mut Connection<'_>, among: usize) -> Result<Vec<QueryId>, Error> {
-    let sql = Sql::same(
-        "SELECT query_id
-        FROM (SELECT query_id FROM dispatch_query_origins ORDER BY query_id LIMIT $1) oldest
-        WHERE (SELECT seq FROM dispatch_queries WHERE id = oldest.query_id) IS NULL",
-    );
-    db.all(sql.bind(among), |row| row.get("query_id")).await
+/// Ids sort by when they were made.
+pub(crate) async fn oldest(db: &mut Connection<'_>, limit: usize) -> Result<Vec<QueryId>, Error> {
+    let sql = Sql::same("SELECT query_id FROM dispatch_query_origins ORDER BY query_id LIMIT $1");
+    db.all(sql.bind(limit), |row| row.get("query_id")).await
 }
 
 pub(crate) async fn delete(db: &mut Connection<'_>, ids: &[QueryId]) -> Result<(), Error> {

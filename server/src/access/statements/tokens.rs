@@ -4,11 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use dispatch_queries::{
     Error,
-    extension::{Argument, Connection, Row, Sql},
+    tables::{Argument, Connection, Row, Sql},
 };
 
 use super::role;
-use crate::{secret::accepted::Digest, tables::with_clock, wire::access::Role};
+use crate::{secret::accepted::Digest, wire::access::Role};
 
 pub(crate) struct Stored {
     pub(crate) seq: i64,
@@ -21,7 +21,7 @@ pub(crate) struct Stored {
     pub(crate) time_left: Duration,
 }
 
-fn stored(row: &dyn Row) -> Result<Stored, Error> {
+fn stored(row: &Row) -> Result<Stored, Error> {
     let (now, expires_at): (_, Option<SystemTime>) =
         (row.get("read_at")?, row.optional("expires_at")?);
     Ok(Stored {
@@ -45,22 +45,22 @@ pub(crate) async fn insert(
     created_by: &str,
     lifetime: Option<Duration>,
 ) -> Result<Option<Stored>, Error> {
-    let sql = with_clock!(
+    let sql = Sql::same(
         "INSERT INTO dispatch_tokens (name, role, token_hash, created_by, created_at, expires_at)
-        VALUES ($1, $2, $3, $4, " NOW ", " NOW " + nullif($5, 0))
+        VALUES ($1, $2, $3, $4, dispatch_now(), dispatch_now() + nullif($5, 0))
         ON CONFLICT (name) DO NOTHING
-        RETURNING seq, name, role, created_by, created_at, expires_at, created_at AS read_at"
+        RETURNING seq, name, role, created_by, created_at, expires_at, created_at AS read_at",
     );
-    let insert = sql.bind(name).bind(&*role.to_string()).bind(Argument::Blob(hash.into()));
+    let insert = sql.bind(name).bind(&*role.to_string()).bind(Argument::blob(hash.into()));
     db.optional(insert.bind(created_by).bind(lifetime.unwrap_or_default()), stored).await
 }
 
 pub(crate) async fn find(db: &mut Connection<'_>, hash: Digest) -> Result<Option<Stored>, Error> {
-    let sql = with_clock!(
-        "SELECT seq, name, role, created_by, created_at, expires_at, " NOW " AS read_at
-        FROM dispatch_tokens WHERE token_hash = $1"
+    let sql = Sql::same(
+        "SELECT seq, name, role, created_by, created_at, expires_at, dispatch_now() AS read_at
+        FROM dispatch_tokens WHERE token_hash = $1",
     );
-    db.optional(sql.bind(Argument::Blob(hash.into())), stored).await
+    db.optional(sql.bind(Argument::blob(hash.into())), stored).await
 }
 
 /// Oldest first.
@@ -69,9 +69,9 @@ pub(crate) async fn after(
     after: i64,
     limit: usize,
 ) -> Result<Vec<Stored>, Error> {
-    let sql = with_clock!(
-        "SELECT seq, name, role, created_by, created_at, expires_at, " NOW " AS read_at
-        FROM dispatch_tokens WHERE seq > $1 ORDER BY seq LIMIT $2"
+    let sql = Sql::same(
+        "SELECT seq, name, role, created_by, created_at, expires_at, dispatch_now() AS read_at
+        FROM dispatch_tokens WHERE seq > $1 ORDER BY seq LIMIT $2",
     );
     db.all(sql.bind(after).bind(limit), stored).await
 }

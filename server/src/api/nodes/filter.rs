@@ -2,18 +2,18 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use dispatch_queries::extension::registry;
+use dispatch_queries::NodeFilter;
 use utoipa::IntoParams;
 
 use crate::{
-    api::paging::Paging, http::reply::Refusal, limits, nodes::search::Filter,
-    output::text::excerpt, settings::duration::YEAR,
+    api::paging::Paging, http::reply::Refusal, limits, output::text::excerpt,
+    settings::duration::YEAR,
 };
 
 /// A node must pass each parameter that is given.
 #[derive(Default, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct NodeFilter {
+pub(crate) struct NodeParameters {
     /// Only those with this identifier or host name.
     pub(super) host: Option<String>,
     /// Only those with this in their identifier or host name, in any letter case. No character is
@@ -35,11 +35,12 @@ pub(crate) struct NodeFilter {
     unseen_for: Option<u64>,
 }
 
-impl NodeFilter {
+impl NodeParameters {
     /// By hand, because serde's form cannot take a parameter that repeats. A misspelt one is
     /// refused, since it would list every node.
     pub(super) fn parse(pairs: Vec<(String, String)>) -> Result<(Self, Paging), Refusal> {
-        let (mut filter, mut paging) = (Self::default(), Paging { after: None, limit: None });
+        let mut filter = Self::default();
+        let mut paging = Paging { after: None, limit: None };
         let mut given = HashSet::new();
         for (name, value) in pairs {
             let not_a_number = |_| Refusal::bad_request(format!("{name} must be a whole number"));
@@ -67,35 +68,47 @@ impl NodeFilter {
         Ok((filter, paging))
     }
 
-    /// All of it but `host`.
-    pub(super) fn checked(&self) -> Result<Filter, Refusal> {
-        let (seen_within, unseen_for) = (self.seen_within, self.unseen_for);
-        if seen_within.zip(unseen_for).is_some_and(|(within, unseen)| within <= unseen) {
+    /// `None` if no more than `host` is given, which takes no search.
+    pub(super) fn filter(&self) -> Result<Option<NodeFilter>, Refusal> {
+        if self.seen_within.zip(self.unseen_for).is_some_and(|(within, unseen)| within <= unseen) {
             return Err(Refusal::bad_request("seen_within must be longer than unseen_for"));
         }
-        Ok(Filter {
-            search: folded("search", self.search.as_slice())?.pop(),
-            tags: folded("tag", &self.tag)?,
-            platforms: folded("platform", &self.platform)?,
-            seen_within: time("seen_within", seen_within)?,
-            unseen_for: time("unseen_for", unseen_for)?,
-        })
+        let mut filter = NodeFilter::new();
+        for part in checked("search", self.search.as_slice())? {
+            filter = filter.name_contains(part);
+        }
+        for tag in checked("tag", &self.tag)? {
+            filter = filter.tag(tag);
+        }
+        for platform in checked("platform", &self.platform)? {
+            filter = filter.platform(platform);
+        }
+        if let Some(time) = time("seen_within", self.seen_within)? {
+            filter = filter.seen_within(time);
+        }
+        if let Some(time) = time("unseen_for", self.unseen_for)? {
+            filter = filter.unseen_for(time);
+        }
+        if filter == NodeFilter::new() {
+            return Ok(None);
+        }
+        if let Some(host) = &self.host {
+            filter = filter.host(host);
+        }
+        Ok(Some(filter))
     }
 }
 
 /// A blank value is more likely a variable that was not set than a wish for every node.
-fn folded(name: &str, values: &[String]) -> Result<Vec<String>, Refusal> {
-    let fold = |value: &String| registry::fold(value.trim_start_matches('\u{feff}'));
-    let mut values: Vec<_> = values.iter().map(fold).collect();
-    if values.iter().any(String::is_empty) {
+fn checked<'a>(name: &str, values: &'a [String]) -> Result<Vec<&'a str>, Refusal> {
+    let values: Vec<_> = values.iter().map(|value| value.trim_start_matches('\u{feff}')).collect();
+    if values.iter().any(|value| value.trim().is_empty()) {
         return Err(Refusal::bad_request(format!("{name} is blank")));
     }
     if values.len() > limits::TAGS_AT_ONCE {
         let most = limits::TAGS_AT_ONCE;
         return Err(Refusal::bad_request(format!("{name} is given more than {most} times")));
     }
-    values.sort_unstable();
-    values.dedup();
     Ok(values)
 }
 

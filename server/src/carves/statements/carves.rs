@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use dispatch_queries::{
     Cursor, Error, NewQuery, QueryId,
-    extension::{Connection, Row, Sql},
+    tables::{Connection, Row, Sql},
 };
 
-use crate::{carves::Wanted, tables::with_clock};
+use crate::carves::Wanted;
 
 /// A carve's number. Its targets refer to it by this, and later carves have greater ones.
 pub(crate) type Seq = i64;
@@ -59,7 +59,7 @@ macro_rules! select_carves {
     };
 }
 
-fn carve(row: &dyn Row) -> Result<Carve, Error> {
+fn carve(row: &Row) -> Result<Carve, Error> {
     let cursor = row.optional::<String>("read_to")?.map(|cursor| cursor.parse()).transpose()?;
     Ok(Carve {
         seq: row.get("seq")?,
@@ -88,10 +88,10 @@ pub(crate) async fn insert(
     query: &NewQuery,
     targets: usize,
 ) -> Result<Carve, Error> {
-    let sql = with_clock!(
+    let sql = Sql::same(
         "INSERT INTO dispatch_carves
             (id, path, is_glob, created_by, expected, created_at, expires_at)
-        VALUES ($1, $2, $3, $4, $5, " NOW ", " NOW " + $6)
+        VALUES ($1, $2, $3, $4, $5, dispatch_now(), dispatch_now() + $6)
         RETURNING seq, id, path, is_glob, created_by, created_at, expires_at, ended_at, answers_read,
             read_to, expected, done, no_such_file, failed, CAST(0 AS BIGINT) AS uploading"
     );
@@ -141,12 +141,12 @@ pub(in crate::carves) async fn lock(
 
 /// Adds to a carve's counts, and ends it if they now cover every target.
 pub(crate) async fn count(db: &mut Connection<'_>, seq: Seq, more: Finished) -> Result<(), Error> {
-    let sql = with_clock!(
+    let sql = Sql::same(
         "UPDATE dispatch_carves
         SET done = done + $2, no_such_file = no_such_file + $3, failed = failed + $4,
             ended_at = CASE WHEN done + no_such_file + failed + $2 + $3 + $4 = expected
-                THEN " NOW " END
-        WHERE seq = $1"
+                THEN dispatch_now() END
+        WHERE seq = $1",
     );
     let update = sql.bind(seq).bind(more.done).bind(more.no_such_file).bind(more.failed);
     db.execute(update).await.map(drop)
@@ -163,12 +163,12 @@ pub(crate) struct Chores {
 
 /// All that an idle server asks of these tables.
 pub(crate) async fn chores(db: &mut Connection<'_>, age: Duration) -> Result<Chores, Error> {
-    let sql = with_clock!(
+    let sql = Sql::same(
         "SELECT (SELECT seq FROM dispatch_carves WHERE ended_at IS NULL LIMIT 1) AS running,
             (SELECT seq FROM dispatch_carves WHERE ended_at = 0 LIMIT 1) AS half_deleted,
-            (SELECT seq FROM dispatch_carves WHERE ended_at <= " NOW " - $1 LIMIT 1) AS old,
+            (SELECT seq FROM dispatch_carves WHERE ended_at <= dispatch_now() - $1 LIMIT 1) AS old,
             (SELECT id FROM dispatch_uploads WHERE kept = 0 LIMIT 1) AS loose,
-            (SELECT reserved_bytes FROM dispatch_server_state WHERE id = 1) AS reserved"
+            (SELECT reserved_bytes FROM dispatch_server_state WHERE id = 1) AS reserved",
     );
     let columns = "running bigint, half_deleted bigint, old bigint, loose bigint, reserved bigint";
     db.one(sql.bind(age).idle_read(columns), |row| {
@@ -189,11 +189,11 @@ pub(crate) async fn lock_for_deleting(
     db: &mut Connection<'_>,
     age: Duration,
 ) -> Result<Option<Seq>, Error> {
-    let sql = with_clock!(
+    let sql = Sql::same(
         "UPDATE dispatch_carves SET ended_at = 0
         WHERE seq = (SELECT seq FROM dispatch_carves WHERE ended_at >= 0 ORDER BY ended_at LIMIT 1)
-            AND (ended_at = 0 OR " NOW " - ended_at >= $1)
-        RETURNING seq"
+            AND (ended_at = 0 OR dispatch_now() - ended_at >= $1)
+        RETURNING seq",
     );
     db.optional(sql.bind(age), |row| row.get("seq")).await
 }

@@ -2,7 +2,7 @@
 
 use dispatch_queries::{
     Error,
-    extension::{Argument, Connection, Sql},
+    tables::{Argument, Connection, Sql},
 };
 
 use super::uploads::Id;
@@ -22,7 +22,7 @@ pub(crate) async fn insert(
         "INSERT INTO dispatch_upload_pieces (upload_id, start, bytes) VALUES ($1, $2, $3)
         ON CONFLICT DO NOTHING",
     );
-    Ok(db.execute(sql.bind(upload).bind(start).bind(Argument::Blob(bytes))).await? == 1)
+    Ok(db.execute(sql.bind(upload).bind(start).bind(Argument::blob(bytes))).await? == 1)
 }
 
 /// How many of an upload's pieces make up about this many bytes.

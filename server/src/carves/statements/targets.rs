@@ -4,14 +4,14 @@ use std::time::{Duration, SystemTime};
 
 use dispatch_queries::{
     Error, NodeId, QueryId,
-    extension::{Argument, Connection, List, Sql},
+    tables::{Argument, Connection, List, Sql},
 };
 
 use super::{
     carves::{Finished, Seq},
     uploads::{self, Upload},
 };
-use crate::{carves::Target, tables::with_clock, wire::carves::CarveState};
+use crate::{carves::Target, wire::carves::CarveState};
 
 /// The states that a target can leave.
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ pub(crate) async fn advance(
         ),
     };
     let rows: Vec<_> = changes.iter().map(|(node, next)| (node.get(), next.columns())).collect();
-    let rows = Argument::Rows(vec![
+    let rows = Argument::rows(vec![
         List::ints(&rows, |&(node, _)| node),
         List::texts(&rows, |(_, columns)| columns.state.to_owned()),
         List::texts(&rows, |(_, columns)| columns.guid.to_owned()),
@@ -104,8 +104,8 @@ pub(crate) async fn schedule(
     guid: &str,
     timeout: Duration,
 ) -> Result<(), Error> {
-    let sql = with_clock!(
-        "UPDATE dispatch_carve_targets SET state = 'scheduled', guid = $3, deadline = " NOW " + $4
+    let sql = Sql::same(
+        "UPDATE dispatch_carve_targets SET state = 'scheduled', guid = $3, deadline = dispatch_now() + $4
         WHERE carve_seq = $1 AND node_id = $2 AND state = 'asked'"
     );
     db.execute(sql.bind(carve).bind(node).bind(guid).bind(timeout)).await.map(drop)
@@ -191,17 +191,17 @@ pub(crate) async fn due(
     overtime: Duration,
     limit: usize,
 ) -> Result<Vec<Due>, Error> {
-    let sql = with_clock!(
+    let sql = Sql::same(
         "SELECT target.node_id, target.guid, id, size, block_size, received, failure
         FROM dispatch_carve_targets target
         LEFT JOIN dispatch_uploads upload
             ON upload.node_id = target.node_id AND upload.guid = target.guid
         WHERE carve_seq = $1 AND state = 'scheduled' AND CASE
-            WHEN (SELECT expires_at FROM dispatch_carves WHERE seq = $1) + $2 < " NOW " THEN TRUE
+            WHEN (SELECT expires_at FROM dispatch_carves WHERE seq = $1) + $2 < dispatch_now() THEN TRUE
             WHEN id IS NOT NULL
-                THEN failure IS NOT NULL OR received = size OR upload.deadline < " NOW "
-            ELSE target.deadline < " NOW " AND (SELECT coalesce(max(other.deadline), 0)
-                FROM dispatch_uploads other WHERE other.node_id = target.node_id) < " NOW "
+                THEN failure IS NOT NULL OR received = size OR upload.deadline < dispatch_now()
+            ELSE target.deadline < dispatch_now() AND (SELECT coalesce(max(other.deadline), 0)
+                FROM dispatch_uploads other WHERE other.node_id = target.node_id) < dispatch_now()
         END
         ORDER BY target.deadline LIMIT $3"
     );

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use dispatch_queries::{
     Error, NodeId,
-    extension::{Argument, Connection, List, Row, Sql},
+    tables::{Argument, Connection, List, Row, Sql},
 };
 
 use super::carves::Seq;
-use crate::tables::with_clock;
 
 pub(crate) type Id = i64;
 pub(crate) type SessionHash = [u8; 32];
@@ -22,7 +21,7 @@ pub(crate) struct Upload {
     pub(crate) failure: Option<String>,
 }
 
-pub(super) fn upload(row: &dyn Row) -> Result<Upload, Error> {
+pub(super) fn upload(row: &Row) -> Result<Upload, Error> {
     Ok(Upload {
         id: row.get("id")?,
         size: row.get("size")?,
@@ -57,14 +56,14 @@ pub(crate) async fn insert(
     new: NewUpload<'_>,
     timeout: Duration,
 ) -> Result<(), Error> {
-    let sql = with_clock!(
+    let sql = Sql::same(
         "INSERT INTO dispatch_uploads
             (node_id, guid, session_hash, size, block_size, failure, reserved, up_to_carve,
                 deadline)
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, " NOW " + $9)"
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, dispatch_now() + $9)",
     );
     let reserved = if new.failure.is_none() { new.size } else { 0 };
-    let insert = sql.bind(new.node).bind(new.guid).bind(Argument::Blob(new.session.into()));
+    let insert = sql.bind(new.node).bind(new.guid).bind(Argument::blob(new.session.into()));
     let insert = insert.bind(new.size).bind(new.block_size).bind(new.failure);
     db.execute(insert.bind(reserved).bind(new.up_to_carve.unwrap_or(0)).bind(timeout))
         .await
@@ -91,7 +90,7 @@ pub(crate) async fn by_session(
         "SELECT id, size, block_size, received, failure FROM dispatch_uploads
         WHERE session_hash = $1",
     );
-    db.optional(sql.bind(Argument::Blob(session.into())), upload).await
+    db.optional(sql.bind(Argument::blob(session.into())), upload).await
 }
 
 /// How many of a node's uploads still wait for an answer to name them.
@@ -112,9 +111,9 @@ pub(crate) async fn count_block(
     failure: Option<&str>,
     timeout: Duration,
 ) -> Result<bool, Error> {
-    let sql = with_clock!(
-        "UPDATE dispatch_uploads SET received = received + $2, failure = $3, deadline = " NOW " + $4
-        WHERE id = $1 AND failure IS NULL AND deadline >= " NOW ""
+    let sql = Sql::same(
+        "UPDATE dispatch_uploads SET received = received + $2, failure = $3, deadline = dispatch_now() + $4
+        WHERE id = $1 AND failure IS NULL AND deadline >= dispatch_now()"
     );
     Ok(db.execute(sql.bind(id).bind(bytes).bind(failure).bind(timeout)).await? == 1)
 }

@@ -100,9 +100,8 @@ async fn a_key_stands_for_one_request_for_a_day(database: ScratchDatabase) {
     assert_eq!(post(&server, "/queries", "k", &other).await.0, 201);
     assert_eq!(database.number("SELECT count(*) FROM dispatch_idempotency_keys").await, 1);
 
-    // With no table for keys, a create still works, and nobody takes it for a protected one.
+    // A create whose key cannot be kept is refused.
     database.execute("DROP TABLE dispatch_idempotency_keys").await;
-    let (status, unprotected) = post(&server, "/queries", "k", &other).await;
-    assert!(status == 201 && unprotected["warnings"].to_string().contains("was ignored"));
-    assert_eq!(server.list("/queries").await.len(), 2);
+    assert_eq!(post(&server, "/queries", "k", &other).await.0, 503);
+    assert_eq!(server.list("/queries").await.len(), 1);
 }

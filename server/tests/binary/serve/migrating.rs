@@ -44,17 +44,18 @@ async fn the_servers_own_tables_are_checked_and_migrated_too(database: ScratchDa
     database.store().await.close().await;
     let (folder, flags) = (TempDir::new().unwrap(), ["--database", database.url(), "--no-migrate"]);
     let serve = async || run(folder.path(), &[SERVE, flags].concat()).await;
-    let server = Server::start(&flags).await;
-    let agent = server.enroll("a").await;
-    assert_eq!([server.ask_all().await], *agent.offered(&server).await);
-    let (status, refusal) = send(server.api(Method::GET, "/carves")).await;
-    assert!(status == 503 && refusal.to_string().contains("`qdispatch migrate`"), "{refusal}");
-    assert!(server.log().contains("`qdispatch migrate`"));
+    serve()
+        .await
+        .exited(1)
+        .said("dispatch_server_* tables are missing")
+        .said("`qdispatch migrate`");
 
     let migrate = ["migrate", "--database", database.url()];
     for run in join_all((0..3).map(|_| run(folder.path(), &migrate))).await {
         run.exited(0);
     }
+    let server = Server::start(&flags).await;
+    server.enroll("a").await;
     server.carve_all().await;
 
     // A later program's migration shuts this one out only if it says so.

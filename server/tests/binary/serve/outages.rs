@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use dispatch_queries::SqlStore;
 use dispatch_tests::{eventually, servers::Postgres};
 use reqwest::Method;
 use serde_json::{Value, json};
 use sqlx::{Connection, PgConnection, SqliteConnection};
+use tempfile::TempDir;
 
 use super::{outcome, progress};
-use crate::harness::{Agent, POSTGRES, Server, execute, limited_role, send};
+use crate::{
+    command::run,
+    harness::{Agent, POSTGRES, Server, execute, limited_role, send},
+};
 
 /// A node with one pending query.
 struct Scene {
@@ -176,18 +179,19 @@ async fn a_fault_that_only_an_operator_can_mend_loses_no_result() {
         ("missing_table", &rename("dispatch", "hidden"), &rename("hidden", "dispatch")),
     ] {
         let owner = postgres.new_database();
-        SqlStore::connect(&owner).await.unwrap().close().await;
+        let folder = TempDir::new().unwrap();
+        run(folder.path(), &["migrate", "--database", &owner]).await.exited(0);
         let limited = limited_role(&owner, role).await;
         let scene = Scene::new(&["--database", &limited, "--no-migrate"]).await;
 
         execute(&owner, fault).await;
         scene.all_are_told_to_retry(EVERY_ROUTE).await;
+        assert_eq!(scene.server.health().await["database"], "failing", "{role}");
         let create = json!({"query": "SELECT 1", "all": true});
         let api = |method, path| scene.server.api(method, path);
         for request in [api(Method::GET, "/nodes"), api(Method::POST, "/queries").json(&create)] {
             assert_eq!(send(request).await.0, 503, "{role}");
         }
-        assert_eq!(scene.server.health().await["database"], "failing", "{role}");
         execute(&owner, remedy).await;
         scene.retries_are_stored_once().await;
         assert!(!scene.server.log().contains("hunter2"));

@@ -152,5 +152,6 @@ async fn a_node_on_a_slow_link_is_free_by_its_third_try() {
         cannot_download,
     );
     let statuses = column(&servers[0].list("/queries").await, "status");
-    assert!(!statuses.contains(&json!("running")), "a note is left open");
+    assert_eq!(statuses.len(), 14, "each case made two queries, and the server none");
+    assert!(!statuses.contains(&json!("running")));
 }

@@ -24,7 +24,7 @@ on_both_databases! {
     a_removal_comes_at_each_await_of_a_create_or_an_add,
     a_removal_finishes_though_its_caller_hangs_up,
     a_removal_is_whole_though_its_process_is_killed,
-    expiring_clears_what_the_first_release_left_for_a_removed_node,
+    migrating_clears_what_the_first_release_left_for_a_removed_node,
     a_purge_deletes_the_removed_nodes_that_nothing_refers_to,
 }
 
@@ -214,27 +214,16 @@ async fn a_removal_is_whole_though_its_process_is_killed(database: ScratchDataba
     }
 }
 
-async fn expiring_clears_what_the_first_release_left_for_a_removed_node(like: ScratchDatabase) {
+async fn migrating_clears_what_the_first_release_left_for_a_removed_node(like: ScratchDatabase) {
     // Its running query waits for nodes 1 and 2.
     let database = first_release(&like);
-    let remove_and_crash = async |node: i64| {
-        let remove = format!(
-            "UPDATE dispatch_key_state SET revision = revision + 1;
-            UPDATE dispatch_nodes SET key_hash = NULL, removed_at = enrolled_at,
-                key_revision = (SELECT revision FROM dispatch_key_state) WHERE id = {node}"
-        );
-        database.execute(&remove).await;
-    };
-    remove_and_crash(1).await;
+    let remove_and_crash = "UPDATE dispatch_key_state SET revision = revision + 1;
+        UPDATE dispatch_nodes SET key_hash = NULL, removed_at = enrolled_at,
+            key_revision = (SELECT revision FROM dispatch_key_state) WHERE id = 1";
+    database.execute(remove_and_crash).await;
     let store = database.store().await;
     let id = store.queries(PageRequest::new()).await.unwrap().items()[0].id();
-    store.expire().await.unwrap();
     assert_eq!(progress(&store, id).await, (QueryState::Running, [2, 0, 1]));
-
-    // An instance of that release may still be running beside this one.
-    remove_and_crash(2).await;
-    store.expire().await.unwrap();
-    assert_completed(&store, id).await;
 }
 
 async fn a_purge_deletes_the_removed_nodes_that_nothing_refers_to(database: ScratchDatabase) {

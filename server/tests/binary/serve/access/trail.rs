@@ -7,14 +7,13 @@ use sqlx::{Connection, PgConnection};
 
 use super::{assert_has, last_entry};
 use crate::{
-    command::run,
     harness::{POSTGRES, Server, Upload, send},
     serve::column,
 };
 
 dispatch_tests::on_both_databases!(
     the_trail_says_who_did_what,
-    only_a_database_that_never_had_a_trail_takes_changes_without_one,
+    no_change_is_made_without_an_entry,
     entries_and_queries_each_have_their_own_retention,
 );
 
@@ -81,26 +80,13 @@ async fn the_trail_says_who_did_what(database: ScratchDatabase) {
     assert_eq!(server.list("/audit").await, all);
 }
 
-async fn only_a_database_that_never_had_a_trail_takes_changes_without_one(
-    database: ScratchDatabase,
-) {
-    database.store().await.close().await;
-    let server = Server::start(&["--database", database.url(), "--no-migrate"]).await;
+async fn no_change_is_made_without_an_entry(database: ScratchDatabase) {
+    let server = Server::start(&["--database", database.url()]).await;
     server.enroll("a").await;
     server.tag("a", "old").await;
     assert!(server.log().contains("/api/v1/nodes/1/tags/old"));
-    let query = format!("/queries/{}", server.ask_all().await);
-    assert_has(&server.get(&query).await, json!({"token_name": null}));
-    let token = server.api(Method::POST, "/tokens").json(&json!({"name": "a", "role": "read"}));
-    for request in [token, server.api(Method::GET, "/audit")] {
-        let (status, refusal) = send(request).await;
-        assert!(status == 503 && refusal.to_string().contains("`qdispatch migrate`"), "{refusal}");
-    }
-    assert_eq!(server.health().await["database"], "ok");
-
-    run(server.folder(), &["migrate", "--database", database.url()]).await.exited(0);
     let reader = server.new_token("a", "read").await;
-    assert_eq!(column(&server.list("/audit").await, "action"), ["create_token"]);
+    assert_eq!(column(&server.list("/audit").await, "action"), ["create_token", "tag_node"]);
 
     database.execute("ALTER TABLE dispatch_audit RENAME TO hidden").await;
     assert_eq!(send(server.api(Method::PUT, "/nodes/1/tags/new")).await.0, 503);

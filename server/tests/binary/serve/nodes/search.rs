@@ -82,10 +82,9 @@ async fn a_node_must_pass_every_filter(database: ScratchDatabase) {
     assert_eq!(server.get("/nodes?search=web&limit=1").await, json!({"items": [], "next": null}));
     assert_eq!(found(&server, "search=mail").await, [1]);
 
-    // As after a restore, and of a row that version 0.1.0 wrote.
-    let restore = r#"UPDATE dispatch_key_state SET digest = 7;
-        UPDATE dispatch_nodes SET hostname = 'localhost', folded_hostname = 'localhost',
-            details = '{"system_info": {"computer_name": "Ada"}}' WHERE id = 4"#;
+    // As after a restore.
+    let restore = "UPDATE dispatch_key_state SET digest = 7;
+        UPDATE dispatch_nodes SET hostname = 'Ada', folded_hostname = 'ada' WHERE id = 4";
     database.execute(restore).await;
     assert_eq!(found(&server, "search=ada").await, [4]);
 

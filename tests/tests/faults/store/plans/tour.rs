@@ -2,9 +2,10 @@
 
 use std::{cell::RefCell, time::Duration};
 
+use dispatch_cache_null::NullCache;
 use dispatch_queries::{
-    Enrollment, Error, NewQuery, NodeId, NodeRegistry, PageRequest, PendingWork, QueryId,
-    QueryStore, Revision, SqlStore, Target,
+    Enrollment, Error, NewQuery, NodeId, NodeRegistry, PageRequest, PendingWork, Queries, QueryId,
+    QueryStore, ResultFilter, Revision, SqlStore, Target,
 };
 use dispatch_tests::{ScratchDatabase, eventually};
 use futures_util::future::try_join_all;
@@ -37,6 +38,7 @@ pub(super) async fn tour(
     let tour = Tour { database, store, registry, gauge, size, excesses: RefCell::default() };
     let nodes = tour.enrol().await;
     let queries = tour.ask_and_answer(&nodes).await;
+    tour.overrun(nodes[2], queries).await;
     tour.list(queries).await;
     tour.end(&nodes, queries).await;
     tour.excesses.into_inner()
@@ -89,6 +91,9 @@ impl Tour<'_> {
         self.check("resolve a platform", 1, registry.resolve(&any().platforms([&name]))).await;
         let finer = any().all_tags([&name]).not_tags(["none"]).seen_within(HOUR);
         self.check("resolve a finer target", 2, registry.resolve(&finer)).await;
+        self.check("holders of a tag", 1, registry.tag_holders(&[&name], None)).await;
+        self.check("retag", 2, registry.retag(&[node], &["rare"], &["unused"])).await;
+        self.check("mark as seen", 1, registry.mark_seen(node)).await;
         self.check("untag", 1, registry.untag(node, &name)).await;
         self.follow_keys().await;
         ids(&enrolled)
@@ -146,11 +151,22 @@ impl Tour<'_> {
         [large, small]
     }
 
+    async fn overrun(&self, node: NodeId, [_, small]: [QueryId; 2]) {
+        let engine = Queries::without_repair(NullCache, self.store.clone());
+        let linked_and_not = [small, QueryId::unique()];
+        self.check("record an overrun", 2, engine.record_overrun(node, &linked_and_not)).await;
+        self.check("expire beside a recall", PAGE, self.store.expire()).await;
+        self.check("forget an overrun", 2, engine.forget_overrun(node, &linked_and_not)).await;
+    }
+
     async fn list(&self, [large, small]: [QueryId; 2]) {
         let store = self.store;
         self.check("status", 1, store.status(large)).await;
         let first = self.check("list queries", PAGE, store.queries(page())).await;
         self.check("list more queries", PAGE, store.queries(page().after(first.next()))).await;
+        self.check("missing queries", 2, store.missing_queries(&[small, QueryId::unique()])).await;
+        let failed = store.filtered_results(small, ResultFilter::Failed, page());
+        self.check("filtered results", PAGE, failed).await;
         let mut queries = vec![small];
         if self.size == LARGE {
             queries.extend([bulk::wide_query(), bulk::cancelled_query()]);

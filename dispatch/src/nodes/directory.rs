@@ -1,0 +1,39 @@
+//! Every enrolled node's names and platform, in memory.
+//!
+//! No index of both databases finds part of a name, and a node's row is mostly its details, so to
+//! read them all takes too long. These change only with a node's key, so the follower keeps them.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    NodeId,
+    sql::operations::changes::{Change, Names},
+};
+
+#[derive(Default)]
+pub(super) struct Directory(BTreeMap<NodeId, Names>);
+
+impl Directory {
+    pub(super) fn apply(&mut self, changes: Vec<Change>) {
+        for Change { key, names } in changes {
+            match names {
+                Some(names) => self.0.insert(key.node, names),
+                None => self.0.remove(&key.node),
+            };
+        }
+    }
+
+    /// By id.
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (NodeId, &Names)> {
+        self.0.iter().map(|(&node, names)| (node, names))
+    }
+
+    /// How many nodes are on each platform.
+    pub(super) fn platforms(&self) -> BTreeMap<&str, u64> {
+        let mut counts = BTreeMap::new();
+        for names in self.0.values() {
+            *counts.entry(&*names.platform).or_default() += 1;
+        }
+        counts
+    }
+}
