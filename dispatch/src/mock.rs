@@ -23,6 +23,36 @@ mockall::mock! {
     /// assert!(queries.node_queries(NodeId::new(7)).await?.is_empty());
     /// # Ok(()) }
     /// ```
+    ///
+    /// # What the engine calls
+    ///
+    /// | Your call | Calls to expect, in order |
+    /// |---|---|
+    /// | `node_queries`, with a marker | cache `has_no_pending_queries` |
+    /// | `node_queries`, with no marker | the same, cache `lease`, store `pending`; if that is empty, cache `set_no_pending_queries` |
+    /// | `node_queries`, with the cache down | the cache call that fails, store `pending`, and no more cache calls |
+    /// | `wait_for_work` | those of `node_queries`, then store `pending` after each wake |
+    /// | `create` | store `create`, cache `invalidate_many` |
+    /// | `create_node_queries` | store `add_nodes`, cache `invalidate_many` |
+    /// | `invalidate` | cache `invalidate_many`, once for each `page_size` nodes |
+    /// | `report` | store `report` |
+    ///
+    /// The two creates pass on their nodes sorted and without duplicates, and reach neither mock
+    /// with bad input. Once a call to `wait_for_work` has slept for 2 s, the engine also calls
+    /// `newest_revision` and `pending_nodes` in the background. Test a longer wait on a
+    /// `MemoryStore`, with tokio's time paused.
+    ///
+    /// # What a mock returns
+    ///
+    /// | Value | Make it with |
+    /// |---|---|
+    /// | a lease | `Lease::unique()` |
+    /// | a pending query | `PendingQuery::new(QueryId::unique(), "SELECT 1")` |
+    /// | a stored result | `Reported::Stored` |
+    /// | a cache fault | `CacheError::new(CacheErrorKind::Unavailable, "connection refused")` |
+    /// | a database fault | `Error::database("the disk is full")` |
+    ///
+    /// For what only `SqlStore` has, such as status and results, open one on `sqlite::memory:`.
     pub QueryStore {}
 
     #[async_trait]

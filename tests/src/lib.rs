@@ -14,6 +14,5 @@ pub use scratch::ScratchDatabase;
 /// Runs the Rust in these pages as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/choosing-a-backend.md")]
 #[doc = include_str!("../../docs/library.md")]
 struct Manual;

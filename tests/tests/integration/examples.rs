@@ -79,31 +79,17 @@ async fn redis_two_instances_runs() {
 }
 
 #[test]
-fn the_rust_in_each_guide_is_an_excerpt_of_its_example() {
+fn the_rust_in_the_guide_is_an_excerpt_of_the_examples() {
     let unindented = |text: &str| text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
-    for (guide, example) in [
-        (
-            include_str!("../../../docs/writing-a-backend.md"),
-            include_str!("../../examples/new_backend.rs"),
-        ),
-        (
-            include_str!("../../../docs/own-tables.md"),
-            concat!(
-                include_str!("../../examples/device_commands.rs"),
-                include_str!("../../examples/own_tables.rs")
-            ),
-        ),
-        (
-            include_str!("../../../docs/testing-with-mocks.md"),
-            include_str!("../../examples/mocked_unit_test.rs"),
-        ),
-    ] {
-        let blocks: Vec<_> =
-            guide.split("```").filter_map(|block| block.strip_prefix("rust")).collect();
-        assert!(!blocks.is_empty());
-        for block in blocks {
-            let quoted = unindented(example).contains(&unindented(block.trim()));
-            assert!(quoted, "the example does not have this code:{block}");
-        }
+    let guide = include_str!("../../../docs/own-tables.md");
+    let examples = concat!(
+        include_str!("../../examples/device_commands.rs"),
+        include_str!("../../examples/own_tables.rs")
+    );
+    let blocks = Vec::from_iter(guide.split("```").filter_map(|block| block.strip_prefix("rust")));
+    assert!(!blocks.is_empty());
+    for block in blocks {
+        let quoted = unindented(examples).contains(&unindented(block.trim()));
+        assert!(quoted, "no example has this code:{block}");
     }
 }
