@@ -1,6 +1,8 @@
-//! The suite that holds a store to the [contract](crate::PendingWork#contract) of [`PendingWork`].
+//! The suites that hold a store of your own to its contract.
 //!
-//! Implement [`Subject`], so that the suite can write to your tables, and call [`suite!`].
+//! For a [`ScanWork`](crate::ScanWork#contract), see [`ScanSubject`]. For a
+//! [`PendingWork`](crate::PendingWork#contract), implement [`Subject`], so that the suite can write
+//! to your tables, and call [`suite!`].
 //!
 //! ```
 //! # #[cfg(feature = "sqlite")]
@@ -63,11 +65,18 @@ mod pages;
 mod pending;
 mod probe;
 mod revisions;
+mod scan;
 
 use std::{sync::Arc, time::Duration};
 
 use probe::Probe;
+pub use scan::ScanSubject;
+#[doc(hidden)]
+pub use scan::run_scan;
 
+/// As [`suite!`], for a [`ScanWork`](crate::ScanWork): its future makes a [`ScanSubject`].
+#[doc(inline)]
+pub use crate::__scan_suite as scan_suite;
 /// Defines a module of tests, one for each case of the suite.
 ///
 /// It takes attributes for each test, such as `#[ignore = "needs a server"]`, then the module's

@@ -62,6 +62,11 @@ impl Error {
         Self::new(ErrorKind::Database, cause)
     }
 
+    /// What the application's own code returned. An error of ours stays as it is.
+    pub(crate) fn of_application(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        cause.into().downcast().map_or_else(Self::database, |ours: Box<Self>| *ours)
+    }
+
     /// What sort of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -5,9 +5,7 @@ mod parts;
 
 use std::sync::Arc;
 
-pub(crate) use fingerprint::Fingerprint;
-#[cfg(feature = "_sql")]
-pub(crate) use fingerprint::hash;
+pub(crate) use fingerprint::{Fingerprint, hash};
 pub use parts::IdParts;
 pub(crate) use parts::{Id, Kind};
 use parts::{Parts, kinds_returned_by};
@@ -66,6 +64,7 @@ pub(crate) fn kinds<Node: NodeIdType>() -> Vec<Kind> {
 }
 
 /// The parts of `node`, in the order of its [`kinds`].
+#[cfg_attr(not(feature = "_sql"), allow(dead_code, reason = "only columns take parts"))]
 pub(crate) fn parts<Node: NodeIdType>(node: &Node) -> Vec<Id<'_>> {
     let mut parts = Vec::new();
     for_each_part(node, |part| parts.push(part));

@@ -23,18 +23,19 @@
 //! | `sqlite`, `postgres` | `ScanStore` and `SqlStore` on that database, and `tables` of your own beside them |
 //! | `mysql` | `ScanStore` on MySQL and MariaDB |
 //! | `nodes` | with `sqlite` or `postgres`, the node registry: enrolment, keys, tags, search and targeting |
-//! | `mock` | `MemoryStore`, `MockQueryStore` and `MockDispatchCache`, for unit tests |
-//! | `conformance` | the suite that holds your own [`PendingWork`] to its contract |
+//! | `mock` | the fakes `MemoryStore` and `MemoryWork`, and a mock of each trait, for unit tests |
+//! | `conformance` | the suites that hold your own [`ScanWork`] or [`PendingWork`] to its contract |
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod defaults;
 mod engine;
 mod error;
-#[cfg_attr(not(feature = "_sql"), allow(dead_code, unused_imports))]
 mod id;
 #[cfg(feature = "mock")]
 mod memory;
+#[cfg(any(test, feature = "mock"))]
+mod memory_work;
 #[cfg(any(test, feature = "mock"))]
 mod mock;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -45,6 +46,7 @@ mod outcome;
 mod query;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 mod scan;
+mod scan_work;
 mod source;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
@@ -66,7 +68,9 @@ pub use id::{IdParts, NodeIdType};
 #[cfg(feature = "mock")]
 pub use memory::MemoryStore;
 #[cfg(any(test, feature = "mock"))]
-pub use mock::MockQueryStore;
+pub use memory_work::MemoryWork;
+#[cfg(any(test, feature = "mock"))]
+pub use mock::{MockQueryStore, MockScanWork};
 #[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
 pub use nodes::{
     Enrolled, Enrollment, FilteredNodes, Node, NodeFilter, NodeRegistry, NodeRegistryBuilder,
@@ -76,6 +80,7 @@ pub use outcome::{Outcome, Reported};
 pub use query::{NewQuery, PendingQuery, QueryId};
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 pub use scan::{ScanDatabase, ScanStore};
+pub use scan_work::{ScanWork, Scanned};
 pub use source::WorkSource;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sql::{

@@ -1,6 +1,6 @@
 use crate::{
-    Error, NewQuery, NodeId, Outcome, PendingQuery, PendingWork, QueryId, QueryStore, Reported,
-    Revision, async_trait,
+    Error, NewQuery, NodeId, NodeIdType, Outcome, PendingQuery, PendingWork, QueryId, QueryStore,
+    Reported, Revision, ScanWork, async_trait,
 };
 
 mockall::mock! {
@@ -79,5 +79,38 @@ mockall::mock! {
             query: QueryId,
             outcome: Outcome,
         ) -> Result<Reported, Error>;
+    }
+}
+
+mockall::mock! {
+    /// A [mockall](https://docs.rs/mockall) mock of [`ScanWork`], with your own ids and items.
+    ///
+    /// Give it to [`Queries::without_repair`](crate::Queries::without_repair), which makes no
+    /// call in the background, where a failed expectation would go unseen.
+    ///
+    /// ```
+    /// use dispatch_cache_moka::MokaCache;
+    /// use dispatch_queries::{MockScanWork, Queries, Scanned};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dispatch_queries::Error> {
+    /// let mut store = MockScanWork::<u32, String>::new();
+    /// store.expect_pending().once().returning(|_| Ok(Vec::new()));
+    ///
+    /// let queries = Queries::without_repair(MokaCache::new(), Scanned::new("jobs", store));
+    /// assert!(queries.node_queries(7).await?.is_empty());
+    /// assert!(queries.node_queries(7).await?.is_empty());
+    /// # Ok(()) }
+    /// ```
+    pub ScanWork<Node: NodeIdType, Item: Send + Sync + 'static> {}
+
+    #[async_trait]
+    impl<Node: NodeIdType, Item: Send + Sync + 'static> ScanWork for ScanWork<Node, Item> {
+        type Node = Node;
+        type Item = Item;
+        type Error = Error;
+
+        async fn pending(&self, node: &Node) -> Result<Vec<Item>, Error>;
+        async fn pending_nodes(&self) -> Result<Vec<Node>, Error>;
     }
 }

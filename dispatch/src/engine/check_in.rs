@@ -18,7 +18,7 @@ type Budget = Option<Instant>;
 
 /// What the busy list says of a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Listing {
+pub(super) enum Listing {
     Busy,
     Idle,
     /// The engine has no repair.
@@ -104,7 +104,7 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
 
     /// The answer of a check-in that does not read the database.
     #[inline]
-    fn nothing(&self, key: NodeId, node: &Db::Node, outcome: &Counter) -> Vec<Db::Work> {
+    pub(super) fn nothing(&self, key: NodeId, node: &Db::Node, outcome: &Counter) -> Vec<Db::Work> {
         outcome.increment(1);
         if let Some(repair) = &self.repair {
             repair.sample.offer(key, node);
@@ -120,7 +120,7 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         self.read_work(node, key).await
     }
 
-    async fn read_and_fill(
+    pub(super) async fn read_and_fill(
         &self,
         node: Db::Node,
         key: NodeId,
@@ -187,7 +187,7 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
 
     /// Makes one cache call within the budget, which a failure ends.
     #[inline]
-    async fn ask_cache<'a, T, F: Future<Output = Result<T, CacheError>> + ?Sized>(
+    pub(super) async fn ask_cache<'a, T, F: Future<Output = Result<T, CacheError>> + ?Sized>(
         &'a self,
         budget: &mut Budget,
         call: impl FnOnce(&'a C) -> Pin<Box<F>>,

@@ -76,7 +76,11 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
         }
     }
 
-    async fn read_key(&self, node: &Db::Node, deadline: Instant) -> Result<NodeId, Error> {
+    pub(super) async fn read_key(
+        &self,
+        node: &Db::Node,
+        deadline: Instant,
+    ) -> Result<NodeId, Error> {
         let _turn = timeout_at(deadline, self.inner.waiters.turn()).await;
         self.inner.read_cache_key(node).await
     }
@@ -117,7 +121,7 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     }
 
     /// Fails if the database has kept the engine from learning that a waiter still has no work.
-    fn vouch(&self, waiting_since: Instant) -> Result<(), Error> {
+    pub(super) fn vouch(&self, waiting_since: Instant) -> Result<(), Error> {
         let bound = self.inner.settings.max_staleness;
         let has_looked =
             waiting_since.elapsed() < bound || self.inner.waiters.looked.holds(Instant::now());

@@ -38,7 +38,6 @@ impl Fingerprint {
     }
 
     /// Of a whole id, exactly as it is spelt.
-    #[allow(dead_code, reason = "for stores that compare ids exactly")]
     pub(crate) fn of_node(node: &impl NodeIdType) -> Self {
         let mut parts = Vec::new();
         for_each_part(node, |part| parts.push(Self::of(&part)));

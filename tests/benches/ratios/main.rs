@@ -12,6 +12,7 @@ mod invalidation;
 mod long_history;
 mod million;
 mod near;
+mod pools;
 mod scanning;
 mod waiting;
 
@@ -68,13 +69,14 @@ async fn main() {
     if is_wanted("history") {
         history::run(&bench).await;
     }
+    let pools_costs = if is_wanted("pools") { Some(pools::run(&bench).await) } else { None };
     if is_wanted("scanning") {
         scanning::run(&bench).await;
     }
     if is_wanted("long-history") {
         long_history::run().await;
     }
-    if let Some(table) = waiters_costs {
+    for table in [waiters_costs, pools_costs].into_iter().flatten() {
         println!("{table}");
     }
     bench.report.finish();

@@ -14,6 +14,8 @@ mod moka_one_node;
 mod new_backend;
 #[path = "../../examples/osctrl_tables.rs"]
 mod osctrl_tables;
+#[path = "../../examples/own_client.rs"]
+mod own_client;
 #[path = "../../examples/own_tables.rs"]
 mod own_tables;
 #[expect(dead_code, reason = "`main` only passes the command line to `run`")]
@@ -22,6 +24,8 @@ mod redis_two_instances;
 #[expect(dead_code, reason = "`main` only passes the command line to `run`")]
 #[path = "../../examples/tenants.rs"]
 mod tenants;
+#[path = "../../examples/worker_pool.rs"]
+mod worker_pool;
 
 #[test]
 fn device_commands_runs() {
@@ -65,8 +69,18 @@ fn osctrl_tables_runs() {
 }
 
 #[test]
+fn own_client_runs() {
+    own_client::main().unwrap();
+}
+
+#[test]
 fn own_tables_runs() {
     own_tables::main().unwrap();
+}
+
+#[test]
+fn worker_pool_runs() {
+    worker_pool::main().unwrap();
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod broken_backends;
 mod broken_stores;
 mod caught;
+mod claiming;
 mod conformance;
 mod engine;
 mod examples;
@@ -17,6 +18,7 @@ mod registry_names;
 mod registry_search;
 mod registry_targets;
 mod released_databases;
+mod scan_work;
 mod scanning;
 mod servers;
 mod store;
