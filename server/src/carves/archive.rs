@@ -43,7 +43,8 @@ impl Archive {
         if self.position == self.upload.size {
             return Ok(None);
         }
-        let (upload, limit) = (self.upload.id, pieces::holding(PART_BYTES, self.upload.block_size));
+        let upload = self.upload.id;
+        let limit = pieces::holding(PART_BYTES, self.upload.block_size);
         let pieces =
             pieces::from(&mut self.tables.read().await?, upload, self.position, limit).await?;
         let mut part = Vec::with_capacity(pieces.iter().map(|(_, bytes)| bytes.len()).sum());

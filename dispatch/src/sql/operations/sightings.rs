@@ -51,18 +51,20 @@ impl Connection<'_> {
     /// Writes each time that is more than `least_advance` later than the stored one, or that
     /// corrects one from a clock that ran over a minute ahead.
     ///
-    /// It skips locked rows, whose writer is setting the same column, so instances cannot
+    /// It skips rows that another is writing, since that sets the same column, so instances cannot
     /// deadlock. `sightings` is in order of node, for `width_bucket` to search.
     pub(crate) async fn write_last_seen(
         &mut self,
         sightings: &[Sighting],
         least_advance: Duration,
     ) -> Result<(), Error> {
+        // `coalesce` bars the index by `last_seen`, so that the primary key finds the rows.
         let sql = Sql {
             postgres:
                 "UPDATE dispatch_nodes SET last_seen = dispatch_now() - $3[width_bucket(id, $2)]
-                WHERE id = ANY(ARRAY(SELECT id FROM dispatch_nodes WHERE id = ANY($2)
-                    AND last_seen NOT BETWEEN dispatch_now() - $3[width_bucket(id, $2)] - $1
+                WHERE ctid = ANY(ARRAY(SELECT ctid FROM dispatch_nodes WHERE id = ANY($2)
+                    AND coalesce(last_seen, 0)
+                        NOT BETWEEN dispatch_now() - $3[width_bucket(id, $2)] - $1
                         AND dispatch_now() + 60000
                     FOR UPDATE SKIP LOCKED))",
             sqlite: "UPDATE dispatch_nodes SET last_seen = now - ago
@@ -138,9 +140,8 @@ impl Connection<'_> {
         nodes: &[NodeId],
         time: SystemTime,
     ) -> Result<Vec<NodeId>, Error> {
-        // The sum keeps the planner from the index by `last_seen`.
         let sql = Sql {
-            postgres: "SELECT id FROM dispatch_nodes WHERE id = ANY($1) AND last_seen + 0 < $2
+            postgres: "SELECT id FROM dispatch_nodes WHERE id = ANY($1) AND last_seen < $2
                 FOR UPDATE",
             sqlite: "SELECT id FROM dispatch_nodes
                 WHERE id IN (SELECT value FROM json_each($1)) AND last_seen < $2",

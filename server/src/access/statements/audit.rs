@@ -48,7 +48,8 @@ pub(crate) async fn insert(
         VALUES (dispatch_now(), $1, $2, $3, $4, $5, $6, $7, $8, $9)
         RETURNING seq"
     );
-    let (path, request) = (&*attempt.path, attempt.request.as_deref());
+    let path = &*attempt.path;
+    let request = attempt.request.as_deref();
     let insert = sql
         .bind(&*caller.name)
         .bind(&*caller.role.to_string())

@@ -22,8 +22,8 @@ pub(crate) struct Stored {
 }
 
 fn stored(row: &Row) -> Result<Stored, Error> {
-    let (now, expires_at): (_, Option<SystemTime>) =
-        (row.get("read_at")?, row.optional("expires_at")?);
+    let now = row.get("read_at")?;
+    let expires_at: Option<SystemTime> = row.optional("expires_at")?;
     Ok(Stored {
         seq: row.get("seq")?,
         name: row.get("name")?,

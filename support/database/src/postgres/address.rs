@@ -334,7 +334,8 @@ fn is_refusal(error: &sqlx::Error) -> bool {
 
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, port) = (self.name.escape_debug(), self.port);
+        let name = self.name.escape_debug();
+        let port = self.port;
         if self.login.redaction.has_stray_at {
             write!(f, "host {} of the URL", self.position)
         } else if self.socket().is_some() {

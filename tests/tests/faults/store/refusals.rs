@@ -67,7 +67,7 @@ async fn a_server_without_md5_gets_the_same_tables() {
     let id = subject.store.deployment_id();
     assert!(id.len() == 16 && u64::from_str_radix(id, 16).is_ok(), "{id}");
 
-    // An instance of 0.1.0 refuses tables whose first migration has another checksum.
+    // With another checksum, the tables of every release would be refused.
     let checksum = "SELECT hashtextextended(encode(checksum, 'hex'), 0) FROM dispatch_migrations
         WHERE version = 1";
     assert_eq!(database.number(checksum).await, first_release(&database).number(checksum).await);

@@ -224,6 +224,11 @@ async fn migrating_clears_what_the_first_release_left_for_a_removed_node(like: S
     let store = database.store().await;
     let id = store.queries(PageRequest::new()).await.unwrap().items()[0].id();
     assert_eq!(progress(&store, id).await, (QueryState::Running, [2, 0, 1]));
+
+    // That release also left an expiry unmarked, so it would not outlast a clock that went back.
+    database.execute("UPDATE dispatch_queries SET expires_at = 7258118400000").await;
+    let queries = store.queries(PageRequest::new()).await.unwrap().into_items();
+    assert_eq!((queries[1].sql(), queries[1].state()), ("expired", QueryState::Expired));
 }
 
 async fn a_purge_deletes_the_removed_nodes_that_nothing_refers_to(database: ScratchDatabase) {

@@ -40,7 +40,8 @@ impl Demands {
         let named = if is_negated { negated } else { listed };
         let all = METHODS.map(|(name, _)| name);
         if !named.iter().all(|name| all.contains(name)) {
-            let (label, all) = (parameters.label("require_auth"), all.join(", "));
+            let label = parameters.label("require_auth");
+            let all = all.join(", ");
             return Err(format!("{label} must list some of {all}, with `!` before each or none"));
         }
         let binds_channel = match parameters.get_even_if_empty("channel_binding") {

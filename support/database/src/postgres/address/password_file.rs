@@ -39,7 +39,8 @@ pub(super) fn find(
 
 /// The text before the first `:` that no `\` escapes, and what follows it.
 fn first_field(line: &str) -> (String, Option<&str>) {
-    let (mut field, mut rest) = (String::new(), line.chars());
+    let mut field = String::new();
+    let mut rest = line.chars();
     while let Some(character) = rest.next() {
         match character {
             ':' => return (field, Some(rest.as_str())),

@@ -78,7 +78,8 @@ fn split_credentials(text: &str) -> (&str, &str) {
 /// Turns `a:1,[::1],b:2` into `a,::1,b` and `1,,2`.
 fn split_hosts(text: &str) -> Result<(String, String), &'static str> {
     const IPV6: &str = "an IPv6 address must look like [::1] or [::1]:5432";
-    let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut ports = Vec::new();
     for item in text.split(',') {
         let (host, port) = match item.strip_prefix('[').map(|rest| rest.split_once(']')) {
             None => item.split_once(':').unwrap_or((item, "")),
