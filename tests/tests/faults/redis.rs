@@ -2,6 +2,7 @@
 //!
 //! Each test runs with and without near caches.
 
+mod defaults;
 mod migration;
 mod outages;
 mod rollbacks;
