@@ -52,7 +52,7 @@ pub(crate) async fn on_moka(bench: &Bench) {
 
     // One node's entry stays in the processor's cache, so the second row is all computation.
     for (position, work, target, nodes) in [
-        (3, "moka hit, against a bare moka get", Some(1.5), &*nodes),
+        (3, "moka hit, against a bare moka get", Some(1.25), &*nodes),
         (4, "The same, for one node over and over", None, &vec![nodes[0]; NODES]),
     ] {
         let gets = async || {

@@ -4,6 +4,7 @@
 
 mod baseline;
 mod bench;
+mod busy;
 mod cold_start;
 mod fan_out;
 mod history;
@@ -23,6 +24,9 @@ use dispatch_tests::measure::is_wanted;
 async fn main() {
     if std::env::args().any(|argument| argument == near::MEMORY_ONLY) {
         return println!("{}", near::bytes_for_each_node().await);
+    }
+    if std::env::args().any(|argument| argument == busy::MEMORY_ONLY) {
+        return println!("{:?}", busy::bytes_for_each_node().await);
     }
     let bench = Bench::start();
     let waiters_costs =
@@ -53,6 +57,21 @@ async fn main() {
     }
     if is_wanted("million") {
         million::run(&bench).await;
+    }
+    if is_wanted("busy-memory") {
+        busy::memory();
+    }
+    if is_wanted("busy-hits") {
+        busy::hits_beside_a_million(&bench).await;
+    }
+    if is_wanted("busy-commands") {
+        busy::repair_commands(&bench).await;
+    }
+    if is_wanted("busy-overdue") {
+        busy::overdue(&bench).await;
+    }
+    if is_wanted("busy-redis-dead") {
+        busy::redis_dead(&bench).await;
     }
     if is_wanted("cold-start") {
         cold_start::run(&bench).await;

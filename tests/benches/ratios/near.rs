@@ -50,7 +50,7 @@ pub(crate) async fn hits(bench: &Bench) {
     let load = (CALLERS, POLLS);
     let ours = async || bench.expect("hit", POLLS, time_polls(&engine, &nodes, load, 0)).await;
     let baseline = async || time_polls(&baseline, &nodes, load, 0).await;
-    let (work, goal) = ("Near cache hits, 1,024 callers", Goal::Rate(Some(15.0)));
+    let (work, goal) = ("Near cache hits, 1,024 callers", Goal::Rate(Some(25.0)));
     bench.report.add(25, &Ratio::measure(work, goal, (15, POLLS), ours, baseline).await);
 }
 

@@ -36,7 +36,7 @@ impl Counts {
         counts.reduce(|sum, count| sum + count).unwrap_or_else(|| panic!("no counter {name}"))
     }
 
-    /// The check-ins that were a `hit`, a `miss` or a `bypass`.
+    /// The check-ins that were a `hit`, a `fallback`, a `miss` or a `bypass`.
     pub fn check_ins(&self, outcome: &str) -> u64 {
         let counter = self.0.iter().find(|counter| counter.1.as_deref() == Some(outcome));
         counter.unwrap_or_else(|| panic!("no outcome {outcome}")).2
