@@ -1,6 +1,7 @@
 //! `qdispatch simulate`: a made-up fleet, against the engine in this process or a running server.
 
 mod agent;
+mod cache_fault;
 pub(crate) mod carver;
 mod compare;
 mod counters;

@@ -5,6 +5,7 @@ use std::{io::Write, process::ExitCode};
 use anyhow::Result;
 
 use super::{
+    cache_fault::CacheFault,
     fleet::Plan,
     report::{self, Report},
     scratch::{Database, Scratch},
@@ -57,7 +58,9 @@ async fn trials(
     scratch: &Scratch,
     interrupt: &Interrupt,
 ) -> Result<Option<Vec<Trial>>> {
-    let check_ins = (2 * plan.nodes + plan.turns_in(plan.duration)) * Setup::ALL.len() as u64;
+    let in_each_setup = 2 * plan.nodes + plan.turns_in(plan.duration);
+    let under_faults = plan.turns_in(plan.fault_time()) * CacheFault::ALL.len() as u64;
+    let check_ins = in_each_setup * Setup::ALL.len() as u64 + under_faults;
     let progress = output::progress(check_ins, "{bar:30} {percent:>3}%  {msg}");
     let mut trials = Vec::new();
     for setup in Setup::ALL {

@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use super::pace::MAX_IN_FLIGHT;
+use crate::settings::duration::MINUTE;
 
 /// What to simulate. Its times are simulated ones.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +25,11 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn real(&self, simulated: Duration) -> Duration {
         simulated / self.speed
+    }
+
+    /// How long the fleet idles under each fault of the cache.
+    pub(super) fn fault_time(&self) -> Duration {
+        self.duration.min(MINUTE)
     }
 
     pub(super) fn node_ids(&self) -> Vec<NodeId> {

@@ -11,10 +11,11 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::{
+    cache_fault::CacheFault,
     fleet::Plan,
     latency,
     pace::TOLERATED_DELAY,
-    trial::{Setup, Trial},
+    trial::{FaultPhase, Setup, Trial},
 };
 use crate::output::{counted, table::Table};
 
@@ -40,7 +41,8 @@ pub(super) fn write_heading(
     cache: &str,
 ) -> io::Result<()> {
     let (nodes, interval) = (counted(plan.nodes, "node"), format_duration(plan.interval));
-    let run = plan.real((2 * plan.interval + plan.duration) * Setup::ALL.len() as u32);
+    let setups = (2 * plan.interval + plan.duration) * Setup::ALL.len() as u32;
+    let run = plan.real(setups + plan.fault_time() * CacheFault::ALL.len() as u32);
     let run = format_duration(Duration::from_secs(run.as_secs().max(1)));
     writeln!(out, "Fleet:  {nodes}, each checking in every {interval}")?;
     writeln!(out, "Using:  database {database}, cache {cache}; scratch data only")?;
@@ -84,14 +86,24 @@ impl Report {
     }
 
     pub(super) fn lost_nothing(&self) -> bool {
-        self.trials.iter().all(|trial| trial.query.missed == 0 && trial.query.results == self.nodes)
+        let bound = defaults::MAX_STALENESS.as_secs_f64();
+        let delivered =
+            |trial: &Trial| trial.query.missed == 0 && trial.query.results == self.nodes;
+        self.trials.iter().all(delivered)
+            && self.fault_phases().all(|phase| phase.longest_hidden_seconds < bound)
+    }
+
+    fn fault_phases(&self) -> impl Iterator<Item = &FaultPhase> {
+        self.trials.iter().flat_map(|trial| &trial.cache_faults)
     }
 
     pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
         self.table().write(out)?;
+        writeln!(out)?;
+        self.fault_table().write(out)?;
         writeln!(
             out,
-            "\nMinutes are simulated, and latencies are real. Statements include repair's."
+            "\nMinutes and seconds are simulated, and latencies are real. Statements include repair's."
         )?;
         writeln!(
             out,
@@ -108,9 +120,27 @@ impl Report {
             writeln!(out, "Try {build}a lower --speed or fewer --nodes.")?;
         }
         if !self.lost_nothing() {
-            writeln!(out, "\nFAILED: not every node got the query and had its result stored.")?;
+            writeln!(
+                out,
+                "\nFAILED: not every node got its query in time and had its result stored."
+            )?;
         }
         Ok(())
+    }
+
+    fn fault_table(&self) -> Table {
+        let mut table = Table::of_figures();
+        let mut row = |label: &str, figure: fn(&FaultPhase) -> String| {
+            table.push([label.to_owned()].into_iter().chain(self.fault_phases().map(figure)));
+        };
+        row("With our defaults", |phase| phase.fault.title().to_lowercase());
+        row("  database statements a minute, idle", |phase| {
+            count(phase.statements_per_minute.round() as u64)
+        });
+        row("  longest that a query was hidden", |phase| {
+            format!("{:.1} s", phase.longest_hidden_seconds)
+        });
+        table
     }
 
     fn table(&self) -> Table {
@@ -165,6 +195,11 @@ mod tests {
             setup: Setup::Defaults,
             warm_up: Phase::default(),
             idle: Phase { check_ins: 10_000, hits: 9_999, ..Phase::default() },
+            cache_faults: vec![FaultPhase {
+                fault: CacheFault::Lies,
+                statements_per_minute: 37.0,
+                longest_hidden_seconds: 2.0,
+            }],
             query: Delivery { delivered: 10_000, missed: 0, results: 10_000 },
             worst_delay_seconds: 0.9,
             bypasses: 0,
@@ -198,9 +233,11 @@ mod tests {
 
     #[test]
     fn a_missed_query_or_a_lost_result_fails_the_run() {
-        for (report, text) in
-            [report(|trial| trial.query.missed = 1), report(|trial| trial.query.results -= 1)]
-        {
+        for (report, text) in [
+            report(|trial| trial.query.missed = 1),
+            report(|trial| trial.query.results -= 1),
+            report(|trial| trial.cache_faults[0].longest_hidden_seconds = 5.0),
+        ] {
             assert!(!report.lost_nothing() && text.contains("FAILED"), "{text}");
         }
     }

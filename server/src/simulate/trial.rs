@@ -1,4 +1,4 @@
-//! One column of the comparison: an engine, taken through warm-up, idling and one query.
+//! One column of the comparison: an engine, taken through warm-up, idling, faults and one query.
 
 use std::{
     sync::Arc,
@@ -15,6 +15,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::{
+    cache_fault::{self, CacheFault, Engine, FaultyCache},
     counters::Counters,
     fleet::{CheckIn, Fleet, Plan},
     latency::Latencies,
@@ -24,8 +25,6 @@ use crate::{
     interrupt::Interrupt,
     settings::duration::{MINUTE, YEAR},
 };
-
-type Engine = Queries<Arc<dyn DispatchCache>, SqlStore>;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,11 +46,11 @@ impl Setup {
     }
 
     async fn engine(self, plan: Plan, scratch: &Scratch) -> Result<Engine> {
-        let cache = match self {
+        let cache: Arc<dyn DispatchCache> = match self {
             Self::NoCache => Arc::new(NullCache),
             Self::ShortTtl | Self::Defaults => Arc::clone(&scratch.cache),
         };
-        let builder = Queries::builder(cache, scratch.store.clone())
+        let builder = Queries::builder(FaultyCache::new(cache), scratch.store.clone())
             .max_staleness(plan.real(defaults::MAX_STALENESS))
             .heal_within(plan.real(defaults::HEAL_WITHIN))
             .marker_ttl(plan.real(defaults::MARKER_TTL));
@@ -68,11 +67,14 @@ pub(super) struct Trial {
     pub(super) setup: Setup,
     pub(super) warm_up: Phase,
     pub(super) idle: Phase,
+    /// Only our defaults go through these.
+    pub(super) cache_faults: Vec<FaultPhase>,
     pub(super) query: Delivery,
     /// The longest real time from a check-in falling due to its end.
     pub(super) worst_delay_seconds: f64,
     /// Check-ins that read the database because repair was overdue.
     pub(super) bypasses: u64,
+    /// Those of the real cache.
     pub(super) cache_errors: u64,
 }
 
@@ -84,6 +86,15 @@ pub(super) struct Phase {
     pub(super) statements_per_minute: f64,
     pub(super) p50_microseconds: Option<f64>,
     pub(super) p99_microseconds: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct FaultPhase {
+    pub(super) fault: CacheFault,
+    /// While the fleet is idle.
+    pub(super) statements_per_minute: f64,
+    /// In simulated time.
+    pub(super) longest_hidden_seconds: f64,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -135,6 +146,14 @@ impl Bench<'_> {
         let warm_up = self.idle(self.plan.interval).await?;
         self.progress.set_message(idling);
         let idle = self.idle(self.plan.duration).await?;
+        let errors_before = self.counters.read().cache_errors;
+        let mut cache_faults = Vec::new();
+        if matches!(self.setup, Setup::Defaults) {
+            for fault in CacheFault::ALL {
+                cache_faults.push(self.suffer(fault).await?);
+            }
+        }
+        let simulated_errors = self.counters.read().cache_errors - errors_before;
         self.progress.set_message(asking);
         let query = self.ask_every_node().await?;
         // So that the next engine starts cold, and believes no marker of this one's.
@@ -144,10 +163,11 @@ impl Bench<'_> {
             setup: self.setup,
             warm_up,
             idle,
+            cache_faults,
             query,
             worst_delay_seconds: self.fleet.worst_delay.as_secs_f64(),
             bypasses: counted.bypasses,
-            cache_errors: counted.cache_errors,
+            cache_errors: counted.cache_errors - simulated_errors,
         })
     }
 
@@ -163,6 +183,20 @@ impl Bench<'_> {
             statements_per_minute: statements as f64 * MINUTE.div_duration_f64(time),
             p50_microseconds: latencies.percentile(50),
             p99_microseconds: latencies.percentile(99),
+        })
+    }
+
+    async fn suffer(&mut self, fault: CacheFault) -> Result<FaultPhase> {
+        self.progress.set_message(fault.title().to_lowercase());
+        self.engine.cache().set_fault(Some(fault));
+        let idle = self.idle(self.plan.fault_time()).await?;
+        let hidden =
+            cache_fault::longest_hidden(&self.engine, &self.scratch.results, self.plan).await?;
+        self.engine.cache().set_fault(None);
+        Ok(FaultPhase {
+            fault,
+            statements_per_minute: idle.statements_per_minute,
+            longest_hidden_seconds: hidden.as_secs_f64(),
         })
     }
 

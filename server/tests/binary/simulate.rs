@@ -56,6 +56,17 @@ fn checked_report(finished: Finished) -> Value {
     let faults =
         defaults["bypasses"].as_u64().unwrap() + defaults["cache_errors"].as_u64().unwrap();
     assert!(idle(defaults, "hits") + 2 * faults >= 80, "{report}");
+
+    let [dies, lies] = &defaults["cache_faults"].as_array().unwrap()[..] else {
+        panic!("{report}")
+    };
+    for (phase, fault) in [(dies, "dies"), (lies, "lies")] {
+        assert_eq!(phase["fault"], fault);
+        assert!(phase["longest_hidden_seconds"].as_f64().unwrap() < 5.0, "{report}");
+        // Each statement in these 0.6 s counts as 100 a minute.
+        let statements = phase["statements_per_minute"].as_f64().unwrap() / 100.0;
+        assert!(statements <= 10.0 + faults as f64, "{report}");
+    }
     report
 }
 

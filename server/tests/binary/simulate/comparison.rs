@@ -52,6 +52,8 @@ async fn a_machine_that_cannot_keep_up_says_so_and_still_misses_nothing() {
         "no cache 5 s TTL, no repair our defaults",
         "Idle, for 10ms check-ins 200 200 200",
         "next check-in 200 200 200 missed 0 0 0 results collected 200 200 200",
+        "With our defaults the cache dies the cache lies database statements a minute, idle",
+        "longest that a query was hidden",
         "This machine did not keep up",
     ] {
         assert!(words.contains(expected), "no {expected:?} in\n{text}");
