@@ -33,7 +33,7 @@ groups:
         expr: increase(dispatch_wrong_markers_total[15m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: The cache hid a query past the bounds
+          summary: Repair's scan leaves out a node that has work
 
       # A status has no series until its first reply, which increase() does not see.
       - alert: QdispatchApiUnavailable

@@ -36,7 +36,9 @@ pub(super) struct Stats {
 struct CheckIns {
     /// Answered by the cache.
     hit: u64,
-    /// Answered by the database, as the cache had no marker.
+    /// Answered by the busy list alone, as the cache failed or the database's queue was full.
+    fallback: u64,
+    /// Answered by the database, as the node was on the busy list or had no marker.
     miss: u64,
     /// Answered by the database, as repair was overdue.
     bypass: u64,
@@ -54,6 +56,7 @@ pub(super) async fn get_stats(State(api): State<Arc<Api>>) -> Json<Stats> {
         cache: services.cache_name,
         check_ins: CheckIns {
             hit: TOTALS.hits.as_counter(),
+            fallback: TOTALS.fallbacks.as_counter(),
             miss: TOTALS.misses.as_counter(),
             bypass: TOTALS.bypasses.as_counter(),
         },

@@ -16,7 +16,7 @@ pub(crate) struct Health {
     database: &'static str,
     /// `ok`, or `overdue` while every check-in reads the database.
     repair: &'static str,
-    /// `ok`, or `wrong` if the cache was lately found to hide a query past the bounds.
+    /// `ok`, or `wrong` if repair's scan was lately found to leave out a node that has work.
     markers: &'static str,
     /// With `--agent-config`: `ok`, or `broken` while the folder does not reach every agent.
     #[serde(skip_serializing_if = "Option::is_none")]

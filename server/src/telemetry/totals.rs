@@ -18,6 +18,7 @@ pub(crate) static TOTALS: LazyLock<Totals> = LazyLock::new(|| Totals {
     instance: Uuid::new_v4(),
     started: Instant::now(),
     hits: Series::default(),
+    fallbacks: Series::default(),
     misses: Series::default(),
     bypasses: Series::default(),
     statements: Series::default(),
@@ -30,6 +31,7 @@ pub(crate) struct Totals {
     pub(crate) instance: Uuid,
     pub(crate) started: Instant,
     pub(crate) hits: Series,
+    pub(crate) fallbacks: Series,
     pub(crate) misses: Series,
     pub(crate) bypasses: Series,
     pub(crate) statements: Series,
@@ -54,6 +56,7 @@ impl Totals {
     fn series(&self, key: &Key) -> Option<Arc<AtomicU64>> {
         let series = match (key.name(), key.labels().next().map(Label::value)) {
             ("dispatch_check_ins_total", Some("hit")) => &self.hits,
+            ("dispatch_check_ins_total", Some("fallback")) => &self.fallbacks,
             ("dispatch_check_ins_total", Some("miss")) => &self.misses,
             ("dispatch_check_ins_total", Some("bypass")) => &self.bypasses,
             ("dispatch_database_statements_total", None) => &self.statements,

@@ -148,7 +148,7 @@ export interface Stats {
   instance: string;
   uptime_seconds: number;
   cache: "moka" | "redis" | "none";
-  check_ins: { hit: number; miss: number; bypass: number };
+  check_ins: { hit: number; fallback: number; miss: number; bypass: number };
   database_statements: number;
   repair_lag_seconds: number | null;
   max_staleness_seconds: number;

@@ -61,9 +61,8 @@ function Report({ history, stats }: { history: Stats[]; stats: Stats }) {
           least={stats.max_staleness_seconds}
           series={[{ label: "behind the database", unit: " s", read: (it) => it.lag }]}
         >
-          Repair corrects the cache from the database. If it falls{" "}
-          {number(stats.max_staleness_seconds)} s behind, check-ins bypass the cache, so no query
-          stays hidden.
+          Repair lists the nodes that have work. If it falls {number(stats.max_staleness_seconds)} s
+          behind, check-ins bypass the cache, so no query stays hidden.
         </Chart>
       </div>
       <div class="card flush">

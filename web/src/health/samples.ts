@@ -38,7 +38,8 @@ export interface Rates {
 
 /** Counts are for a minute. */
 export function ratesOf(history: Stats[]): Rates[] {
-  const total = ({ check_ins }: Stats) => check_ins.hit + check_ins.miss + check_ins.bypass;
+  const total = ({ check_ins }: Stats) =>
+    check_ins.hit + check_ins.fallback + check_ins.miss + check_ins.bypass;
   return history.flatMap((now) => {
     const at = now.uptime_seconds;
     const then = history.findLast((it) => it.uptime_seconds <= at - WINDOW_SECONDS) ?? history[0];

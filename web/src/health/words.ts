@@ -24,7 +24,7 @@ export function findingsOf({ health, cache }: Stats): Finding[] {
         redis: "Redis is answering.",
         none: "There is none, so every check-in reads the database.",
       }[cache],
-      "It is failing. Queries still arrive, but check-ins read the database.",
+      "It is failing. Queries still arrive, but another instance's can take a few seconds.",
     ],
     [
       "Repair",
@@ -35,8 +35,8 @@ export function findingsOf({ health, cache }: Stats): Finding[] {
     [
       "Delivery",
       health.markers,
-      "The cache has not been found to hide a query.",
-      "The cache was lately found to hide a query for longer than it may. The server's log names the likely cause.",
+      "Repair has not been found to miss a query.",
+      "Repair was lately found to miss a query, so every check-in reads the database. The server's log says more.",
     ],
     [
       "Agents' config",

@@ -111,6 +111,7 @@ async fn the_figures_are_those_of_the_metrics() {
         for (pointer, series) in [
             ("/check_ins/hit", r#"dispatch_check_ins_total{outcome="hit"}"#),
             ("/check_ins/miss", r#"dispatch_check_ins_total{outcome="miss"}"#),
+            ("/check_ins/fallback", r#"dispatch_check_ins_total{outcome="fallback"}"#),
             ("/check_ins/bypass", r#"dispatch_check_ins_total{outcome="bypass"}"#),
             ("/database_statements", "dispatch_database_statements_total"),
             ("/repair_lag_seconds", r#"dispatch_repair_lag_seconds{pass="catch_up"}"#),
