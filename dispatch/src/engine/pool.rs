@@ -54,9 +54,9 @@ struct Pool {
     last_claim: Mutex<Option<Claim>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Claim {
-    Succeeded,
+    Succeeded(Instant),
     FoundNothing(Instant),
 }
 
@@ -104,11 +104,13 @@ impl<'a, C: DispatchCache, Db: WorkSource> Member<'a, C, Db> {
     }
 
     pub(super) fn has_claimed(&self, succeeded: bool) {
-        let claim = if succeeded { Claim::Succeeded } else { Claim::FoundNothing(Instant::now()) };
+        let now = Instant::now();
+        let claim = if succeeded { Claim::Succeeded(now) } else { Claim::FoundNothing(now) };
         let previous = self.pool.last_claim.lock().replace(claim);
         if succeeded {
             // One job is no sign of a burst. From the second on, the claimers double.
-            self.pool.give_turns(if previous == Some(Claim::Succeeded) { 2 } else { 1 });
+            let is_burst = matches!(previous, Some(Claim::Succeeded(_)));
+            self.pool.give_turns(if is_burst { 2 } else { 1 });
         }
     }
 }
@@ -127,6 +129,11 @@ impl Pool {
         for _ in 0..turns.min(self.members.load(Relaxed)) {
             self.turns.notify_one();
         }
+    }
+
+    /// Whether claims are showing that there is work, so that a read would only load the backlog.
+    fn is_draining(&self) -> bool {
+        matches!(*self.last_claim.lock(), Some(Claim::Succeeded(at)) if at.elapsed() < FIRST_PAUSE)
     }
 
     async fn run<C: DispatchCache, Db: WorkSource>(
@@ -167,7 +174,12 @@ impl Pool {
                 sleep(pause).await;
                 // This read serves all who have asked so far.
                 self.check_wanted.notified().now_or_never();
-                match restarts.despite_panic(engine.has_work(key, node.clone())).await {
+                let has_work = if self.is_draining() {
+                    Some(Ok(true))
+                } else {
+                    restarts.despite_panic(engine.has_work(key, node.clone())).await
+                };
+                match has_work {
                     Some(Ok(false)) => break,
                     Some(Ok(true)) => {
                         self.give_turns(turns);

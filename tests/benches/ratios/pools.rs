@@ -46,12 +46,17 @@ pub(crate) async fn run(bench: &Bench) -> String {
     let server = Postgres::start_with(&["shared_preload_libraries=pg_stat_statements"], &[]);
     server.administer("CREATE EXTENSION pg_stat_statements");
 
-    let drain = async |habit| Workers::start(&server, habit).await.submit(BURST).await;
-    let ours = async || drain(Habit::Waits).await;
-    let baseline = async || drain(Habit::Polls).await;
-    let work = "1,000 workers drain 10,000 jobs, against polls each 1 s";
-    let ratio = Ratio::measure(work, Goal::Rate(Some(1.0)), (5, BURST), ours, baseline).await;
-    bench.report.add(35, &ratio);
+    for (position, job_time, work) in [
+        (35, Duration::ZERO, "1,000 workers drain 10,000 instant jobs, against polls each 1 s"),
+        (36, Duration::from_millis(250), "The same with jobs of 250 ms"),
+    ] {
+        let drain =
+            async |habit| Workers::start(&server, habit, job_time).await.submit(BURST).await;
+        let ours = async || drain(Habit::Waits).await;
+        let baseline = async || drain(Habit::Polls).await;
+        let ratio = Ratio::measure(work, Goal::Rate(Some(1.0)), (5, BURST), ours, baseline).await;
+        bench.report.add(position, &ratio);
+    }
 
     let ours = Cost::measure(&server, Habit::Waits).await;
     let baseline = Cost::measure(&server, Habit::Polls).await;
@@ -77,7 +82,7 @@ struct Cost {
 
 impl Cost {
     async fn measure(server: &Postgres, habit: Habit) -> Self {
-        let mut workers = Workers::start(server, habit).await;
+        let mut workers = Workers::start(server, habit, Duration::ZERO).await;
         server.administer("SELECT pg_stat_statements_reset()");
         let mut delays = Vec::new();
         for _ in 0..SINGLE_JOBS {
@@ -92,7 +97,7 @@ impl Cost {
     }
 }
 
-/// Idle workers on an empty queue of their own. A job takes them no time.
+/// Idle workers on an empty queue of their own.
 struct Workers {
     pool: PgPool,
     /// `None` if they poll.
@@ -102,7 +107,7 @@ struct Workers {
 }
 
 impl Workers {
-    async fn start(server: &Postgres, habit: Habit) -> Self {
+    async fn start(server: &Postgres, habit: Habit, job_time: Duration) -> Self {
         let pool = PgPool::connect(&server.new_database()).await.unwrap();
         raw_sql(SCHEMA).execute(&pool).await.unwrap();
         let engine = match habit {
@@ -116,7 +121,7 @@ impl Workers {
         let (done, claimed) = mpsc::unbounded_channel();
         let worker = |nth| {
             let phase = POLL_INTERVAL * nth / WORKERS as u32;
-            work(pool.clone(), engine.clone(), phase, done.clone())
+            work(pool.clone(), engine.clone(), phase, job_time, done.clone())
         };
         let tasks = (0..WORKERS as u32).map(worker).collect();
         sleep(2 * POLL_INTERVAL).await;
@@ -143,6 +148,7 @@ async fn work(
     pool: PgPool,
     engine: Option<Engine>,
     phase: Duration,
+    job_time: Duration,
     done: mpsc::UnboundedSender<i64>,
 ) {
     let claim = || query_scalar(CLAIM).fetch_optional(&pool);
@@ -153,7 +159,13 @@ async fn work(
             None => claim().await.unwrap(),
         };
         match job {
-            Some(job) => done.send(job).unwrap(),
+            Some(job) => {
+                done.send(job).unwrap();
+                // Even a sleep of zero waits for the timer's next tick.
+                if !job_time.is_zero() {
+                    sleep(job_time).await;
+                }
+            }
             // A poller that got a job asks for the next at once.
             None if engine.is_none() => sleep(POLL_INTERVAL).await,
             None => {}

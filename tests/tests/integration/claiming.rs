@@ -78,6 +78,19 @@ async fn a_burst_ramps_up_in_parallel() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_backlog_is_not_read_while_claims_succeed() {
+    let rig = Rig::new(Mode::Repair).await;
+    let mut workers = rig.workers(2, HOUR).await;
+    let before = rig.statements();
+    rig.submit(0..1_000).await;
+    for _ in 0..900 {
+        workers.next().await;
+    }
+    let cost = rig.statements() - before;
+    assert!(cost <= 900 + 3, "{cost} statements, with at most three under way");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_longest_waiter_goes_first() {
     let rig = Rig::new(Mode::Repair).await;
     let first = rig.spawn(Rig::claim).await;
