@@ -77,6 +77,32 @@ async fn a_burst_ramps_up_in_parallel() {
     assert!(rig.statements() - before <= 11_100, "each worker may come up empty once");
 }
 
+/// Each worker takes one job and is gone, as it is when jobs are long.
+#[tokio::test(start_paused = true)]
+async fn a_burst_doubles_the_claimers_though_none_comes_back() {
+    let rig = Rig::new(Mode::Repair).await;
+    let mut calls = Vec::new();
+    for _ in 0..256 {
+        calls.push(rig.spawn(Rig::claim).await);
+    }
+    let began = Instant::now();
+    rig.submit(0..256).await;
+    for call in calls {
+        assert!(call.await.unwrap().unwrap().is_some());
+    }
+    assert!(began.elapsed() <= 9 * STATEMENT, "{:?}", began.elapsed());
+}
+
+/// The job comes before the new pool's task has run, and a marker says that there is none.
+#[tokio::test(start_paused = true)]
+async fn a_job_that_comes_as_the_first_worker_joins_is_not_missed() {
+    let rig = Rig::new(Mode::Repair).await;
+    assert!(rig.queries.node_queries(QUEUE).await.unwrap().is_empty());
+    let wait = rig.queries.claim_work(QUEUE, ONE_CHECK, || rig.clone().claim());
+    let (job, ()) = tokio::join!(wait, rig.submit([1]));
+    assert_eq!(job.unwrap(), Some(1));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_backlog_is_not_read_while_claims_succeed() {
     let rig = Rig::new(Mode::Repair).await;
@@ -321,6 +347,16 @@ async fn a_long_outage_is_an_error_and_never_an_empty_queue() {
     let fail = sleep(SECOND).map(|()| rig.jobs().set_failing(true));
     let (outcome, ()) = tokio::join!(wait, fail);
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Database);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_is_passed_on_though_the_stores_reads_fail() {
+    let rig = Rig::new(Mode::Repair).await;
+    rig.spawn(Rig::decline).await;
+    let second = rig.spawn(Rig::claim).await;
+    rig.jobs().set_failing(true);
+    rig.submit([1]).await;
+    assert_eq!(timeout(ONE_CHECK, second).await.unwrap().unwrap().unwrap(), Some(1));
 }
 
 #[tokio::test(start_paused = true)]
