@@ -1,4 +1,5 @@
-//! Every command, flag, route, JSON field and metric of the last release is still there.
+//! Every command, flag, route, JSON field and metric of the last release is still there, unless
+//! the newest section of `CHANGELOG.md` names it.
 //!
 //! `tests/packages` builds that release's binary, names it in `DISPATCH_TEST_RELEASED`, and runs
 //! these tests.
@@ -31,8 +32,11 @@ async fn every_route_field_and_metric_is_kept() {
 #[track_caller]
 fn assert_kept(old: &BTreeSet<String>, new: &BTreeSet<String>) {
     assert!(!old.is_empty());
-    let gone: Vec<_> = old.difference(new).collect();
-    assert!(gone.is_empty(), "these have gone: {gone:#?}");
+    let changelog = include_str!("../../../CHANGELOG.md");
+    let newest = changelog.split("\n## ").nth(1).expect("a section");
+    let is_named = |item: &&String| newest.contains(&format!("`{}`", item.trim()));
+    let gone: Vec<_> = old.difference(new).filter(|item| !is_named(item)).collect();
+    assert!(gone.is_empty(), "these have gone, and CHANGELOG.md does not say so: {gone:#?}");
 }
 
 /// The commands, flags and variables that `--help` lists, from this command down.
