@@ -121,7 +121,10 @@ impl Application {
         Row: for<'r> FromRow<'r, MySqlRow> + for<'r> FromRow<'r, PgRow>,
         Row: for<'r> FromRow<'r, SqliteRow> + Send + Unpin,
     {
-        with_pool!(self, pool => sqlx::query_as(AssertSqlSafe(select)).fetch_all(pool).await)
+        // MariaDB gets some subqueries wrong on a prepared statement's second run.
+        with_pool!(self, pool => {
+            sqlx::query_as(AssertSqlSafe(select)).persistent(false).fetch_all(pool).await
+        })
     }
 
     /// Runs statements, and returns how many rows they changed.

@@ -92,7 +92,8 @@ impl Dialect for MySql {
         // Without a LIMIT, `sql_select_limit` would cut the reply short, and say nothing.
         let text = format!("{} LIMIT {}", statement.text.replacen("SELECT", &limited, 1), u64::MAX);
         if statement.returns_work {
-            // Otherwise the rows would come as text, in which a FLOAT has six digits.
+            // Unprepared, the rows would come as text, in which a FLOAT has six digits. It is not
+            // kept, because MariaDB gets some subqueries wrong on a statement's second run.
             let prepared = sqlx::query(AssertSqlSafe(text)).persistent(false);
             prepared.fetch_all(&mut reader.connection).await
         } else {

@@ -123,6 +123,9 @@ impl<'a> Select<'a> {
         if let Some(group) = sql.clause("GROUP BY").filter(|_| sql.syntax != Syntax::Postgres) {
             groupings.push(("GROUP BY", until(group, &["HAVING", "WINDOW", "ORDER"])));
         }
+        if let Some(distinct) = sql.clause("DISTINCT ON (") {
+            groupings.push(("DISTINCT ON", &sql.tokens[sql.inside(distinct + 2)]));
+        }
         for at in 0..sql.tokens.len() {
             if sql.tokens[at].depth == 1 && sql.follows(at, &["("]) && sql.says(at, "PARTITION BY")
             {
@@ -187,7 +190,7 @@ mod tests {
     #[test]
     fn no_text_makes_it_panic() {
         let pieces = "SELECT|FROM|ORDER BY|DESC|(|(|)|)|,|;|'|\"|`|[|$|$a$|\\|E|--|/*|/*!|*/|@|é| |\n\
-            |LIMIT|OVER|AS|.|JOIN|DISTINCT|GROUP BY|PARTITION BY|UNION";
+            |LIMIT|OVER|AS|.|JOIN|DISTINCT|GROUP BY|PARTITION BY|UNION|DISTINCT ON";
         let pieces: Vec<_> = pieces.split('|').collect();
         let mut random = fastrand::Rng::with_seed(0);
         let mut taken = 0;

@@ -45,7 +45,9 @@ fn check_one(what: &str, sql: &Sql<'_>, loses_order: bool) -> Result<Vec<TableNa
             column of the outer row, as in `WHERE other.node = job.node`"
         )));
     }
-    if loses_order && (sql.clause("ORDER BY").is_some() || subqueries.has_ordered_table()) {
+    // MariaDB also takes a direction after `GROUP BY`.
+    let has_order = ["ORDER BY", "ASC", "DESC"].iter().any(|words| sql.clause(words).is_some());
+    if loses_order && (has_order || subqueries.has_ordered_table()) {
         return Err(invalid(format!(
             "{what} has an ORDER BY that the database would drop. \
             End the SELECT itself with that ORDER BY"

@@ -1,6 +1,7 @@
 //! The scanning store, on real SQLite, PostgreSQL, MariaDB and MySQL.
 
 mod connections;
+mod cost;
 mod delivery;
 mod differential;
 mod ids;

@@ -50,6 +50,11 @@ async fn a_group_that_would_be_computed_for_all_nodes_is_refused(application: Ap
     let grouped = open("SELECT id, node AS device FROM jobs GROUP BY id").await;
     if application.pick(false, true, false) {
         grouped.unwrap();
+        let distinct = "SELECT DISTINCT ON (id) id, node AS device FROM jobs";
+        refused(open(distinct).await, "a DISTINCT ON without the node column");
+        open("SELECT DISTINCT ON (node) id, node AS device FROM jobs ORDER BY node, id")
+            .await
+            .unwrap();
     } else {
         refused(grouped, "a GROUP BY without the node column");
     }

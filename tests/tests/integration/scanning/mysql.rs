@@ -1,12 +1,10 @@
 //! What MySQL and MariaDB do in ways of their own. `tests/run` skips these where MySQL is missing.
 
-use dispatch_cache_null::NullCache;
-use dispatch_queries::{NodeIdType, Queries, WorkSource};
+use dispatch_queries::WorkSource;
 use dispatch_tests::{Application, servers::MySql};
-use futures_util::future::try_join_all;
 
 use super::{
-    HOUR, PENDING, Rig, Store,
+    PENDING, Rig,
     connections::{is_refused_as_standby, with_one_job},
     create_jobs,
     selects::refused,
@@ -28,6 +26,7 @@ async fn what_would_be_dropped_from_a_subquery_is_refused() {
             ("SELECT * FROM (SELECT * FROM jobs ORDER BY id) t", "End the SELECT itself with"),
             ("SELECT * FROM jobs WHERE id = 0 /*! OR id = 1801 */", "some servers run as SQL"),
             ("SELECT * FROM jobs /*M! WHERE id = 0 */", "some servers run as SQL"),
+            ("SELECT min(id), node FROM jobs GROUP BY node, id DESC", "End the SELECT itself with"),
             ("SELECT DISTINCT node FROM jobs ORDER BY id", "DISTINCT"),
             ("SELECT id, node, id AS age FROM jobs ORDER BY -age", "order by that name"),
         ] {
@@ -60,64 +59,20 @@ async fn rows_that_are_larger_than_the_sort_buffer_come_in_order() {
     }
 }
 
-/// The rows of `jobs` that the server has read so far.
-async fn rows_read(application: &Application) -> i64 {
-    let count = if application.is_mariadb().await {
-        "SELECT CAST(coalesce(sum(rows_read), 0) AS SIGNED) FROM information_schema.table_statistics
-        WHERE table_schema = DATABASE() AND table_name = 'jobs'"
-    } else {
-        "SELECT CAST(count_fetch AS SIGNED) FROM performance_schema.table_io_waits_summary_by_table
-        WHERE object_schema = DATABASE() AND object_name = 'jobs'"
-    };
-    application.try_fetch::<(i64,)>(count).await.unwrap()[0].0
-}
-
-/// Each of `nodes` has four of the table's 4,000 rows, or none.
-async fn reads_few_rows<Node: NodeIdType>(
-    application: &Application,
-    columns: &str,
-    nodes: &[Node],
-) {
-    let numbered = format!("row_number() OVER (PARTITION BY {columns} ORDER BY id) AS nth");
-    for select in [
-        format!("SELECT id, {columns} FROM jobs ORDER BY id"),
-        format!("SELECT * FROM (SELECT id, {columns}, {numbered} FROM jobs) t WHERE nth = 1"),
-        format!("SELECT min(id) AS id, {columns} FROM jobs GROUP BY {columns} ORDER BY 1"),
-        format!("SELECT id, {columns} FROM jobs UNION SELECT -id, {columns} FROM jobs"),
-    ] {
-        let store: Store<Node> = application.store(&select, columns).await.unwrap();
-        for store in [store.clone(), store.limit_per_node(1)] {
-            let builder = Queries::builder(NullCache, store).database_timeout(HOUR);
-            let queries = builder.without_repair().unwrap();
-            let before = rows_read(application).await;
-            // The second time, the ids have been looked up, and all are merged.
-            for _ in 0..2 {
-                try_join_all(nodes.iter().map(|id| queries.node_queries(id.clone())))
-                    .await
-                    .unwrap();
-            }
-            let read = rows_read(application).await - before;
-            assert!((1..200).contains(&read), "{read} rows were read for {select}");
-        }
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs MySQL and MariaDB: run tests/run"]
-async fn a_check_in_reads_only_its_own_rows_through_windows_groups_and_unions() {
+async fn a_subquery_that_mariadb_gets_wrong_when_it_is_run_again_is_right_each_time() {
     for application in both().await {
-        let row = |id| format!("({id}, {0}, 'host-{0}', {1})", id / 4, id / 400);
-        let rows: Vec<_> = (0..4_000).map(row).collect();
-        let table = format!(
-            "CREATE TABLE jobs (id BIGINT PRIMARY KEY, node INTEGER, host VARCHAR(20), tenant INTEGER,
-                KEY (node), KEY (host), KEY (tenant, node));
-            INSERT INTO jobs VALUES {}; ANALYZE TABLE jobs",
-            rows.join(", ")
-        );
-        application.execute(&table).await;
-        reads_few_rows(&application, "node", &[7, 8, 9_999]).await;
-        reads_few_rows(&application, "host", &["host-7", "HOST-8", "idle"]).await;
-        reads_few_rows(&application, "tenant, node", &[(0, 7), (1, 108), (5, 7)]).await;
+        create_jobs(&application, "INTEGER").await;
+        let rows = "INSERT INTO jobs VALUES (1, 7), (2, 7); CREATE TABLE results (job BIGINT);
+            INSERT INTO results VALUES (2), (4); CREATE VIEW due AS SELECT * FROM jobs WHERE id > 0";
+        application.execute(rows).await;
+        let select = "SELECT * FROM due j
+            WHERE NOT EXISTS (SELECT 1 FROM results WHERE results.job = j.id + 1 LIMIT 1)";
+        let rig = Rig::<i32>::start(&application, select).await;
+        for _ in 0..3 {
+            assert_eq!(rig.jobs(7).await, [2]);
+        }
     }
 }
 
