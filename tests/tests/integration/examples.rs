@@ -98,7 +98,11 @@ fn the_rust_in_the_guide_is_an_excerpt_of_the_examples() {
     let guide = include_str!("../../../docs/own-tables.md");
     let examples = concat!(
         include_str!("../../examples/device_commands.rs"),
-        include_str!("../../examples/own_tables.rs")
+        include_str!("../../examples/long_history.rs"),
+        include_str!("../../examples/own_client.rs"),
+        include_str!("../../examples/own_tables.rs"),
+        include_str!("../../examples/tenants.rs"),
+        include_str!("../../examples/worker_pool.rs"),
     );
     let blocks = Vec::from_iter(guide.split("```").filter_map(|block| block.strip_prefix("rust")));
     assert!(!blocks.is_empty());
