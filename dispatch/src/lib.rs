@@ -22,6 +22,7 @@
 //! |---|---|
 //! | `sqlite`, `postgres` | `ScanStore` and `SqlStore` on that database, and `tables` of your own beside them |
 //! | `mysql` | `ScanStore` on MySQL and MariaDB |
+//! | `tls-ring` | TLS to the database with ring. Leave it off if the application has its own rustls provider. |
 //! | `nodes` | with `sqlite` or `postgres`, the node registry: enrolment, keys, tags, search and targeting |
 //! | `mock` | the fakes `MemoryStore` and `MemoryWork`, and a mock of each trait, for unit tests |
 //! | `conformance` | the suites that hold your own [`ScanWork`] or [`PendingWork`] to its contract |

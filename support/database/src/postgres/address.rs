@@ -232,7 +232,9 @@ impl Host {
         let login = Arc::clone(&self.login);
         let connector =
             spawn_blocking(move || login.tls.load()).await.map_err(io::Error::other)??;
-        if connector.only_encrypts && self.login.demands.are_none() {
+        // Built without TLS, sqlx would take `prefer` for `disable`.
+        let sqlx_has_tls = cfg!(feature = "tls-ring");
+        if sqlx_has_tls && connector.only_encrypts && self.login.demands.are_none() {
             // sqlx can do that by itself, which saves a hop, unless the certificate is version 1.
             let optional = self.login.tls.mode == Mode::Prefer;
             let mode = if optional { PgSslMode::Prefer } else { PgSslMode::Require };

@@ -5,7 +5,7 @@ use std::{fs, io, ops::RangeInclusive, path::PathBuf, sync::Arc};
 use dispatch_tls::{Flaw, Identity, IdentityError, Rules, TrustStore, Verifier, pem};
 use rustls::{
     ClientConfig, SupportedProtocolVersion,
-    crypto::{CryptoProvider, ring},
+    crypto::CryptoProvider,
     pki_types::ServerName,
     version::{TLS12, TLS13},
 };
@@ -47,7 +47,6 @@ pub(super) struct Tls {
 pub(super) struct Connector {
     /// There is nothing to check, nothing to present and nothing to tune.
     pub(super) only_encrypts: bool,
-    provider: Arc<CryptoProvider>,
     trust: Option<TrustStore>,
     checks_name: bool,
     identity: Option<Identity>,
@@ -110,14 +109,11 @@ impl Tls {
 
     /// Reads the files. That is done for each connection, so they can be renewed while we run.
     pub(super) fn load(&self) -> sqlx::Result<Connector> {
-        #[allow(deprecated, reason = "ring lacks post-quantum algorithms, but needs no cmake")]
-        let provider = Arc::new(ring::default_provider());
         let trust = self.trust().map_err(failure)?;
-        let identity = self.identity(&provider).map_err(failure)?;
+        let identity = self.identity()?;
         let is_tuned = self.versions.len() < 2 || !self.sends_name || self.identity.is_none();
         Ok(Connector {
             only_encrypts: trust.is_none() && identity.is_none() && !is_tuned,
-            provider,
             trust,
             checks_name: self.mode == Mode::VerifyFull,
             identity,
@@ -153,15 +149,47 @@ impl Tls {
             .map_err(|error| format!("`sslcrl` must hold version 2 revocation lists ({error})"))
     }
 
-    fn identity(&self, provider: &CryptoProvider) -> Result<Option<Identity>, String> {
+    fn identity(&self) -> sqlx::Result<Option<Identity>> {
         let Some((certificate, key)) = &self.identity else { return Ok(None) };
-        let Some(chain) = certificate.read()? else { return Ok(None) };
-        let key_pem = key.read()?.ok_or("`sslcert` needs `sslkey` to name the file of its key")?;
-        Identity::from_pem(&chain, &key_pem, provider).map(Some).map_err(|error| match error {
-            IdentityError::Chain(problem) => format!("{} {problem}", certificate.label()),
-            IdentityError::Key(problem) => format!("{} {problem}", key.label()),
+        let Some(chain) = certificate.read().map_err(failure)? else { return Ok(None) };
+        let Some(key_pem) = key.read().map_err(failure)? else {
+            return Err(failure("`sslcert` needs `sslkey` to name the file of its key".into()));
+        };
+        Identity::from_pem(&chain, &key_pem, &*provider()?).map(Some).map_err(|error| {
+            failure(match error {
+                IdentityError::Chain(problem) => format!("{} {problem}", certificate.label()),
+                IdentityError::Key(problem) => format!("{} {problem}", key.label()),
+            })
         })
     }
+}
+
+/// The application's choice of cryptography.
+///
+/// Lacking one is not a [`sqlx::Error::Tls`], after which `sslmode=prefer` would go on in the clear.
+fn provider() -> sqlx::Result<Arc<CryptoProvider>> {
+    CryptoProvider::get_default().cloned().or_else(compiled_in_provider).ok_or_else(|| {
+        let advice = "TLS needs a provider of cryptography: turn on the feature `tls-ring` of \
+            dispatch-queries, or install one with rustls's `CryptoProvider::install_default`";
+        sqlx::Error::Configuration(advice.into())
+    })
+}
+
+#[cfg(feature = "tls-ring")]
+fn compiled_in_provider() -> Option<Arc<CryptoProvider>> {
+    #[allow(deprecated, reason = "ring lacks post-quantum algorithms, but needs no cmake")]
+    Some(Arc::new(rustls::crypto::ring::default_provider()))
+}
+
+/// rustls shows the provider that its features name only to a builder, which panics without one.
+#[cfg(not(feature = "tls-ring"))]
+fn compiled_in_provider() -> Option<Arc<CryptoProvider>> {
+    if cfg!(panic = "abort") {
+        return None;
+    }
+    #[allow(deprecated, reason = "nothing else asks the features")]
+    let builder = std::panic::catch_unwind(ClientConfig::builder).ok()?;
+    Some(Arc::clone(builder.crypto_provider()))
 }
 
 fn versions(parameters: &Parameters) -> Result<Vec<&'static SupportedProtocolVersion>, String> {
@@ -198,12 +226,13 @@ impl Connector {
             _ => return Err(io::Error::other("the server did not answer the TLS request").into()),
         }
 
+        let provider = provider()?;
         let verifier = Verifier::for_sslmode(
             self.trust,
             self.checks_name.then(|| host.to_owned()),
-            self.provider.signature_verification_algorithms,
+            provider.signature_verification_algorithms,
         );
-        let config = ClientConfig::builder_with_provider(self.provider)
+        let config = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&self.versions)
             .map_err(|error| sqlx::Error::Tls(error.into()))?
             .dangerous()
