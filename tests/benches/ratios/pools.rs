@@ -8,7 +8,7 @@ use dispatch_tests::{
     measure::{Goal, Ratio, verdict},
     servers::Postgres,
 };
-use sqlx::{PgPool, query, query_scalar, raw_sql};
+use sqlx::{PgPool, postgres::PgPoolOptions, query, query_scalar, raw_sql};
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 
 use crate::bench::Bench;
@@ -22,6 +22,7 @@ const CLAIM: &str = "
         SELECT id FROM jobs WHERE queue = 1 AND NOT taken ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED
     ) RETURNING id";
 const QUEUE: i32 = 1;
+const CONNECTIONS: u32 = 10;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const LONG_POLL: Duration = Duration::from_secs(30);
@@ -29,6 +30,7 @@ const LONG_POLL: Duration = Duration::from_secs(30);
 const SHRINK: usize = if cfg!(debug_assertions) { 5 } else { 1 };
 const WORKERS: usize = 1_000 / SHRINK;
 const BURST: usize = 10_000 / SHRINK;
+const ROUNDS: usize = 5;
 const SINGLE_JOBS: usize = 200 / SHRINK;
 /// Far enough apart that no two jobs share a statement.
 const GAP: Duration = Duration::from_millis(100);
@@ -54,7 +56,8 @@ pub(crate) async fn run(bench: &Bench) -> String {
             async |habit| Workers::start(&server, habit, job_time).await.submit(BURST).await;
         let ours = async || drain(Habit::Waits).await;
         let baseline = async || drain(Habit::Polls).await;
-        let ratio = Ratio::measure(work, Goal::Rate(Some(1.0)), (5, BURST), ours, baseline).await;
+        let ratio =
+            Ratio::measure(work, Goal::Rate(Some(1.0)), (ROUNDS, BURST), ours, baseline).await;
         bench.report.add(position, &ratio);
     }
 
@@ -108,7 +111,10 @@ struct Workers {
 
 impl Workers {
     async fn start(server: &Postgres, habit: Habit, job_time: Duration) -> Self {
-        let pool = PgPool::connect(&server.new_database()).await.unwrap();
+        // Opened beforehand for both habits. Polling alone would otherwise start with a full pool.
+        let options =
+            PgPoolOptions::new().min_connections(CONNECTIONS).max_connections(CONNECTIONS);
+        let pool = options.connect(&server.new_database()).await.unwrap();
         raw_sql(SCHEMA).execute(&pool).await.unwrap();
         let engine = match habit {
             Habit::Polls => None,
