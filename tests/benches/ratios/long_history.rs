@@ -69,12 +69,15 @@ pub(crate) async fn run() {
 
 /// Returns the percentage of the time that the engine's statements ran, and the longest arrival.
 async fn measure(server: &Postgres, application: &Application, store: Store) -> (f64, Duration) {
+    let started = Instant::now();
     let queries = Queries::start(MokaCache::new(), store).await;
     let nodes: Vec<_> = (0..NODES).collect();
     for nodes in nodes.chunks(16) {
         join_all(nodes.iter().map(|&node| check_in_idly(&queries, node))).await;
     }
 
+    // Midway between two sweeps, so that exactly two fall in the time that is watched.
+    sleep_until(started + WATCHED_FOR / 4).await;
     server.administer("SELECT pg_stat_statements_reset()");
     let began = Instant::now();
     let idle = async {

@@ -114,9 +114,13 @@ async fn a_connection_that_was_cut_or_went_silent_is_replaced() {
         assert_eq!(patient.node_queries(7).await.unwrap(), [(1,)]);
 
         let before = proxy.round_trips();
-        assert_eq!(patient.node_queries(7).await.unwrap(), [(1,)]);
-        // On MySQL, each check-in's statement is prepared anew.
-        assert_eq!(proxy.round_trips() - before, direct.pick(1, 1, 2));
+        for _ in 0..10 {
+            assert_eq!(patient.node_queries(7).await.unwrap(), [(1,)]);
+        }
+        // On MySQL each is prepared anew. Its closing has no reply, so may be seen early or late.
+        let expected = direct.pick(10..=10, 10..=10, 19..=21);
+        let round_trips = proxy.round_trips() - before;
+        assert!(expected.contains(&round_trips), "{round_trips}");
 
         proxy.cut();
         assert_eq!(patient.node_queries(7).await.unwrap(), [(1,)], "no call fails");
