@@ -1,6 +1,5 @@
 //! The engine's public face.
 
-mod alarm;
 mod builder;
 mod busy;
 mod check_in;

@@ -1,6 +1,8 @@
 //! What background work needs: an owner, a deadline, a way past a panic, and quiet logs when it
 //! keeps failing.
 
+mod alarm;
+
 use std::{
     fmt::Display,
     panic::AssertUnwindSafe,
@@ -8,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use alarm::alarm;
 use futures_util::FutureExt;
 use metrics::{Counter, counter, describe_counter};
 use parking_lot::Mutex;

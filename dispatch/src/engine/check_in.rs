@@ -1,76 +1,64 @@
 //! One check-in. The order of its steps is what keeps a marker from hiding work.
 
-use std::{future::poll_fn, pin::Pin, sync::atomic::Ordering::Relaxed, task::Poll, time::Duration};
+use std::{future::poll_fn, pin::Pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::FutureExt;
-use metrics::Counter;
 use tokio::time::Instant;
 
-use super::{
-    alarm::alarm,
-    inner::{Inner, too_late},
-};
-use crate::{CacheError, DispatchCache, Error, ErrorKind, NodeId, WorkSource};
+use super::inner::{Inner, too_late};
+use crate::{CacheError, DispatchCache, Error, ErrorKind, NodeId, WorkSource, task::alarm};
 
-/// When a check-in's time for cache calls began, moved on by the time that it has spent elsewhere.
-/// `None` means that it makes no more.
-type Budget = Option<Instant>;
+/// A check-in that must read the database.
+pub(super) struct Miss {
+    /// `None` while markers are not believed.
+    key: Option<NodeId>,
+    /// The time left for cache calls. `None` means that it makes no more.
+    budget: Option<Duration>,
+    /// Whether the busy list says that it has no work.
+    is_unlisted: bool,
+}
 
-/// What the busy list says of a node.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Listing {
-    Busy,
-    Idle,
-    /// The engine has no repair.
-    NoList,
+impl Miss {
+    pub(super) fn listed(key: NodeId, budget: Duration) -> Self {
+        Self { key: Some(key), budget: Some(budget), is_unlisted: false }
+    }
 }
 
 impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
     #[inline]
-    pub(super) fn check_in(
-        &self,
-        node: Db::Node,
-    ) -> impl Future<Output = Result<Vec<Db::Work>, Error>> {
-        self.check_in_after(node, || std::future::ready(()))
+    pub(super) async fn check_in(&self, node: Db::Node) -> Result<Vec<Db::Work>, Error> {
+        let Some(miss) = self.look(&node).await? else { return Ok(Vec::new()) };
+        // Boxed, here and below, so that a hit does not carry the state of a read.
+        Box::pin(self.read_and_fill(node, miss)).await
     }
 
-    /// Before it reads the database, this awaits `turn`, and holds what that gives during the read.
-    // Each slow path is boxed, so that a hit does not carry its state.
+    /// The part of a check-in that needs no database. `None` means that the node has no work.
     #[inline]
-    pub(super) async fn check_in_after<Turn: Future>(
-        &self,
-        node: Db::Node,
-        turn: impl FnOnce() -> Turn,
-    ) -> Result<Vec<Db::Work>, Error> {
+    pub(super) async fn look(&self, node: &Db::Node) -> Result<Option<Miss>, Error> {
         let mut began = Instant::now();
         let list = match self.repair.as_ref().map(|repair| repair.believed_list(began)) {
-            Some(None) => return Box::pin(self.bypass(node, turn())).await,
+            Some(None) => return Ok(Some(Miss { key: None, budget: None, is_unlisted: false })),
             list => list.flatten(),
         };
-        let key = match self.store.cache_key(&node) {
+        let key = match self.store.cache_key(node) {
             Some(key) => key,
             None => {
-                let key = Box::pin(self.read_cache_key(&node)).await?;
+                let key = Box::pin(self.read_cache_key(node)).await?;
                 began = Instant::now();
                 key
             }
         };
-        let listing = match list {
-            Some(busy) if busy.contains(key) => Listing::Busy,
-            Some(_) => Listing::Idle,
-            None => Listing::NoList,
-        };
-        let mut budget = Some(began);
-        if listing != Listing::Busy {
-            match self.ask_cache(&mut budget, |cache| cache.has_no_pending_queries(key)).await {
-                Some(true) => return Ok(self.nothing(key, &node, &self.meters.hits)),
-                None if listing == Listing::Idle => {
-                    return Ok(self.nothing(key, &node, &self.meters.fallbacks));
-                }
-                Some(false) | None => {}
-            }
+        let budget = self.settings.cache_budget;
+        if list.is_some_and(|busy| busy.contains(key)) {
+            return Ok(Some(Miss::listed(key, budget)));
         }
-        Box::pin(self.read_and_fill(node, key, listing, budget, turn())).await
+        let marked = self.ask_cache(began, budget, self.cache.has_no_pending_queries(key)).await;
+        if marked.unwrap_or(list.is_some()) {
+            self.spare_the_database(key, node, marked.is_some());
+            return Ok(None);
+        }
+        let budget = marked.map(|_| budget.saturating_sub(began.elapsed()));
+        Ok(Some(Miss { key: Some(key), budget, is_unlisted: list.is_some() }))
     }
 
     pub(super) async fn read_cache_key(&self, node: &Db::Node) -> Result<NodeId, Error> {
@@ -83,6 +71,44 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         keys.pop().ok_or_else(|| Error::database("the store has no cache key for the node"))
     }
 
+    pub(super) async fn read_and_fill(
+        &self,
+        node: Db::Node,
+        miss: Miss,
+    ) -> Result<Vec<Db::Work>, Error> {
+        // The lease comes before the read, so a create that the read misses deletes the lease.
+        let mut fill = None;
+        if let Some((key, budget)) = miss.key.zip(miss.budget)
+            && self.queue.available_permits() > 0
+        {
+            let began = Instant::now();
+            let lease_ttl = self.settings.database_timeout + self.settings.cache_budget;
+            let lease = self.ask_cache(began, budget, self.cache.lease(key, lease_ttl)).await;
+            fill = lease.map(|lease| (key, lease, budget.saturating_sub(began.elapsed())));
+        }
+        // Only now, or a slow cache would fill the queue of an idle database.
+        let place = self.queue.try_acquire();
+        match miss.key {
+            Some(key) if place.is_err() && miss.is_unlisted => {
+                self.spare_the_database(key, &node, false);
+                return Ok(Vec::new());
+            }
+            Some(_) => self.meters.misses.increment(1),
+            None => self.meters.bypasses.increment(1),
+        }
+        let place = place.map_err(|_| self.shed())?;
+        let work = self.read_work(node, miss.key).await?;
+        drop(place);
+
+        if let Some((key, lease, budget)) = fill.filter(|_| work.is_empty()) {
+            let fill = self.cache.set_no_pending_queries(key, lease, self.marker_ttl());
+            if self.ask_cache(Instant::now(), budget, fill).await == Some(false) {
+                self.meters.refused_fills.increment(1);
+            }
+        }
+        Ok(work)
+    }
+
     /// Reads a node's work, and takes it off the busy list if there is none.
     pub(super) async fn read_work(
         &self,
@@ -93,80 +119,20 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         let reading = Instant::now();
         let work = self.read(self.store.read_work(node)).await?;
         self.read_nanoseconds.fetch_add(reading.elapsed().as_nanos() as u64, Relaxed);
-        if work.is_empty()
-            && let Some((busy, began)) = list
-            && let Some(key) = key
-        {
+        if let Some(((busy, began), key)) = list.zip(key).filter(|_| work.is_empty()) {
             busy.unlist(key, began);
         }
         Ok(work)
     }
 
-    /// The answer of a check-in that does not read the database.
+    /// Takes note of a check-in that a marker answers, or else the busy list alone.
     #[inline]
-    pub(super) fn nothing(&self, key: NodeId, node: &Db::Node, outcome: &Counter) -> Vec<Db::Work> {
+    fn spare_the_database(&self, key: NodeId, node: &Db::Node, is_hit: bool) {
+        let outcome = if is_hit { &self.meters.hits } else { &self.meters.fallbacks };
         outcome.increment(1);
         if let Some(repair) = &self.repair {
             repair.sample.offer(key, node);
         }
-        Vec::new()
-    }
-
-    async fn bypass(&self, node: Db::Node, turn: impl Future) -> Result<Vec<Db::Work>, Error> {
-        self.meters.bypasses.increment(1);
-        let _turn = turn.await;
-        let _place = self.queue.try_acquire().map_err(|_| self.shed())?;
-        let key = self.store.cache_key(&node);
-        self.read_work(node, key).await
-    }
-
-    pub(super) async fn read_and_fill(
-        &self,
-        node: Db::Node,
-        key: NodeId,
-        listing: Listing,
-        mut budget: Budget,
-        turn: impl Future,
-    ) -> Result<Vec<Db::Work>, Error> {
-        let _turn = outside(&mut budget, turn).await;
-        // Turned away at once if it would be anyway. It takes its place only when it has its lease,
-        // or a slow cache would fill the queue of an idle database.
-        if self.queue.available_permits() == 0 {
-            return self.turn_away(key, &node, listing);
-        }
-        // The lease comes before the read, so a create that the read misses deletes the lease.
-        let lease_ttl = self.settings.database_timeout + self.settings.cache_budget;
-        let lease = self.ask_cache(&mut budget, |cache| cache.lease(key, lease_ttl)).await;
-        let Ok(place) = self.queue.try_acquire() else {
-            return self.turn_away(key, &node, listing);
-        };
-        self.meters.misses.increment(1);
-        let work = outside(&mut budget, self.read_work(node, Some(key))).await?;
-        drop(place);
-
-        if let Some(lease) = lease.filter(|_| work.is_empty()) {
-            let ttl = self.marker_ttl();
-            let fill =
-                self.ask_cache(&mut budget, |cache| cache.set_no_pending_queries(key, lease, ttl));
-            if fill.await == Some(false) {
-                self.meters.refused_fills.increment(1);
-            }
-        }
-        Ok(work)
-    }
-
-    /// The answer of a check-in that finds the database's queue full.
-    fn turn_away(
-        &self,
-        key: NodeId,
-        node: &Db::Node,
-        listing: Listing,
-    ) -> Result<Vec<Db::Work>, Error> {
-        if listing == Listing::Idle {
-            return Ok(self.nothing(key, node, &self.meters.fallbacks));
-        }
-        self.meters.misses.increment(1);
-        Err(self.shed())
     }
 
     fn shed(&self) -> Error {
@@ -185,36 +151,24 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         }
     }
 
-    /// Makes one cache call within the budget, which a failure ends.
+    /// Awaits a cache call until `budget` after `began`. `None` if it fails or is late.
     #[inline]
-    pub(super) async fn ask_cache<'a, T, F: Future<Output = Result<T, CacheError>> + ?Sized>(
-        &'a self,
-        budget: &mut Budget,
-        call: impl FnOnce(&'a C) -> Pin<Box<F>>,
-    ) -> Option<T> {
-        let began = budget.take()?;
-        let mut call = call(&self.cache);
-        let limit = self.settings.cache_budget;
+    fn ask_cache<T>(
+        &self,
+        began: Instant,
+        budget: Duration,
+        mut call: Pin<Box<dyn Future<Output = Result<T, CacheError>> + Send + '_>>,
+    ) -> impl Future<Output = Option<T>> {
         let mut timer = None;
-        let result = poll_fn(|context| {
-            if let Poll::Ready(result) = call.as_mut().poll(context) {
-                return Poll::Ready(result);
-            }
+        poll_fn(move |context| {
+            let mut result = call.as_mut().poll(context);
             // Only now: an in-process cache answers in less time than it takes to set a timer.
-            let timer = timer.get_or_insert_with(|| alarm(began + limit, limit / 100));
-            timer.poll_unpin(context).map(|()| Err(too_late("cache_budget", limit)))
+            if result.is_pending() {
+                let limit = self.settings.cache_budget;
+                let timer = timer.get_or_insert_with(|| alarm(began + budget, limit / 100));
+                result = timer.poll_unpin(context).map(|()| Err(too_late("cache_budget", limit)));
+            }
+            result.map(|result| self.observe_cache(result).ok())
         })
-        .await;
-        let answer = self.observe_cache(result).ok()?;
-        *budget = Some(began);
-        Some(answer)
     }
-}
-
-/// Awaits something whose time does not count against the cache's budget.
-async fn outside<T>(budget: &mut Budget, work: impl Future<Output = T>) -> T {
-    let paused = Instant::now();
-    let output = work.await;
-    *budget = budget.map(|began| began + paused.elapsed());
-    output
 }

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Queries,
-    check_in::Listing,
+    check_in::Miss,
     inner::Inner,
     pool::{Member, SETTLING},
 };
@@ -89,7 +89,7 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
             let member = Member::join(engine, key, &node).await;
             let mut should_try = member.turn_while_settling(deadline).await
                 || !believes_markers
-                || !engine.is_known_idle(key, &node).await;
+                || Box::pin(engine.look(&node)).await?.is_some();
 
             while !self.is_shut_down() {
                 if should_try {
@@ -119,29 +119,10 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
 }
 
 impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
-    /// Whether a [check-in](super::check_in) would answer "nothing" without the database.
-    async fn is_known_idle(&self, key: NodeId, node: &Db::Node) -> bool {
-        let now = Instant::now();
-        if let Some(repair) = &self.repair
-            && (!repair.passes.are_believed(now) || repair.busy.contains(key))
-        {
-            return false;
-        }
-        let outcome =
-            match self.ask_cache(&mut Some(now), |cache| cache.has_no_pending_queries(key)).await {
-                Some(true) => &self.meters.hits,
-                None if self.repair.is_some() => &self.meters.fallbacks,
-                Some(false) | None => return false,
-            };
-        self.nothing(key, node, outcome);
-        true
-    }
-
     /// Reads the database whatever the cache says, and stores a marker if there is no work.
     pub(super) async fn has_work(&self, key: NodeId, node: Db::Node) -> Result<bool, Error> {
-        let budget = Some(Instant::now());
-        let work =
-            self.read_and_fill(node, key, Listing::Busy, budget, self.waiters.turn()).await?;
+        let _turn = self.waiters.turn().await;
+        let work = self.read_and_fill(node, Miss::listed(key, self.settings.cache_budget)).await?;
         Ok(!work.is_empty())
     }
 }

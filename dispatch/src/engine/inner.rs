@@ -13,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{
     sync::{Notify, Semaphore},
     task::yield_now,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, timeout},
 };
 
 use super::{
@@ -112,10 +112,6 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
 
     pub(super) fn catch_up_kind(&self) -> CatchUp {
         self.settings.catch_up(&self.store)
-    }
-
-    pub(super) async fn pause_until_catch_up(&self, due: Instant) {
-        _ = timeout_at(due, self.catch_up_now.notified()).await;
     }
 
     pub(super) fn channel(&self) -> Option<&dyn WakeChannel> {

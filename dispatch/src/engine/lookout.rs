@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::inner::Inner;
 use crate::{
@@ -38,12 +38,12 @@ async fn listen<C: DispatchCache, Db: WorkSource>(engine: Arc<Inner<C, Db>>) {
 
 async fn scan<C: DispatchCache, Db: WorkSource>(engine: Arc<Inner<C, Db>>) {
     let restarts = Restarts::of("lookout");
-    let period = engine.settings.shortest_bound() * 2 / 5;
     let mut began = Instant::now();
     let mut sweep_due = began;
     let mut seen = None;
     loop {
-        engine.pause_until_catch_up(began + period).await;
+        let due = began + engine.settings.catch_up_period();
+        _ = timeout_at(due, engine.catch_up_now.notified()).await;
         began = Instant::now();
         if engine.waiters.is_empty() {
             continue;

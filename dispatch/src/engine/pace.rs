@@ -4,8 +4,11 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{inner::Inner, passes::Pass};
-use crate::{Error, ErrorKind, WorkSource};
+use super::{
+    inner::Inner,
+    passes::{Kind, Pass},
+};
+use crate::{Error, ErrorKind, WorkSource, source::CatchUp};
 
 /// The longest rest after each slow pass in a row, in multiples of that pass. One outage can slow
 /// two: the one that it begins in, and the one that it ends in. In the end, passes that save nothing
@@ -49,7 +52,10 @@ impl Pace {
             // An outage, whose end must be noticed at once.
             Some(_) => return pass.is_resting.store(false, Relaxed),
         };
-        if !is_slow || pass.is_incremental {
+        // One that follows revisions would only have more to do after a rest.
+        let is_incremental = pass.kind == Kind::CatchUp
+            && engine.settings.catch_up(&engine.store) == CatchUp::Revisions;
+        if !is_slow || is_incremental {
             self.slow_passes = 0;
             return pass.is_resting.store(false, Relaxed);
         }

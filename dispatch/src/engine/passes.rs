@@ -6,16 +6,22 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{meters::PassMeters, settings::Settings};
-use crate::{source::CatchUp, task::Outage};
+use crate::{Error, source::CatchUp, task::Outage};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    CatchUp,
+    Sweep,
+}
 
 pub(super) struct Passes {
-    kind: CatchUp,
-    pub(super) catch_up: Pass,
-    /// `None` if every catch-up is a sweep.
-    pub(super) sweep: Option<Pass>,
+    store: CatchUp,
+    /// The catch-up, and the sweep unless every catch-up is one.
+    pub(super) all: Vec<Pass>,
+    pub(super) sweep_now: Notify,
     origin: Instant,
     progress: Mutex<Progress>,
     /// What follows from `progress`, in nanoseconds after `origin`, for a hit to read with no lock.
@@ -25,13 +31,13 @@ pub(super) struct Passes {
 }
 
 pub(super) struct Pass {
+    pub(super) kind: Kind,
+    pub(super) name: &'static str,
     /// How long after it began a finished pass still counts.
     pub(super) bound: Duration,
     pub(super) period: Duration,
-    /// Whether it goes on from the last, and so would only have more to do after a rest.
-    pub(super) is_incremental: bool,
     pub(super) is_resting: AtomicBool,
-    pub(super) meters: PassMeters,
+    meters: PassMeters,
 }
 
 /// A pass counts from when it began, since it may have missed anything later.
@@ -48,22 +54,21 @@ struct Progress {
 }
 
 impl Passes {
-    pub(super) fn new(settings: &Settings, kind: CatchUp) -> Self {
-        let pass = |name, bound, period, is_incremental| Pass {
-            bound,
-            period,
-            is_incremental,
-            is_resting: AtomicBool::new(false),
-            meters: PassMeters::new(name),
+    pub(super) fn new(settings: &Settings, store: CatchUp) -> Self {
+        let pass = |kind, name, bound, period| {
+            let meters = PassMeters::new(name);
+            Pass { kind, name, bound, period, is_resting: false.into(), meters }
         };
-        let heal_within = settings.heal_within;
-        let has_sweep = kind != CatchUp::Sweep;
-        // With no sweep, the catch-up keeps both promises.
-        let bound = if has_sweep { settings.max_staleness } else { settings.shortest_bound() };
+        let catch_up = |bound| pass(Kind::CatchUp, "catch_up", bound, bound * 2 / 5);
+        let sweep = |bound| pass(Kind::Sweep, "sweep", bound, bound / 2);
         Self {
-            kind,
-            catch_up: pass("catch_up", bound, bound * 2 / 5, kind == CatchUp::Revisions),
-            sweep: has_sweep.then(|| pass("sweep", heal_within, heal_within / 2, false)),
+            store,
+            all: match store {
+                // It keeps both promises.
+                CatchUp::Sweep => vec![catch_up(settings.shortest_bound())],
+                _ => vec![catch_up(settings.max_staleness), sweep(settings.heal_within)],
+            },
+            sweep_now: Notify::new(),
             origin: Instant::now(),
             progress: Mutex::default(),
             believed_until: AtomicU64::new(0),
@@ -86,33 +91,33 @@ impl Passes {
     }
 
     pub(super) fn are_too_slow(&self) -> bool {
-        std::iter::once(&self.catch_up).chain(&self.sweep).any(|pass| pass.is_resting.load(SeqCst))
-    }
-
-    /// Whether catch-ups may have missed work, in a gap that no sweep has covered yet.
-    pub(super) fn need_a_sweep(&self) -> bool {
-        self.has_gap(&self.progress.lock())
+        self.all.iter().any(|pass| pass.is_resting.load(SeqCst))
     }
 
     pub(super) fn have_swept_since(&self, moment: Instant) -> bool {
         self.progress.lock().swept > Some(moment)
     }
 
-    pub(super) fn caught_up(&self, began: Instant) {
+    /// Records a pass that has ended, with the number of nodes that it listed.
+    pub(super) fn record(&self, pass: &Pass, began: Instant, outcome: &Result<usize, Error>) {
+        let Ok(nodes) = outcome else { return pass.meters.failures.increment(1) };
+        pass.meters.nodes.increment(*nodes as u64);
         self.update(|progress| {
-            let now = Instant::now();
-            let lapsed = progress.caught_up.is_none_or(|last| last + self.catch_up.bound <= now);
-            match self.kind {
-                CatchUp::Sweep => progress.swept = Some(began),
-                CatchUp::Recent if lapsed => progress.resumed = Some(now),
-                CatchUp::Recent | CatchUp::Revisions => {}
+            if pass.kind == Kind::Sweep || self.store == CatchUp::Sweep {
+                progress.swept = Some(began);
             }
-            progress.caught_up = Some(began);
+            if pass.kind == Kind::CatchUp {
+                let now = Instant::now();
+                let last = progress.caught_up.replace(began);
+                if self.store == CatchUp::Recent && last.is_none_or(|last| last + pass.bound <= now)
+                {
+                    progress.resumed = Some(now);
+                }
+                if self.has_gap(progress) {
+                    self.sweep_now.notify_waiters();
+                }
+            }
         });
-    }
-
-    pub(super) fn swept(&self, began: Instant) {
-        self.update(|progress| progress.swept = Some(began));
     }
 
     /// Some node has work, and could not be listed.
@@ -130,14 +135,14 @@ impl Passes {
     }
 
     pub(super) fn publish_lag(&self) {
-        let is_late = |pass: &Pass, began: Option<Instant>| {
+        let progress = *self.progress.lock();
+        let mut is_late = false;
+        for (pass, began) in self.all.iter().zip([progress.caught_up, progress.swept]) {
             let lag = began.unwrap_or(self.origin).elapsed();
             pass.meters.lag.set(lag);
-            lag >= pass.bound
-        };
-        let Progress { caught_up, swept, .. } = *self.progress.lock();
-        let sweep_is_late = self.sweep.as_ref().is_some_and(|sweep| is_late(sweep, swept));
-        if is_late(&self.catch_up, caught_up) || sweep_is_late {
+            is_late |= lag >= pass.bound;
+        }
+        if is_late {
             self.overdue.failed(&"a pass is overdue, so check-ins are reading the database");
         } else {
             self.overdue.succeeded();
@@ -159,13 +164,13 @@ impl Passes {
         {
             return None;
         }
-        let sweep = self.sweep.as_ref().unwrap_or(&self.catch_up);
-        Some(Instant::min(progress.caught_up? + self.catch_up.bound, progress.swept? + sweep.bound))
+        let passes = self.all.iter().zip([progress.caught_up, progress.swept]);
+        passes.map(|(pass, began)| Some(began? + pass.bound)).min()?
     }
 
     /// The first catch-up after a gap looked back by its bound, and a sweep must cover the rest.
     fn has_gap(&self, progress: &Progress) -> bool {
-        progress.swept.map(|began| began + self.catch_up.bound) < progress.resumed
+        progress.swept.map(|began| began + self.all[0].bound) < progress.resumed
     }
 
     #[inline]

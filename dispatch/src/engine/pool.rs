@@ -164,7 +164,7 @@ impl Pool {
         key: NodeId,
         node: Db::Node,
     ) {
-        let longest_pause = engine.settings.shortest_bound() * 2 / 5;
+        let longest_pause = engine.settings.catch_up_period();
         loop {
             self.check_wanted.notified().await;
             let restarts = Restarts::of("pool");

@@ -40,6 +40,10 @@ impl Settings {
         self.heal_within.min(self.max_staleness)
     }
 
+    pub(super) fn catch_up_period(&self) -> Duration {
+        self.shortest_bound() * 2 / 5
+    }
+
     /// The longest that the promises let work stay hidden.
     pub(super) fn longest_bound(&self) -> Duration {
         self.heal_within.max(self.max_staleness)

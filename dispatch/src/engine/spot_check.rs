@@ -73,7 +73,7 @@ async fn is_left_out<C: DispatchCache, Db: WorkSource>(
             return !busy.contains(key);
         }
         work_since.get_or_insert_with(Instant::now);
-        pause_for_about(passes.catch_up.period).await;
+        pause_for_about(engine.settings.catch_up_period()).await;
     }
     false
 }

@@ -85,7 +85,8 @@ async fn a_check_in_makes_no_cache_call_after_one_fails() {
 #[tokio::test]
 async fn create_commits_and_then_invalidates_distinct_nodes_until_a_page_fails() {
     let (mut cache, mut store) = mocks();
-    let (id, mut order) = (QueryId::unique(), Sequence::new());
+    let id = QueryId::unique();
+    let mut order = Sequence::new();
     let nodes = [1, 2, 3, 4, 5].map(NodeId::new);
     let commit = store.expect_create().withf(move |_, given| given == nodes);
     commit.once().in_sequence(&mut order).return_const(Ok(id));

@@ -87,16 +87,12 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
 
     /// A check-in that queues for the database. At the deadline it goes ahead as any other does.
     async fn first_look(&self, node: Db::Node, deadline: Instant) -> Result<Vec<Db::Work>, Error> {
-        let mut read_the_database = false;
-        let turn = || {
-            read_the_database = true;
-            timeout_at(deadline, self.inner.waiters.turn())
-        };
-        let work = self.inner.check_in_after(node, turn).await;
-        if !read_the_database {
+        let Some(miss) = self.inner.look(&node).await? else {
             self.inner.waiters.note_believed_marker();
-        }
-        work
+            return Ok(Vec::new());
+        };
+        let _turn = timeout_at(deadline, self.inner.waiters.turn()).await;
+        self.inner.read_and_fill(node, miss).await
     }
 
     async fn work_after_a_wake(

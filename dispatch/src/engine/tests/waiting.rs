@@ -261,7 +261,8 @@ async fn a_waiter_that_believes_a_marker_during_its_delete_is_woken_after_it() {
     engine.node_queries(NODE).await.unwrap();
     set_deletes(&engine, Deletes::Take(10 * READ));
     engine.store().commit(&[NODE]);
-    let (waiter, committed) = (wait(&engine, NODE, HOUR), Instant::now());
+    let waiter = wait(&engine, NODE, HOUR);
+    let committed = Instant::now();
     engine.invalidate(&[NODE]).await;
     assert_eq!(delay(waiter, committed).await, 11 * READ);
 }
@@ -415,7 +416,8 @@ async fn a_waiter_sleeps_through_an_outage_and_fails_only_if_it_lasts() {
 #[tokio::test(start_paused = true)]
 async fn shutdown_releases_waiters_that_sleep_queue_or_read_and_later_ones_do_not_wait() {
     for kind in Kind::all() {
-        let (engine, nodes) = (kind.start(kind.builder().max_waiting(2)).await, nodes(3));
+        let engine = kind.start(kind.builder().max_waiting(2)).await;
+        let nodes = nodes(3);
         let waiters: Vec<_> =
             nodes.iter().map(|&node| wait(&engine, node, Duration::MAX)).collect();
         sleep(SECOND).await;
@@ -455,19 +457,22 @@ async fn a_channel_wakes_another_engine_only_once_the_markers_are_gone() {
     for kind in Kind::all().filter(|kind| kind.has_cache) {
         // One node is named, and for two the listener has to scan.
         for targets in [&[NODE][..], &[NODE, NodeId::new(8)]] {
-            let (cache, store) = (Some(Arc::<Cache>::default()), Arc::<Store>::default());
+            let cache = Some(Arc::<Cache>::default());
+            let store = Arc::<Store>::default();
             let channel = Arc::new(Channel(broadcast::Sender::new(4)));
             let builder = || {
                 Queries::builder(cache.clone(), Arc::clone(&store))
                     .wake_through(Arc::clone(&channel))
             };
-            let (writer, reader) = (kind.start(builder()).await, kind.start(builder()).await);
+            let writer = kind.start(builder()).await;
+            let reader = kind.start(builder()).await;
             let early = wait(&reader, NODE, HOUR);
             sleep(SECOND / 2).await;
 
             set_deletes(&writer, Deletes::Take(10 * READ));
             store.commit(targets);
-            let (late, committed) = (wait(&reader, NODE, HOUR), Instant::now());
+            let late = wait(&reader, NODE, HOUR);
+            let committed = Instant::now();
             writer.invalidate(targets).await;
             for waiter in [early, late] {
                 let delay = delay(waiter, committed).await;

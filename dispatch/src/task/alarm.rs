@@ -32,7 +32,7 @@ thread_local! {
 }
 
 /// Ends at the deadline, or less than `slack` before it.
-pub(super) fn alarm(deadline: Instant, slack: Duration) -> Shared<Timer> {
+pub(crate) fn alarm(deadline: Instant, slack: Duration) -> Shared<Timer> {
     let runtime = Handle::current().id();
     let fits = |latest: &&Latest| {
         let early_by = deadline.checked_duration_since(latest.rings_at);
@@ -69,7 +69,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_alarm_outlasts_the_call_that_set_it() {
         let deadline = Instant::now() + SLACK;
-        let (mut first, second) = (alarm(deadline, SLACK), alarm(deadline, SLACK));
+        let mut first = alarm(deadline, SLACK);
+        let second = alarm(deadline, SLACK);
         assert!(first.ptr_eq(&second));
         assert!((&mut first).now_or_never().is_none());
         drop(first);
