@@ -2,7 +2,7 @@ use std::{error::Error, fmt, sync::Arc, time::Duration};
 
 use dispatch_cache_core::CacheError;
 
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 use crate::tls;
 use crate::{
     cache::RedisCache,
@@ -45,7 +45,7 @@ pub struct RedisCacheBuilder {
     callback: Option<Callback>,
     timeout: Duration,
     near_cache: bool,
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     tls: tls::Settings,
 }
 
@@ -74,7 +74,7 @@ impl RedisCacheBuilder {
             callback: None,
             timeout: DEFAULT_TIMEOUT,
             near_cache: false,
-            #[cfg(feature = "tls")]
+            #[cfg(feature = "tls-no-provider")]
             tls: tls::Settings::default(),
         }
     }
@@ -148,7 +148,7 @@ impl RedisCacheBuilder {
     }
 
     /// Trusts the certificate authorities in this PEM text, and not the system's.
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub fn ca_pem(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.tls.ca_pem = Some(pem.into());
         self
@@ -158,13 +158,14 @@ impl RedisCacheBuilder {
     ///
     /// Both are PEM text, and may be the same text. Intermediate certificates may come in any
     /// order. The key is not encrypted.
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub fn client_certificate(
         mut self,
         certificate_pem: impl Into<Vec<u8>>,
         key_pem: impl Into<Vec<u8>>,
     ) -> Self {
-        let (certificate_pem, key_pem) = (certificate_pem.into(), key_pem.into());
+        let certificate_pem = certificate_pem.into();
+        let key_pem = key_pem.into();
         self.tls.identity = Some(tls::Identity { certificate_pem, key_pem });
         self
     }
@@ -173,7 +174,7 @@ impl RedisCacheBuilder {
     ///
     /// Sentinel and Cluster announce IP addresses, which a certificate seldom lists. The name
     /// applies to the Sentinels too, and is the one sent in the handshake (SNI).
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     pub fn server_name(mut self, name: impl Into<String>) -> Self {
         self.tls.server_name = Some(name.into());
         self
@@ -205,7 +206,7 @@ impl RedisCacheBuilder {
         Ok(RedisCache::new(supervisor, copy, wakes))
     }
 
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     fn transport(&self, tls: bool) -> Result<Transport, CacheError> {
         if tls {
             tls::Tls::new(&self.tls).map(Transport::Tls)
@@ -214,7 +215,7 @@ impl RedisCacheBuilder {
         }
     }
 
-    #[cfg(not(feature = "tls"))]
+    #[cfg(not(feature = "tls-no-provider"))]
     fn transport(&self, tls: bool) -> Result<Transport, CacheError> {
         if tls { Err(crate::error::needs_feature("tls")) } else { Ok(Transport::Plain) }
     }

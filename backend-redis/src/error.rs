@@ -58,7 +58,7 @@ pub(crate) fn unavailable(message: impl Into<String>) -> CacheError {
     CacheError::new(Kind::Unavailable, message.into())
 }
 
-#[cfg(not(all(feature = "cluster", feature = "sentinel", feature = "tls")))]
+#[cfg(not(all(feature = "cluster", feature = "sentinel", feature = "tls-no-provider")))]
 pub(crate) fn needs_feature(name: &str) -> CacheError {
     misconfigured(format!("this URL needs the `{name}` feature of dispatch-cache-redis"))
 }
@@ -178,7 +178,7 @@ fn tls_failure(cause: &RedisError) -> Option<&io::Error> {
 }
 
 /// Adds to rustls's words, which do not say whose certificate is at fault, or what to do.
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 fn explain_tls(failure: &io::Error) -> String {
     use dispatch_tls::Flaw;
     use rustls::{
@@ -218,7 +218,7 @@ fn explain_tls(failure: &io::Error) -> String {
     format!("{failure}{advice}")
 }
 
-#[cfg(not(feature = "tls"))]
+#[cfg(not(feature = "tls-no-provider"))]
 fn explain_tls(failure: &io::Error) -> String {
     failure.to_string()
 }

@@ -7,6 +7,8 @@
 //! | `redis+cluster://host1:6379,host2:6379` | every primary of a Cluster | `cluster` |
 //! | `rediss://…`, `rediss+sentinel://…`, `rediss+cluster://…` | the same over TLS | `tls` |
 //!
+//! `tls` compiles in rustls's provider ring. If your application has another, use `tls-no-provider`.
+//!
 //! Credentials go before the hosts, as `user:password@` or `:password@`, percent-encoded. If the
 //! Sentinels have their own, add `?sentinel_password=…`, and `&sentinel_username=…` for a user.
 //!
@@ -53,7 +55,7 @@ mod request;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod supervisor;
-#[cfg(feature = "tls")]
+#[cfg(feature = "tls-no-provider")]
 mod tls;
 mod tracking;
 mod transport;

@@ -48,7 +48,7 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub(crate) fn new(settings: &Settings) -> Result<Self, CacheError> {
-        let provider = provider();
+        let provider = provider()?;
         let config = ClientConfig::builder_with_provider(Arc::clone(&provider))
             .with_safe_default_protocol_versions()
             .map_err(|cause| CacheError::new(CacheErrorKind::Config, cause))?;
@@ -105,11 +105,16 @@ impl Identity {
     }
 }
 
-/// The process's provider of cryptography, which becomes ring if it has none.
-fn provider() -> Arc<CryptoProvider> {
+/// The process's provider of cryptography. With the feature `tls`, that becomes ring if it has none.
+fn provider() -> Result<Arc<CryptoProvider>, CacheError> {
+    #[cfg(feature = "tls")]
     #[allow(deprecated, reason = "ring lacks post-quantum algorithms, but needs no cmake")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Arc::clone(CryptoProvider::get_default().expect("either ours or an earlier one is installed"))
+    let advice =
+        "call rustls's `CryptoProvider::install_default` first, or turn on the feature `tls`";
+    CryptoProvider::get_default()
+        .cloned()
+        .ok_or_else(|| CacheError::new(CacheErrorKind::Config, advice))
 }
 
 fn system_roots() -> RootCertStore {

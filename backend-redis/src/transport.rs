@@ -17,7 +17,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 #[derive(Clone)]
 pub(crate) enum Transport {
     Plain,
-    #[cfg(feature = "tls")]
+    #[cfg(feature = "tls-no-provider")]
     Tls(crate::tls::Tls),
 }
 
@@ -36,7 +36,7 @@ impl Transport {
                 socket.set_nodelay(true)?;
                 io::Result::<Box<dyn Stream>>::Ok(match self {
                     Self::Plain => Box::new(socket),
-                    #[cfg(feature = "tls")]
+                    #[cfg(feature = "tls-no-provider")]
                     Self::Tls(tls) => Box::new(tls.secure(&server.host, socket).await?),
                 })
             }));

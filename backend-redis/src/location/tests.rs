@@ -105,7 +105,8 @@ fn any_escaped_credentials_come_back_as_they_were() {
     let escaped = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     let texts: Vec<_> = (0..4_000).map(|_| random_text(&mut random, &pieces, 6)).collect();
     for [username, password] in texts.as_chunks().0 {
-        let (port, database) = (random.u16(1..), random.u32(..));
+        let port = random.u16(1..);
+        let database = random.u32(..);
         let url =
             format!("redis://{}:{}@h:{port}/{database}", escaped(username), escaped(password));
         assert_eq!(deployment(&url), format!("Single(h:{port})"));
@@ -167,7 +168,7 @@ fn no_text_makes_it_panic_or_is_quoted() {
 }
 
 /// The workspace turns every feature on, so this runs with `cargo test -p dispatch-cache-redis`.
-#[cfg(not(any(feature = "cluster", feature = "sentinel", feature = "tls")))]
+#[cfg(not(any(feature = "cluster", feature = "sentinel", feature = "tls-no-provider")))]
 #[tokio::test]
 async fn a_url_names_the_feature_that_it_needs() {
     assert_refused("redis+cluster://:s3cret@a", "`cluster` feature");
