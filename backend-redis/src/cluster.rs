@@ -9,14 +9,11 @@
 
 mod seeds;
 
-use std::{
-    collections::HashMap,
-    slice,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, slice, sync::Arc};
 
 use dispatch_cache_core::CacheError;
 use futures_util::future::try_join_all;
+use parking_lot::{Mutex, MutexGuard};
 use redis::{Pipeline, RedisError, Value, cluster_routing::Slot};
 
 use self::seeds::Layout;
@@ -162,7 +159,7 @@ impl Cluster {
     }
 
     fn map(&self) -> MutexGuard<'_, Map> {
-        self.map.lock().unwrap_or_else(PoisonError::into_inner)
+        self.map.lock()
     }
 }
 

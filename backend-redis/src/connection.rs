@@ -107,7 +107,8 @@ impl Dialler {
             connection.ask::<()>(redis::cmd("SELECT").arg(self.login.database)).await?;
         }
         if let Some(expiring) = credentials.filter(|given| given.expires_in.is_some()) {
-            let (address, link) = (address.clone(), connection.link.clone());
+            let address = address.clone();
+            let link = connection.link.clone();
             let log_in = move |new| log_in_again(address.clone(), link.clone(), new);
             connection.keep_running(self.login.clone().renew(expiring, log_in));
         }

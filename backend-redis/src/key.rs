@@ -70,7 +70,8 @@ impl fmt::Display for Key<'_> {
 impl ToRedisArgs for Key<'_> {
     fn write_redis_args<W: RedisWrite + ?Sized>(&self, out: &mut W) {
         // As `Display` has it, without the cost of formatting on every hit.
-        let (mut key, mut digits) = (out.writer_for_next_arg(), itoa::Buffer::new());
+        let mut key = out.writer_for_next_arg();
+        let mut digits = itoa::Buffer::new();
         for part in [self.prefix, ":", digits.format(self.node.get())] {
             key.write_all(part.as_bytes()).expect("a command is in memory");
         }

@@ -63,7 +63,8 @@ impl Location {
         let path = path.trim_end_matches('/');
 
         let (deployment, database) = read_deployment(&Parts { hosts, path, query })?;
-        let (username, password) = (decode(username)?, decode(password)?);
+        let username = decode(username)?;
+        let password = decode(password)?;
         let login = Login { username, password, callback: None, database };
         Ok(Self { deployment, tls: transport == "rediss", login })
     }

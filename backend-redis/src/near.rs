@@ -122,7 +122,8 @@ impl<S: Server> NearCache<S> {
     }
 
     async fn read_and_copy(&self, node: NodeId) -> Result<bool, CacheError> {
-        let (stamp, sent) = (self.markers.stamp(node), self.markers.now());
+        let stamp = self.markers.stamp(node);
+        let sent = self.markers.now();
         let reading = self.server.read(node).await?;
         let is_marked = !matches!(reading, Reading::Miss);
         let marker = match reading {

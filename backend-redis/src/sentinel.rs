@@ -25,8 +25,8 @@ impl Sentinels {
         dialler: &Dialler,
         prefix: &Prefix,
     ) -> Result<Connection, CacheError> {
-        let (asker, probe) =
-            (&dialler.with_login(self.login.clone())?, &Probe::heartbeat(prefix, false));
+        let asker = &dialler.with_login(self.login.clone())?;
+        let probe = &Probe::heartbeat(prefix, false);
         let mut attempts = Vec::new();
         for sentinel in &self.addresses {
             attempts.push(async move {

@@ -46,8 +46,8 @@ impl Tracker {
     ) -> Result<Connection, CacheError> {
         Probe::admission(&self.prefix, in_cluster).run(&plain).await?;
         let feed = Feed::new(&self.markers);
-        let (validity, listener) =
-            (feed.validity(), Listener { feed, prefix: self.prefix.clone() });
+        let validity = feed.validity();
+        let listener = Listener { feed, prefix: self.prefix.clone() };
         let lack = match dialler.dial_for_pushes(plain.address(), listener).await? {
             Some(connection) => match self.turn_on(&connection).await? {
                 None => return Ok(connection.tracked(validity)),

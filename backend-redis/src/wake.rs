@@ -10,7 +10,7 @@ mod message;
 use std::{
     convert::Infallible,
     pin::pin,
-    sync::{Arc, Mutex, MutexGuard, Once, PoisonError},
+    sync::{Arc, Once},
     time::Duration,
 };
 
@@ -18,6 +18,7 @@ use attempts::Attempts;
 use dispatch_cache_core::{CacheError, NodeId, Wake};
 use futures_util::StreamExt;
 use message::Message;
+use parking_lot::{Mutex, MutexGuard};
 use redis::Value;
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -138,6 +139,6 @@ impl Channel {
     }
 
     fn unsent(&self) -> MutexGuard<'_, Message> {
-        self.unsent.lock().unwrap_or_else(PoisonError::into_inner)
+        self.unsent.lock()
     }
 }

@@ -1,9 +1,10 @@
 use std::{
     collections::{BTreeMap, HashMap},
     ops::Bound::{Excluded, Unbounded},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::{
@@ -78,7 +79,7 @@ impl MemoryStore {
     }
 
     fn lock(&self) -> MutexGuard<'_, Tables> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn tables(&self) -> Result<MutexGuard<'_, Tables>, Error> {
@@ -139,7 +140,8 @@ impl PendingWork for MemoryStore {
 impl QueryStore for MemoryStore {
     async fn create(&self, query: &NewQuery, nodes: &[NodeId]) -> Result<QueryId, Error> {
         query.validate()?;
-        let (id, nodes) = (QueryId::unique(), validate::targets(nodes)?);
+        let id = QueryId::unique();
+        let nodes = validate::targets(nodes)?;
         let mut tables = self.tables()?;
         let stored = StoredQuery {
             pending: PendingQuery::new(id, query.sql()),

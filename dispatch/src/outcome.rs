@@ -44,7 +44,8 @@ impl Outcome {
             format!("the rows are {} bytes long, and the limit is {}", json.len(), Self::MAX_BYTES)
         } else if let Err(error) = serde_json::from_str::<Vec<AnyObject>>(&json) {
             // The parser's own message would quote the input, at any length.
-            let (line, column) = (error.line(), error.column());
+            let line = error.line();
+            let column = error.column();
             format!("the rows are not a JSON array of objects (line {line}, column {column})")
         } else {
             return Ok(Self(Answer::Rows(json)));

@@ -95,12 +95,12 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         if let Some(server) = self.server.find()? {
-            let plan = drive::Plan {
+            let load = drive::Load {
                 nodes: self.nodes.unwrap_or(20),
                 interval: self.interval.unwrap_or(server.usual_interval()),
                 duration: self.duration,
             };
-            return drive::run(server, plan, self.json).await;
+            return drive::run(server, load, self.json).await;
         }
         let plan = fleet::Plan {
             nodes: self.nodes.unwrap_or(10_000).into(),

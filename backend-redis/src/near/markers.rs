@@ -3,16 +3,11 @@
 //! It needs no limit or eviction of its own: the server pushes the end of every key, so the copy
 //! holds no more markers than the server does.
 
-use std::{
-    array,
-    collections::HashMap,
-    fmt,
-    hash::BuildHasher,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{array, collections::HashMap, fmt, hash::BuildHasher, sync::Arc};
 
 use dispatch_cache_core::NodeId;
 use foldhash::fast::{FixedState, RandomState};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::validity::{Tick, Validity};
@@ -128,7 +123,7 @@ impl fmt::Debug for Markers {
 impl OwnCacheLine {
     #[inline]
     fn lock(&self) -> MutexGuard<'_, Shard> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

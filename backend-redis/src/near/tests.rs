@@ -252,7 +252,8 @@ async fn a_writer_outlasts_the_validity_once_however_many_nodes_it_has() {
 /// The marker is only ever there while its validity has lapsed, so no look may believe it.
 #[test]
 fn a_renewal_never_vouches_for_a_marker_that_the_push_ahead_of_it_took() {
-    let (markers, now) = (Markers::default(), Tick::default());
+    let markers = Markers::default();
+    let now = Tick::default();
     let has_ended = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {

@@ -16,7 +16,8 @@ pub(super) async fn a_scan_lists_every_node_that_a_check_in_finds_work_for(
     let mut rng = Rng::with_seed(0);
     for _ in 0..STEPS {
         let node = rng.i64(0..NODES);
-        let (seen, before) = (store.newest().await, store.items(node).await);
+        let seen = store.newest().await;
+        let before = store.items(node).await;
         let step = match rng.u8(0..5) {
             0 | 1 => {
                 store.advance(node).await;

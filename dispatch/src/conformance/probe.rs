@@ -88,7 +88,8 @@ impl<S: Subject> Probe<S> {
 }
 
 pub(super) fn expect_listed(listed: &[i64], expected: impl IntoIterator<Item = i64>, when: &str) {
-    let (listed, expected) = (BTreeSet::from_iter(listed.to_vec()), BTreeSet::from_iter(expected));
+    let listed = BTreeSet::from_iter(listed.to_vec());
+    let expected = BTreeSet::from_iter(expected);
     if let Some(node) = expected.difference(&listed).next() {
         panic!("a scan skipped a node {when}: {node}");
     }

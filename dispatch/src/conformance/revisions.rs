@@ -158,7 +158,8 @@ pub(super) async fn a_slow_create_is_not_overtaken(store: &Probe<impl Subject>) 
     let mut catch_up = CatchUp::new(store);
     let mut next_node = 0;
     for _ in 0..10 {
-        let (writer, nodes) = (store.clone(), next_node..next_node + LARGE);
+        let writer = store.clone();
+        let nodes = next_node..next_node + LARGE;
         next_node = nodes.end;
         let large = tokio::spawn(async move { writer.create(nodes).await });
         for _ in 0..MOST_SMALL_CREATES {

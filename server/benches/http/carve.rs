@@ -46,7 +46,8 @@ async fn in_and_out(server: &Server) -> (f64, f64) {
     let enrollment = json!({"enroll_secret": "secret", "host_identifier": "a"});
     let key = post("/osquery/enroll", enrollment).await["node_key"].take();
     let carve = post("/api/v1/carves", json!({"path": "/large", "all": true})).await;
-    let (id, blocks) = (carve["id"].as_str().unwrap(), SIZE.div_ceil(BLOCK));
+    let id = carve["id"].as_str().unwrap();
+    let blocks = SIZE.div_ceil(BLOCK);
     post("/osquery/write", json!({"queries": {id: [{"carve_guid": "g"}]}, "node_key": key})).await;
     let start = json!({
         "carve_id": "g", "carve_size": SIZE, "block_size": BLOCK, "block_count": blocks,
@@ -63,7 +64,8 @@ async fn in_and_out(server: &Server) -> (f64, f64) {
         )
         .await;
     }
-    let (seconds_in, began) = (began.elapsed().as_secs_f64(), Instant::now());
+    let seconds_in = began.elapsed().as_secs_f64();
+    let began = Instant::now();
     let archive = client.get(url(&format!("/api/v1/carves/{id}/nodes/1/archive")));
     let mut archive = archive.bearer_auth("token").send().await.unwrap();
     let mut received = Vec::new();

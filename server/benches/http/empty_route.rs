@@ -19,13 +19,14 @@ pub(crate) async fn serve_plain() {
 }
 
 pub(crate) async fn serve_tls() {
-    let (acceptor, router) = (acceptor(), router());
+    let acceptor = acceptor();
+    let router = router();
     let listener = listen().await;
     loop {
         let (stream, _) = listener.accept().await.unwrap();
         stream.set_nodelay(true).unwrap();
-        let (handshake, router) =
-            (acceptor.accept(stream), TowerToHyperService::new(router.clone()));
+        let handshake = acceptor.accept(stream);
+        let router = TowerToHyperService::new(router.clone());
         tokio::spawn(async move {
             let stream = TokioIo::new(handshake.await.unwrap());
             // It ends with an error, as the client hangs up without notice.

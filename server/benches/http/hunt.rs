@@ -31,7 +31,9 @@ pub(crate) async fn run(report: &Report, postgres: &Postgres) {
         let client = server.client();
         let url = format!("http://{}/api/v1/queries/{id}/results?limit=1000", server.address());
         let time = async |narrowing: &str, expected_requests: usize| {
-            let (began, mut hits, mut requests) = (Instant::now(), Vec::new(), 0);
+            let began = Instant::now();
+            let mut hits = Vec::new();
+            let mut requests = 0;
             let mut after = Some(String::new());
             while let Some(cursor) = after {
                 let request = client.get(format!("{url}{narrowing}&after={cursor}"));

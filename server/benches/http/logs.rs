@@ -46,9 +46,11 @@ async fn measure(lines: usize) {
     let bodies: Vec<_> = keys.iter().map(|key| gzip_request(key, lines)).collect();
 
     let check_ins = async |time| {
-        let (began, mut times) = (Instant::now(), Vec::new());
+        let began = Instant::now();
+        let mut times = Vec::new();
         while began.elapsed() < time {
-            let (sent, request) = (Instant::now(), json!({"node_key": keys[SENDERS]}));
+            let sent = Instant::now();
+            let request = json!({"node_key": keys[SENDERS]});
             let reply = post("read").json(&request).send().await.unwrap();
             assert_eq!(reply.text().await.unwrap(), crate::IDLE);
             times.push(sent.elapsed());
@@ -59,7 +61,8 @@ async fn measure(lines: usize) {
     };
     let idle = check_ins(TIME / 4).await;
 
-    let (began, acknowledged) = (Instant::now(), Cell::new(0));
+    let began = Instant::now();
+    let acknowledged = Cell::new(0);
     let send = async |(key, body): (&String, &Vec<u8>)| {
         while began.elapsed() < TIME {
             let request = post("log").header("authorization", format!("NodeKey {key}"));
@@ -74,7 +77,8 @@ async fn measure(lines: usize) {
 
     let written = BufReader::new(File::open(logs.path().join("result.jsonl")).unwrap());
     assert_eq!(written.lines().count(), acknowledged.get());
-    let (peak, verdict) = (server.peak_resident_bytes() >> 20, verdict(rate >= TARGET));
+    let peak = server.peak_resident_bytes() >> 20;
+    let verdict = verdict(rate >= TARGET);
     println!(
         "| {lines} | {rate:.0} (at least {TARGET}: {verdict}) | {peak} MiB | {busy:.1?} | \
         {idle:.1?} |"

@@ -49,8 +49,8 @@ async fn main() {
     if !is_wanted("http") && !is_wanted("live-agents") && !is_wanted("hunt") {
         return;
     }
-    let (postgres, report) =
-        (Postgres::start_durable(), Report::start(env!("CARGO_TARGET_TMPDIR")));
+    let postgres = Postgres::start_durable();
+    let report = Report::start(env!("CARGO_TARGET_TMPDIR"));
     if is_wanted("http") {
         idle_reads(&report, &postgres).await;
     }
@@ -64,7 +64,8 @@ async fn main() {
 }
 
 async fn idle_reads(report: &Report, postgres: &Postgres) {
-    let (database, redis) = (postgres.new_database(), Redis::start());
+    let database = postgres.new_database();
+    let redis = Redis::start();
     let load = Load::new(&enroll(&database).await);
 
     let ours = Server::qdispatch(&["--database", &database]).await;

@@ -20,7 +20,8 @@ const TARGET: u64 = 100;
 const TOKEN: &str = "a-token-for-benchmarks";
 
 pub(crate) async fn run() {
-    let (postgres, redis) = (Postgres::start_durable(), Redis::start());
+    let postgres = Postgres::start_durable();
+    let redis = Redis::start();
     let folder = TempDir::new().unwrap();
     fs::create_dir_all(folder.path().join("config/tags")).unwrap();
     let schedule = json!({"schedule": {"up": {"query": "SELECT * FROM uptime", "interval": 300}}});
@@ -60,7 +61,8 @@ pub(crate) async fn run() {
         sleep(Duration::from_secs(2)).await;
         after = stats().await;
     }
-    let (statements, check_ins) = ((after.0 - before.0) / MINUTES, (after.1 - before.1) / MINUTES);
+    let statements = (after.0 - before.0) / MINUTES;
+    let check_ins = (after.1 - before.1) / MINUTES;
     // A live agent is held for 12 s and rests for one, so it checks in 4.6 times a minute.
     assert!(check_ins > AGENTS * 4, "too few agents are live: {check_ins} check-ins a minute");
     println!(

@@ -25,7 +25,8 @@ pub(super) async fn run(
 ) -> Result<ExitCode> {
     let interrupt = Interrupt::catch()?;
     let scratch = Scratch::create(backend, database, plan.node_ids()).await?;
-    let (database, cache) = (scratch.database(), backend.name());
+    let database = scratch.database();
+    let cache = backend.name();
     let mut out = output::stdout();
     // Nothing returns early from here to the clean-up.
     let trials = async {

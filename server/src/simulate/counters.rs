@@ -24,7 +24,8 @@ pub(super) struct Reading {
 impl Counters {
     /// Runs the future that builds an engine, which takes its counters from here for good.
     pub(super) async fn attach<T>(&self, build: impl Future<Output = T>) -> T {
-        let (recorder, mut build) = (&self.recorder, pin!(build));
+        let recorder = &self.recorder;
+        let mut build = pin!(build);
         poll_fn(|context| metrics::with_local_recorder(recorder, || build.as_mut().poll(context)))
             .await
     }

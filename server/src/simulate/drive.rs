@@ -71,7 +71,8 @@ impl ServerArgs {
     pub(super) fn find(&self) -> Result<Option<Server>> {
         let Some(url) = &self.url else { return Ok(None) };
         let remote = Remote::find(url.as_deref(), self.ca.as_deref(), &self.data_dir)?;
-        let (value, file) = (&self.enroll_secret, &self.enroll_secret_file);
+        let value = &self.enroll_secret;
+        let file = &self.enroll_secret_file;
         let secret =
             remote.secret("--enroll-secret", value, file, &self.data_dir.enroll_secret())?;
         Server::new(remote, secret, self.live).map(Some)
@@ -79,14 +80,14 @@ impl ServerArgs {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Plan {
+pub(super) struct Load {
     pub(super) nodes: u32,
     pub(super) interval: Duration,
     /// `None` runs until interrupted.
     pub(super) duration: Option<Duration>,
 }
 
-impl Plan {
+impl Load {
     /// The time over which the agents start. A large live fleet takes up to a whole hold, or all
     /// its reads would end together for ever.
     fn ramp(&self, live: bool) -> Duration {
@@ -96,11 +97,11 @@ impl Plan {
     }
 }
 
-pub(super) async fn run(mut server: Server, plan: Plan, json: bool) -> Result<ExitCode> {
+pub(super) async fn run(mut server: Server, load: Load, json: bool) -> Result<ExitCode> {
     if server.live {
-        let fitting = limits::connections(plan.nodes)?;
+        let fitting = limits::connections(load.nodes)?;
         ensure!(
-            fitting >= plan.nodes as usize,
+            fitting >= load.nodes as usize,
             "each live node keeps a connection open, and the limit on open files allows {fitting}: \
             lower --nodes, or raise `ulimit -n`"
         );
@@ -115,22 +116,24 @@ pub(super) async fn run(mut server: Server, plan: Plan, json: bool) -> Result<Ex
         "Running {} against {}, each {} {}. Ctrl-C stops.\n\
         Once they have enrolled, try this in another terminal:\n  \
         qdispatch query run \"SELECT * FROM uptime\" --all --wait",
-        counted(plan.nodes.into(), "simulated node"),
+        counted(load.nodes.into(), "simulated node"),
         server.remote.url(),
         if server.live { "holding a read and then sleeping for" } else { "checking in every" },
-        format_duration(plan.interval),
+        format_duration(load.interval),
     ));
 
-    let (server, turns) = (Arc::new(server), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
-    let (began, mut agents) = (Instant::now(), JoinSet::new());
-    let ramp = plan.ramp(server.live);
-    let others = (2..=plan.nodes).map(|number| Agent::new(Machine(number)));
+    let server = Arc::new(server);
+    let turns = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
+    let began = Instant::now();
+    let mut agents = JoinSet::new();
+    let ramp = load.ramp(server.live);
+    let others = (2..=load.nodes).map(|number| Agent::new(Machine(number)));
     for (agent, place) in [first].into_iter().chain(others).zip(0..) {
-        let due = began + ramp.mul_f64(f64::from(place) / f64::from(plan.nodes));
+        let due = began + ramp.mul_f64(f64::from(place) / f64::from(load.nodes));
         agents.spawn(take_turns(
             agent,
             due,
-            plan.interval,
+            load.interval,
             Arc::clone(&server),
             Arc::clone(&turns),
         ));
@@ -138,12 +141,12 @@ pub(super) async fn run(mut server: Server, plan: Plan, json: bool) -> Result<Ex
     tokio::select! {
         Some(refused) = agents.join_next() => return Err(refused?.in_enrolling()),
         () = interrupt.first() => {}
-        () = sleep(plan.duration.unwrap_or_default()), if plan.duration.is_some() => {}
+        () = sleep(load.duration.unwrap_or_default()), if load.duration.is_some() => {}
         () = show_progress(&server) => {}
     }
     agents.shutdown().await;
 
-    let summary = Summary::new(&server, plan, began.elapsed());
+    let summary = Summary::new(&server, load, began.elapsed());
     let mut out = output::stdout();
     if json {
         output::write_json(&mut out, &summary)?;
@@ -190,7 +193,8 @@ async fn take_turns(
 
 /// Keeps a line of counts up to date, and warns of each new kind of failure. It never returns.
 async fn show_progress(server: &Server) {
-    let (progress, mut warned_of) = (output::progress(0, "{spinner} {msg}"), String::new());
+    let progress = output::progress(0, "{spinner} {msg}");
+    let mut warned_of = String::new();
     loop {
         let failure = {
             let tally = server.tally();
@@ -229,14 +233,14 @@ struct Summary {
 }
 
 impl Summary {
-    fn new(server: &Server, plan: Plan, elapsed: Duration) -> Self {
+    fn new(server: &Server, load: Load, elapsed: Duration) -> Self {
         let tally = server.tally();
         // How long a read was held says nothing of the server's speed.
         let latency = |percent| tally.latencies.percentile(percent).filter(|_| !server.live);
         Self {
-            nodes: plan.nodes,
+            nodes: load.nodes,
             live: server.live,
-            interval_seconds: plan.interval.as_secs_f64(),
+            interval_seconds: load.interval.as_secs_f64(),
             duration_seconds: elapsed.as_secs_f64(),
             enrollments: tally.enrollments,
             check_ins: tally.latencies.count(),
@@ -246,7 +250,7 @@ impl Summary {
             p50_microseconds: latency(50),
             p99_microseconds: latency(99),
             worst_delay_seconds: tally.worst_delay.as_secs_f64(),
-            kept_up: tally.worst_delay <= plan.interval.mul_f64(TOLERATED_DELAY),
+            kept_up: tally.worst_delay <= load.interval.mul_f64(TOLERATED_DELAY),
         }
     }
 

@@ -74,7 +74,8 @@ impl<'a> Fleet<'a> {
         check_in: impl Fn(NodeId) -> F,
         mut observe: impl FnMut(CheckIn),
     ) -> Result<()> {
-        let (plan, began) = (self.plan, Instant::now());
+        let plan = self.plan;
+        let began = Instant::now();
         for turn in 0..plan.turns_in(time) {
             let due = began + plan.real(plan.interval).mul_f64(turn as f64 / plan.nodes as f64);
             // A timer would round up to the next millisecond, even for a time that has passed.
@@ -132,7 +133,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn each_node_checks_in_once_an_interval_across_phases() {
         let plan = Plan { nodes: 3, interval: 60 * SECOND, duration: 80 * SECOND, speed: 10 };
-        let (progress, began, log) = (ProgressBar::hidden(), Instant::now(), Mutex::new(vec![]));
+        let progress = ProgressBar::hidden();
+        let began = Instant::now();
+        let log = Mutex::new(vec![]);
         let mut fleet = Fleet::new(plan, &progress);
         let check_in = |node: NodeId| {
             log.lock().unwrap().push((began.elapsed().as_secs_f64().round() as u64, node.get()));
@@ -150,7 +153,8 @@ mod tests {
         let nodes = 4 * MAX_IN_FLIGHT as u64;
         let plan = Plan { nodes, interval: SECOND, duration: SECOND, speed: 1 };
         let progress = ProgressBar::hidden();
-        let (mut fleet, mut made) = (Fleet::new(plan, &progress), 0);
+        let mut fleet = Fleet::new(plan, &progress);
+        let mut made = 0;
         fleet.poll(SECOND, |_| taking(10 * SECOND), |_| made += 1).await.unwrap();
         assert_eq!(made, nodes);
         assert_eq!(fleet.worst_delay.as_secs(), 39);

@@ -40,7 +40,8 @@ pub(super) fn write_heading(
     database: &str,
     cache: &str,
 ) -> io::Result<()> {
-    let (nodes, interval) = (counted(plan.nodes, "node"), format_duration(plan.interval));
+    let nodes = counted(plan.nodes, "node");
+    let interval = format_duration(plan.interval);
     let setups = (2 * plan.interval + plan.duration) * Setup::ALL.len() as u32;
     let run = plan.real(setups + plan.fault_time() * CacheFault::ALL.len() as u32);
     let run = format_duration(Duration::from_secs(run.as_secs().max(1)));
@@ -207,7 +208,8 @@ mod tests {
         };
         spoil(&mut trial);
         let plan = Plan { nodes: 10_000, interval: MINUTE, duration: MINUTE, speed: 12 };
-        let (report, mut text) = (Report::new(plan, "sqlite", "moka", vec![trial]), Vec::new());
+        let report = Report::new(plan, "sqlite", "moka", vec![trial]);
+        let mut text = Vec::new();
         report.write(&mut text).unwrap();
         (report, String::from_utf8(text).unwrap())
     }

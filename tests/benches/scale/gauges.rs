@@ -22,15 +22,15 @@ impl Gauges<'_> {
     pub(crate) fn print_head() {
         println!(
             "| Phase | Seconds | Check-ins | Hits | Bypasses | Cache errors | Failed | p50 | p99 \
-            | Processor | Statements | Nodes repaired | Links read | Redis DEL |"
+            | Processor | Statements | Nodes listed | Links read |"
         );
-        println!("|---{}|", "|--:".repeat(13));
+        println!("|---{}|", "|--:".repeat(12));
     }
 
     /// Prints what happens while `phase` runs.
     pub(crate) async fn measure(&self, name: &str, fleet: &Fleet, phase: impl Future<Output = ()>) {
         let links_before = self.links_read().await;
-        let (deleting_before, cpu_before) = (self.deleting(), machine::cpu_time(process::id()));
+        let cpu_before = machine::cpu_time(process::id());
         let (_, _, began) = (self.meters.take(), fleet.take_tally(), Instant::now());
         phase.await;
 
@@ -55,7 +55,6 @@ impl Gauges<'_> {
             counts.total("dispatch_database_statements_total").to_string(),
             counts.total("dispatch_repair_nodes_total").to_string(),
             (self.links_read().await - links_before).to_string(),
-            format!("{:.0?}", self.deleting() - deleting_before),
         ];
         println!("| {} |", cells.join(" | "));
     }
@@ -73,14 +72,5 @@ impl Gauges<'_> {
             FROM pg_stat_user_indexes JOIN pg_stat_user_tables tables USING (relid)
             WHERE tables.relname = 'dispatch_links'";
         sqlx::query_scalar(select).fetch_one(&self.database).await.unwrap()
-    }
-
-    /// The time that Redis has spent in `DEL`.
-    fn deleting(&self) -> Duration {
-        let microseconds = self.redis.and_then(|redis| {
-            let stats: String = redis.run::<InfoDict>("INFO commandstats").get("cmdstat_del")?;
-            stats.split(',').find_map(|stat| stat.strip_prefix("usec=")?.parse().ok())
-        });
-        Duration::from_micros(microseconds.unwrap_or(0))
     }
 }
