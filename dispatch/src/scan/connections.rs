@@ -22,8 +22,9 @@ use crate::{
 };
 
 /// How long a connection to a server is used. The address may have moved to another primary
-/// meanwhile, and if the old one still takes writes, nothing else would tell.
-const LIFETIME: Duration = Duration::from_secs(45);
+/// meanwhile, and if the old one still takes writes, nothing else would tell. Opening one takes
+/// four statements, and Cheap leaves no room to do so more often.
+const LIFETIME: Duration = Duration::from_secs(180);
 
 /// How long the engine will wait for the read that this task is making.
 pub(super) fn read_limit() -> Duration {

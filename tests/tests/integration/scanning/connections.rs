@@ -293,7 +293,7 @@ async fn connections_follow_an_address_that_moves_from_a_primary_that_stays_writ
     address.point_at(server.port());
 
     tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(45)).await;
+    tokio::time::advance(Duration::from_secs(180)).await;
     tokio::time::resume();
     assert_eq!(queries.node_queries(7).await.unwrap(), [(2,)]);
 }
