@@ -9,6 +9,13 @@ use super::{
 };
 use crate::Error;
 
+/// Words that cannot tell apart two values which `DISTINCT` takes as equal. `HEX` or `RAND` can.
+#[rustfmt::skip]
+const BLIND_WORDS: &[&str] = &[
+    "AND", "BETWEEN", "CASE", "COALESCE", "ELSE", "END", "FALSE", "FIELD", "IF", "IFNULL", "IN",
+    "IS", "ISNULL", "NOT", "NULL", "OR", "THEN", "TRUE", "WHEN",
+];
+
 pub(super) struct Ordered {
     pub(super) select: String,
     /// An `ORDER BY` for the statement around it, or nothing.
@@ -31,6 +38,7 @@ impl Ordered {
         };
 
         let (list, rest) = body.split_at(from);
+        let distinct = Distinct::of(list, rest);
         let mut added = String::new();
         let mut terms = Vec::new();
         for term in order_by[2..].split(is_comma) {
@@ -39,14 +47,15 @@ impl Ordered {
             let value = plain(value);
             let mut text = sql.text_of(value).to_owned();
             if !is_returned(value, columns) {
-                if changes_what_is_distinct(list, value) {
+                if distinct.as_ref().is_some_and(|distinct| !distinct.determines(value)) {
                     return Err(invalid(format!(
                         "the SELECT is DISTINCT, and is ordered by {text}, which it does not \
                         return. Return that under a name, and order by the name"
                     )));
                 }
                 let name = format!("dispatch_order_{}", terms.len());
-                added += &format!(", {text} AS {name}");
+                // A subquery needs back the parentheses that it lost above.
+                added += &format!(", ({text}) AS {name}");
                 text = name;
             }
             terms.push(format!("{text} {}", sql.text_of(direction)));
@@ -78,22 +87,72 @@ fn is_returned(value: &[Token<'_>], columns: &[&str]) -> bool {
     only.text.parse::<usize>().is_ok() || columns.iter().any(|column| only.names(column))
 }
 
-/// Whether adding `value` to the list could keep apart rows that `DISTINCT` would have merged.
-fn changes_what_is_distinct(list: &[Token<'_>], value: &[Token<'_>]) -> bool {
-    let is_distinct =
-        |token: &Token<'_>| token.depth == 0 && token.is_any(&["DISTINCT", "DISTINCTROW"]);
-    let Some(distinct) = list.iter().position(is_distinct) else { return false };
-    let are_same = |one: &[Token<'_>], other: &[Token<'_>]| {
-        let is_same = |(one, other): (&Token<'_>, &Token<'_>)| {
-            one.text == other.text || other.is_name() && one.names(&unquoted(other.text))
+/// The list of a `SELECT DISTINCT`. A column that is added to it must keep no more rows apart.
+struct Distinct<'t, 'a> {
+    items: Vec<&'t [Token<'a>]>,
+    /// From the `FROM` on.
+    rest: &'t [Token<'a>],
+}
+
+impl<'t, 'a> Distinct<'t, 'a> {
+    fn of(list: &'t [Token<'a>], rest: &'t [Token<'a>]) -> Option<Self> {
+        let is_distinct =
+            |token: &Token<'_>| token.depth == 0 && token.is_any(&["DISTINCT", "DISTINCTROW"]);
+        let distinct = list.iter().position(is_distinct)?;
+        Some(Self { items: list[distinct + 1..].split(is_comma).collect(), rest })
+    }
+
+    /// Whether rows that are equal in what it returns are equal in `value` too.
+    fn determines(&self, value: &[Token<'_>]) -> bool {
+        let is_harmless = |piece: &[Token<'_>]| match piece {
+            [string] if string.text.starts_with('\'') => true,
+            [sign] if !sign.is_name() && !sign.text.contains(char::is_alphabetic) => true,
+            [word] if word.is_any(BLIND_WORDS) => true,
+            column => self.returns(column),
         };
-        one.len() == other.len() && one.iter().zip(other).all(is_same)
+        let is_call = |pair: &[Token<'_>]| {
+            pair[0].is_name() && pair[1].is("(") && !pair[0].is_any(BLIND_WORDS)
+        };
+        let mut pieces = value.chunk_by(|one, next| one.is(".") || next.is("."));
+        self.returns(value) || !value.windows(2).any(is_call) && pieces.all(is_harmless)
+    }
+
+    fn returns(&self, value: &[Token<'_>]) -> bool {
+        self.items.iter().any(|&item| match (item, value) {
+            ([star], [_, dot, name]) if star.is("*") => dot.is(".") && !self.may_merge(name),
+            ([table @ .., star], [its_table @ .., _]) if star.is("*") => {
+                !table.is_empty() && are_same(table, its_table)
+            }
+            ([expression @ .., word, _], _) if word.is("AS") => self.is_same(expression, value),
+            ([operator, _], _) if operator.is("BINARY") => are_same(item, value),
+            ([expression @ .., alias], _) if alias.is_name() && are_same(expression, value) => true,
+            _ => self.is_same(item, value),
+        })
+    }
+
+    fn is_same(&self, expression: &[Token<'_>], value: &[Token<'_>]) -> bool {
+        match (plain(expression), value) {
+            ([_, dot, name], [bare]) | ([bare], [_, dot, name]) if dot.is(".") => {
+                bare.names(&unquoted(name.text)) && !self.may_merge(name)
+            }
+            (expression, _) => are_same(expression, value),
+        }
+    }
+
+    /// Whether a join may make one column of two of this name. Then `id` may not be `other.id`.
+    fn may_merge(&self, name: &Token<'_>) -> bool {
+        let name = unquoted(name.text);
+        let lists_it = |after_using: &[Token<'_>]| {
+            after_using.iter().take_while(|token| !token.is(")")).any(|token| token.names(&name))
+        };
+        self.rest.iter().any(|token| token.is("NATURAL"))
+            || self.rest.split(|token| token.is("USING")).skip(1).any(lists_it)
+    }
+}
+
+fn are_same(one: &[Token<'_>], other: &[Token<'_>]) -> bool {
+    let is_same = |(one, other): (&Token<'_>, &Token<'_>)| {
+        one.text == other.text || other.is_name() && one.names(&unquoted(other.text))
     };
-    let returns_value = |item: &[Token<'_>]| match (item, value) {
-        ([star], [_, dot, _]) if star.is("*") => dot.is("."),
-        ([table @ .., star], [its_table @ .., _]) if star.is("*") => are_same(table, its_table),
-        ([expression @ .., alias, _], _) if alias.is("AS") => are_same(expression, value),
-        _ => are_same(item, value),
-    };
-    !list[distinct + 1..].split(is_comma).any(returns_value)
+    one.len() == other.len() && one.iter().zip(other).all(is_same)
 }

@@ -63,9 +63,9 @@ pub(super) async fn inspect<DB: Dialect, R: for<'r> FromRow<'r, DB::Row>>(
         let node_names: Vec<_> = places.iter().map(|&place| names[place]).collect();
         let ordered = Ordered::new(&select, &names)?;
         let statements = Statements::new(&select, ordered, nodes, DB::IS_STANDBY);
+        check_check_in(&mut reader, &statements).await?;
         // This shows a missing grant or a standby.
         fetch(&mut reader, &statements.no_nodes_in(&select), LIMIT).await?;
-        check_check_in(&mut reader, &statements).await?;
         check_row_type::<DB, R>(&mut reader, &select, &columns).await?;
 
         let database = database_name(&mut reader, pool, &survey).await?;

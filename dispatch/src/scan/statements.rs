@@ -46,7 +46,8 @@ pub(super) fn specimen(select: &Select<'_>, expressions: &[String]) -> Statement
 }
 
 fn at_least_one_row(select: &str) -> String {
-    format!("(SELECT 1) AS dispatch_one LEFT JOIN ({select}) AS {PENDING} ON TRUE")
+    // Left unnamed, its column would have the name of one that the `SELECT` left unnamed.
+    format!("(SELECT 1 AS dispatch_one) AS dispatch_one LEFT JOIN ({select}) AS {PENDING} ON TRUE")
 }
 
 /// One row, with two columns for each text: what its node column would hold, and its key there.

@@ -42,7 +42,8 @@ fn check_one(what: &str, sql: &Sql<'_>, loses_order: bool) -> Result<Vec<TableNa
         return Err(invalid(format!(
             "{what} has {cut} over all nodes, so the rows of some would hide or change those of \
             others. Remove it, and use `limit_per_node`. A subquery may have one if it names a \
-            column of the outer row, as in `WHERE other.node = job.node`"
+            column of the outer row, as in `WHERE other.node = job.node`, or gives one value of \
+            another table, as in `WHERE version < (SELECT version FROM releases … LIMIT 1)`"
         )));
     }
     // MariaDB also takes a direction after `GROUP BY`.

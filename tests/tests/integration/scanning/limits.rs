@@ -37,6 +37,15 @@ async fn a_limit_over_all_nodes_is_refused_wherever_it_is(application: Applicati
     }
 
     application.execute("INSERT INTO jobs VALUES (1, 7), (2, 7), (3, 8)").await;
+    application.execute("CREATE TABLE marks (id BIGINT); INSERT INTO marks VALUES (0), (1)").await;
+    let joined = "SELECT j.* FROM jobs j, (SELECT id FROM marks ORDER BY id DESC LIMIT 1) m \
+        WHERE j.id > m.id";
+    refused(open(joined).await, "or gives one value of another table");
+    let as_advised =
+        "SELECT * FROM jobs WHERE id > (SELECT id FROM marks ORDER BY id DESC LIMIT 1)";
+    let rig = Rig::<i32>::start(&application, as_advised).await;
+    assert_eq!(rig.jobs_of_each(&[7, 8]).await, [[2], [3]]);
+
     let rig = Rig::<i32>::start(&application, "SELECT * FROM first_of_each").await;
     assert_eq!(rig.jobs_of_each(&[7, 8]).await, [[1], [3]]);
 }

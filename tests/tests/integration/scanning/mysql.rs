@@ -16,6 +16,54 @@ async fn both() -> [Application; 2] {
 
 #[tokio::test]
 #[ignore = "needs MySQL and MariaDB: run tests/run"]
+async fn a_distinct_select_may_be_ordered_by_whatever_its_columns_decide() {
+    for application in both().await {
+        let tables = "CREATE TABLE jobs (id BIGINT, node INTEGER, urgency INTEGER, kind CHAR(4));
+            INSERT INTO jobs VALUES
+                (1, 7, NULL, 'wipe'), (2, 7, 5, 'lock'), (2, 7, 5, 'LOCK'), (3, 7, 1, 'ping');
+            CREATE TABLE levels (urgency INTEGER)";
+        application.execute(tables).await;
+        for (list, order, owed) in [
+            ("j.id, j.node, j.urgency u", "j.urgency", [1, 3, 2]),
+            ("id, node, urgency", "j.urgency DESC", [2, 3, 1]),
+            ("j.id, j.node, j.urgency", "urgency IS NULL, j.urgency", [3, 2, 1]),
+            ("j.*", "FIELD(j.kind, 'lock', 'wipe', 'ping')", [2, 1, 3]),
+            ("*", "CASE j.kind WHEN 'lock' THEN 9 ELSE -j.id END", [3, 1, 2]),
+        ] {
+            let select = format!("SELECT DISTINCT {list} FROM jobs j ORDER BY {order}");
+            assert_eq!(Rig::<i32>::start(&application, &select).await.jobs(7).await, owed);
+        }
+        let merged = "SELECT DISTINCT id, node FROM jobs j LEFT JOIN levels USING (urgency) \
+            ORDER BY j.id DESC";
+        assert_eq!(Rig::<i32>::start(&application, merged).await.jobs(7).await, [3, 2, 1]);
+
+        // Each could keep apart rows that the database merges.
+        for select in [
+            "SELECT DISTINCT j.* FROM jobs j ORDER BY HEX(j.kind)",
+            "SELECT DISTINCT j.* FROM jobs j ORDER BY BINARY j.kind",
+            "SELECT DISTINCT id, node, kind, BINARY id FROM jobs ORDER BY BINARY kind",
+            "SELECT DISTINCT * FROM jobs j ORDER BY RAND()",
+            "SELECT DISTINCT id, node, id AS rand FROM jobs ORDER BY id + RAND()",
+            "SELECT DISTINCT id, node FROM jobs ORDER BY urgency IS NULL",
+            "SELECT DISTINCT id, node, urgency FROM jobs LEFT JOIN levels l USING (urgency) \
+                ORDER BY l.urgency",
+        ] {
+            refused(application.store::<i32, (i64,)>(select, "node").await, "DISTINCT");
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB: run tests/run"]
+async fn a_select_that_cannot_be_a_subquery_is_not_blamed_on_the_database() {
+    let application = Application::mariadb().await;
+    create_jobs(&application, "INTEGER").await;
+    let select = "SELECT SQL_NO_CACHE id, node FROM jobs";
+    refused(application.store::<i32, (i64,)>(select, "node").await, "SQL_NO_CACHE");
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL and MariaDB: run tests/run"]
 async fn what_would_be_dropped_from_a_subquery_is_refused() {
     for application in both().await {
         create_jobs(&application, "INTEGER").await;

@@ -65,6 +65,13 @@ async fn it_works_as_it_is_typed(application: Application) {
             "node",
             &[1],
         ),
+        ("SELECT id, node, 1 FROM jobs ORDER BY id", "node", &[1, 2, 3]),
+        ("SELECT id, node, urgency + 1 FROM jobs ORDER BY id", "node", &[1, 2, 3]),
+        (
+            "SELECT id, node FROM jobs j ORDER BY (SELECT count(*) FROM jobs k WHERE k.id > j.id)",
+            "node",
+            &[3, 2, 1],
+        ),
         (&renamed, "The \"Node\"", &[1, 2, 3]),
     ] {
         application.execute("DELETE FROM jobs").await;
