@@ -64,7 +64,6 @@ pub(crate) fn kinds<Node: NodeIdType>() -> Vec<Kind> {
 }
 
 /// The parts of `node`, in the order of its [`kinds`].
-#[cfg_attr(not(feature = "_sql"), allow(dead_code, reason = "only columns take parts"))]
 pub(crate) fn parts<Node: NodeIdType>(node: &Node) -> Vec<Id<'_>> {
     let mut parts = Vec::new();
     for_each_part(node, |part| parts.push(part));

@@ -183,6 +183,10 @@ impl<Node: NodeIdType, Row: Send + 'static> WorkSource for ScanStore<Node, Row> 
     type Work = Row;
     type ScanCursor = Infallible;
 
+    fn describe(&self, node: &Node) -> String {
+        format!("{:?}", crate::id::parts(node))
+    }
+
     fn catch_up(&self) -> CatchUp {
         if self.recent.is_some() { CatchUp::Recent } else { CatchUp::Sweep }
     }

@@ -127,6 +127,10 @@ impl<S: ScanWork> WorkSource for Scanned<S> {
     type Work = S::Item;
     type ScanCursor = vec::IntoIter<S::Node>;
 
+    fn describe(&self, node: &S::Node) -> String {
+        format!("{:?}", crate::id::parts(node))
+    }
+
     fn catch_up(&self) -> CatchUp {
         CatchUp::Sweep
     }

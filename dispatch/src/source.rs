@@ -45,6 +45,12 @@ pub trait WorkSource: Send + Sync + 'static {
         Box::pin(async { Ok(nodes.iter().filter_map(|node| self.cache_key(node)).collect()) })
     }
 
+    /// The node's id, for a log.
+    #[doc(hidden)]
+    fn describe(&self, node: &Self::Node) -> String {
+        format!("{:?}", self.cache_key(node))
+    }
+
     /// The index to suggest when scans are slow, if the application owns the table.
     #[doc(hidden)]
     fn index_for_scans(&self) -> Option<&str> {
@@ -122,6 +128,10 @@ impl<S: PendingWork> WorkSource for S {
 
     fn cache_keys<'a>(&self, nodes: &'a [NodeId]) -> Option<Cow<'a, [NodeId]>> {
         Some(Cow::Borrowed(nodes))
+    }
+
+    fn describe(&self, node: &NodeId) -> String {
+        node.to_string()
     }
 
     fn read_work(&self, node: NodeId) -> Reading<'_, Vec<S::Item>> {

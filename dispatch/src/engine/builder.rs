@@ -99,8 +99,8 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
 
     /// The check-ins that may wait for the database: 4,096 by default, a million at most.
     ///
-    /// Of any more, those on the busy list are refused, so that a stall leaves no backlog. The
-    /// others are told that they have no work, unless repair is overdue.
+    /// More are refused, so that a stall leaves no backlog. But a node that is not on the busy list
+    /// is told that it has no work, once half as many are waiting.
     pub fn max_waiting(mut self, check_ins: usize) -> Self {
         self.settings.max_waiting = check_ins;
         self

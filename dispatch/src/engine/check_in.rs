@@ -76,28 +76,38 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         node: Db::Node,
         miss: Miss,
     ) -> Result<Vec<Db::Work>, Error> {
+        let began = Instant::now();
+        // The list can answer for an unlisted node, so half of the queue is kept for the others.
+        let kept = if miss.is_unlisted { self.settings.max_waiting / 2 } else { 0 };
+        let has_room = || self.queue.available_permits() > kept;
         // The lease comes before the read, so a create that the read misses deletes the lease.
         let mut fill = None;
-        if let Some((key, budget)) = miss.key.zip(miss.budget)
-            && self.queue.available_permits() > 0
-        {
-            let began = Instant::now();
+        if let Some((key, budget)) = miss.key.zip(miss.budget).filter(|_| has_room()) {
             let lease_ttl = self.settings.database_timeout + self.settings.cache_budget;
             let lease = self.ask_cache(began, budget, self.cache.lease(key, lease_ttl)).await;
             fill = lease.map(|lease| (key, lease, budget.saturating_sub(began.elapsed())));
         }
         // Only now, or a slow cache would fill the queue of an idle database.
-        let place = self.queue.try_acquire();
+        let place =
+            self.queue.try_acquire().ok().filter(|_| self.queue.available_permits() >= kept);
         match miss.key {
-            Some(key) if place.is_err() && miss.is_unlisted => {
+            Some(key) if place.is_none() && miss.is_unlisted => {
                 self.spare_the_database(key, &node, false);
                 return Ok(Vec::new());
             }
             Some(_) => self.meters.misses.increment(1),
             None => self.meters.bypasses.increment(1),
         }
-        let place = place.map_err(|_| self.shed())?;
-        let work = self.read_work(node, miss.key).await?;
+        let place = place.ok_or_else(|| self.shed())?;
+        let work = match self.read_work(node, miss.key).await {
+            // It was only far back in the queue, and the database has answered for it in a scan.
+            Err(error)
+                if error.kind() == ErrorKind::Timeout && self.is_idle_since(&miss, began) =>
+            {
+                return Ok(Vec::new());
+            }
+            work => work?,
+        };
         drop(place);
 
         if let Some((key, lease, budget)) = fill.filter(|_| work.is_empty()) {
@@ -123,6 +133,12 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
             busy.unlist(key, began);
         }
         Ok(work)
+    }
+
+    /// Whether a catch-up that began later has finished, and the node is still not listed.
+    fn is_idle_since(&self, miss: &Miss, moment: Instant) -> bool {
+        let Some((repair, key)) = self.repair.as_ref().zip(miss.key) else { return false };
+        miss.is_unlisted && repair.passes.have_caught_up_since(moment) && !repair.busy.contains(key)
     }
 
     /// Takes note of a check-in that a marker answers, or else the busy list alone.

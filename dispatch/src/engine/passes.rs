@@ -94,6 +94,10 @@ impl Passes {
         self.all.iter().any(|pass| pass.is_resting.load(SeqCst))
     }
 
+    pub(super) fn have_caught_up_since(&self, moment: Instant) -> bool {
+        self.progress.lock().caught_up > Some(moment)
+    }
+
     pub(super) fn have_swept_since(&self, moment: Instant) -> bool {
         self.progress.lock().swept > Some(moment)
     }

@@ -42,7 +42,7 @@ async fn check<C: DispatchCache, Db: WorkSource>(engine: &Inner<C, Db>, wrong_ma
     while is_left_out(engine, key, &node).await {
         if !passes.are_wrong() {
             tracing::warn!(
-                %key,
+                node = %engine.store.describe(&node),
                 "the store's scan leaves out a node that has work, so every check-in now reads \
                 the database. Its two conditions differ, or the work's revision is zero or null"
             );

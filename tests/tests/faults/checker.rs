@@ -147,6 +147,15 @@ impl Witness {
         self.update(|call, _| (call.store, call.store_time) = (store, took));
     }
 
+    /// A scan has answered during the call, which may stand in for a read that took too long.
+    pub(crate) fn scanned_meanwhile(&self) {
+        self.update(|call, _| {
+            if call.store == StoreUse::Abandoned {
+                call.store = StoreUse::NotAsked;
+            }
+        });
+    }
+
     pub(crate) fn set_cache_failed(&self, failed: bool) {
         self.update(|call, _| call.cache_failed = failed);
     }

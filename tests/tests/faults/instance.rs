@@ -1,6 +1,12 @@
 //! A real engine whose every call goes into a history.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use dispatch_cache_moka::MokaCache;
 use dispatch_queries::{
@@ -54,6 +60,7 @@ impl Instance {
             store: Box::new(store),
             history: history.clone(),
             waiting: Arc::default(),
+            answered_scans: AtomicUsize::new(0),
         };
         let builder =
             Queries::builder(Arc::new(WatchedCache(cache)) as Arc<dyn DispatchCache>, store)
@@ -150,7 +157,12 @@ impl Instance {
         action: impl Fn(Option<&T>) -> Action,
     ) -> Result<T, Error> {
         let witness = self.history.begin(self.engine, action(None));
+        let scans = || self.queries.store().answered_scans.load(Relaxed);
+        let scans_before = scans();
         let result = WITNESS.scope(witness.clone(), call).await;
+        if result.is_ok() && scans() > scans_before {
+            witness.scanned_meanwhile();
+        }
         assert!(!self.health().markers_wrong(), "a false alarm of wrong markers");
         witness.ended_with_waiting(Arc::strong_count(&self.queries.store().waiting) - 1);
         witness.end(result.as_ref().map(|answer| action(Some(answer))));
@@ -194,6 +206,17 @@ pub(crate) struct WatchedStore {
     history: History,
     /// Each check-in holds a clone while it waits for the store.
     waiting: Arc<()>,
+    answered_scans: AtomicUsize,
+}
+
+impl WatchedStore {
+    async fn for_repair<T>(
+        &self,
+        read: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.history.count_repair_read();
+        read.await.inspect(|_| _ = self.answered_scans.fetch_add(1, Relaxed))
+    }
 }
 
 async fn watch<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -204,8 +227,10 @@ async fn watch<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Err
             self.0.used_store(self.2, self.1.elapsed());
         }
     }
-    let mut watch = Watch(WITNESS.get(), Instant::now(), StoreUse::Failed);
-    call.await.inspect(|_| watch.2 = StoreUse::Answered)
+    let mut watch = Watch(WITNESS.get(), Instant::now(), StoreUse::Abandoned);
+    let result = call.await;
+    watch.2 = if result.is_ok() { StoreUse::Answered } else { StoreUse::Failed };
+    result
 }
 
 #[async_trait]
@@ -222,8 +247,7 @@ impl PendingWork for WatchedStore {
     }
 
     async fn newest_revision(&self) -> Result<Revision, Error> {
-        self.history.count_repair_read();
-        self.store.newest_revision().await
+        self.for_repair(self.store.newest_revision()).await
     }
 
     async fn pending_nodes(
@@ -232,8 +256,7 @@ impl PendingWork for WatchedStore {
         after_node: Option<NodeId>,
         limit: usize,
     ) -> Result<Vec<NodeId>, Error> {
-        self.history.count_repair_read();
-        self.store.pending_nodes(since, after_node, limit).await
+        self.for_repair(self.store.pending_nodes(since, after_node, limit)).await
     }
 }
 

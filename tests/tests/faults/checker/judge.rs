@@ -155,7 +155,7 @@ impl Judge<'_> {
                     && !call.span.precedes(*span)
             })
         };
-        let store_failed = call.store == StoreUse::Failed;
+        let store_failed = matches!(call.store, StoreUse::Failed | StoreUse::Abandoned);
         let refused = call.error == Some(ErrorKind::Overloaded) && !store_failed;
         if refused && call.waiting < self.log.bounds.max_waiting {
             return broken(Promise::Transparent, "refused while the database had room", call);
@@ -241,7 +241,7 @@ impl Judge<'_> {
                 && write.call.span.began < span.ended
                 && !check_in.span.precedes(*span)
         });
-        let is_overloaded = check_in.waiting >= self.log.bounds.max_waiting;
+        let is_overloaded = check_in.waiting >= self.log.bounds.max_waiting.div_ceil(2);
         write.invalidated
             && write.call.engine.cache == check_in.engine.cache
             && !(rolled_back || check_in.cache_failed || is_overloaded)

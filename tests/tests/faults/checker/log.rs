@@ -108,8 +108,10 @@ pub(crate) enum Action {
 pub(crate) enum StoreUse {
     NotAsked,
     Answered,
-    /// It returned an error, or the engine stopped waiting.
+    /// It returned an error.
     Failed,
+    /// The engine stopped waiting.
+    Abandoned,
 }
 
 /// The engine that a call went to.

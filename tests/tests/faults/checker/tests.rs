@@ -136,6 +136,7 @@ fn only_the_database_may_fail_a_call_and_its_failure_is_an_error() {
         (failed(StoreUse::NotAsked), Fault::Database),
         (failed(StoreUse::Answered), Fault::Database),
         (Call { store: StoreUse::Failed, ..read(10, &[]) }, Fault::Database),
+        (Call { store: StoreUse::Abandoned, ..read(10, &[]) }, Fault::Database),
     ] {
         assert_eq!(broken(&[call], &during(fault)), Some(Promise::Transparent));
     }

@@ -158,14 +158,43 @@ async fn a_miss_reads_the_database_though_the_node_is_not_listed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn of_a_fleet_that_starts_at_once_only_a_node_with_work_can_be_refused() {
+async fn of_a_fleet_that_starts_at_once_none_is_refused_and_the_node_with_work_gets_it() {
     let busy = 5 * MAX_WAITING as i64;
     let jobs = Jobs::default();
     jobs.create([busy]);
     let engine = Queries::start(MokaCache::new(), jobs).await;
     engine.store().set_latency(MILLISECOND);
-    let check_ins = (0..=busy).map(|node| engine.node_queries(NodeId::new(node)));
-    let mut answers = join_all(check_ins).await;
-    assert_eq!(answers.pop().unwrap().unwrap_err().kind(), ErrorKind::Overloaded);
-    assert!(answers.iter().all(|answer| answer.as_ref().is_ok_and(Vec::is_empty)));
+    let mut answers = join_all((0..=busy).map(|node| has_work(&engine, node))).await;
+    assert!(answers.pop().unwrap() && !answers.contains(&true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn listed_nodes_are_refused_once_the_whole_queue_is_full() {
+    let jobs = Jobs::default();
+    jobs.create(0..=4);
+    let engine = Queries::builder(MokaCache::new(), jobs).max_waiting(4).start().await.unwrap();
+    engine.store().set_latency(MILLISECOND);
+    let answers = join_all((0..=4).map(|node| engine.node_queries(NodeId::new(node)))).await;
+    let errors = answers.into_iter().map(|answer| answer.err().map(|error| error.kind()));
+    assert!(errors.eq([None, None, None, None, Some(ErrorKind::Overloaded)]));
+}
+
+/// Three reads are so far back in the store's queue that they time out.
+#[tokio::test(start_paused = true)]
+async fn a_read_that_times_out_is_no_failure_if_a_later_scan_finds_no_work_for_the_node() {
+    for scans_go_on in [true, false] {
+        let engine = Queries::start(MokaCache::new(), Jobs::default()).await;
+        create(&engine, 1).await;
+        engine.store().create([2]);
+        engine.store().set_latency(HEAL_WITHIN);
+        let reads = join_all([1, 2, 3].map(|node| engine.node_queries(NodeId::new(node))));
+        let recover = async {
+            sleep(MILLISECOND).await;
+            if scans_go_on {
+                engine.store().set_latency(Duration::ZERO);
+            }
+        };
+        let (answers, ()) = tokio::join!(reads, recover);
+        assert!(answers.iter().map(Result::is_ok).eq([false, false, scans_go_on]));
+    }
 }

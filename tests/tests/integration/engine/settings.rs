@@ -16,7 +16,7 @@ on_both_databases!(as_many_check_ins_may_wait_as_max_waiting_says);
 async fn as_many_check_ins_may_wait_as_max_waiting_says(database: ScratchDatabase) {
     const CHECK_INS: i64 = 40_000;
     let builder = patient(Queries::builder(NullCache, database.store().await));
-    let engine = builder.max_waiting(CHECK_INS as usize).start().await.unwrap();
+    let engine = builder.max_waiting(CHECK_INS as usize).without_repair().unwrap();
     // They all arrive before the store can serve any.
     let check_ins = (0..CHECK_INS).map(|node| engine.node_queries(NodeId::new(node)));
     for answer in unconstrained(join_all(check_ins)).await {

@@ -62,6 +62,9 @@ async fn expect_noticed_and_delivered(job: impl FnOnce(&Jobs) -> Job) {
     poll_for(1, FLEET, &engine).await;
     assert_eq!(engine.store().waiting(), 0);
     log.expect(&[WARNING]);
+    let text = log.text();
+    let (_, node) = text.split_once("node=").unwrap();
+    assert_eq!(node.trim().parse::<i64>().unwrap() % 20, 0);
     sleep(11 * defaults::HEAL_WITHIN).await;
     assert!(!engine.health().markers_wrong());
 }
