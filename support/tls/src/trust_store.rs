@@ -67,7 +67,7 @@ impl TrustStore {
         if self.known.as_ref() == Some(server) {
             return Ok(server);
         }
-        if !server.may_serve() || server.has_unknown_critical_extension {
+        if !server.may_serve() || server.extensions.has_unknown_critical {
             return Err(Flaw::NotForServers);
         }
         let (anchor, is_constrained) = self.anchor(server, sent, now, algorithms)?;
@@ -108,12 +108,13 @@ impl TrustStore {
             match self.check_chain(server, &between, anchor, now, algorithms) {
                 Ok(()) => {
                     let mut issuers = between.iter().chain([&anchor]);
-                    return Ok((anchor, issuers.any(|it| it.constrains_names)));
+                    return Ok((anchor, issuers.any(|it| it.extensions.constrains_names)));
                 }
                 Err(webpki::Error::UnknownIssuer) => {}
                 Err(webpki::Error::UnsupportedCertVersion | webpki::Error::CaUsedAsEndEntity) => {
                     // One signature is all that we check without webpki.
-                    let is_simple = self.revocations.is_empty() && !anchor.constrains_names;
+                    let is_simple =
+                        self.revocations.is_empty() && !anchor.extensions.constrains_names;
                     if is_simple && anchor.may_issue() && server.is_signed_by(anchor, algorithms) {
                         return Ok((anchor, false));
                     }
@@ -158,8 +159,8 @@ impl TrustStore {
             revocations,
             None,
         )?;
-        match root.path_limit {
-            Some(limit) if path.intermediate_certificates().count() as u64 > limit => {
+        match root.extensions.path_limit {
+            Some(limit) if path.intermediate_certificates().count() > limit as usize => {
                 Err(webpki::Error::PathLenConstraintViolated)
             }
             _ => Ok(()),

@@ -34,9 +34,9 @@ impl Expiry {
     /// Exports the time left, and logs if it is time to.
     pub(super) fn watch(&mut self, now: SystemTime) {
         let Self { path, said } = self;
-        let Some(first) = path.iter().min_by_key(|it| it.not_after.seconds) else { return };
+        let Some(first) = path.iter().min_by_key(|it| it.not_after.seconds()) else { return };
         let time = unix_time(now);
-        let left = first.not_after.seconds - time.as_secs().cast_signed();
+        let left = first.not_after.seconds() - time.as_secs().cast_signed();
         telemetry::certificate_seconds_left().set(left as f64);
 
         if let Some((bad, words)) = path.iter().find_map(|it| Some((it, it.out_of_date(time)?))) {
@@ -79,7 +79,7 @@ mod tests {
     fn a_running_server_warns_each_day_and_then_each_hour() {
         let made = rcgen::generate_simple_self_signed(["a.example".to_owned()]).unwrap();
         let path = [Certificate::parse(made.cert.der()).unwrap()];
-        let end = UNIX_EPOCH + Duration::from_secs(path[0].not_after.seconds.cast_unsigned());
+        let end = UNIX_EPOCH + Duration::from_secs(path[0].not_after.seconds().cast_unsigned());
         let mut expiry = Expiry::of(path.into());
         for (now, said) in [
             (end - DAY * 29, None),
