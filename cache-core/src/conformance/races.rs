@@ -122,8 +122,12 @@ pub(super) async fn a_read_sees_every_earlier_invalidation(cache: &Probe) {
         cache.mark(NODE, LONG).await;
         // Lets a reader see the marker.
         cache.read(NODE).await;
-        cache.invalidate_many(&[NODE]).await;
-        cache.expect_miss(NODE, "by a read that began after its invalidation").await;
+        let invalidate_and_read = async {
+            cache.invalidate_many(&[NODE]).await;
+            cache.expect_miss(NODE, "by a read that began after its invalidation").await;
+        };
+        // This one is under way however the readers are scheduled.
+        tokio::join!(biased; cache.read(NODE), invalidate_and_read);
     }
     assert!(readers.try_join_next().is_none(), "a concurrent read failed");
     readers.shutdown().await;
