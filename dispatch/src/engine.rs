@@ -30,6 +30,7 @@ pub use builder::QueriesBuilder;
 pub use health::Health;
 use inner::{Channel, Inner, Repair};
 use passes::Passes;
+use pool::Pools;
 use settings::Settings;
 use tokio::sync::Mutex;
 
@@ -73,11 +74,16 @@ pub struct Queries<C, Db> {
 struct Tasks {
     running: Mutex<Vec<Background>>,
     lookout: Once,
+    pools: Pools,
 }
 
 impl Tasks {
     fn new(running: Vec<Background>) -> Arc<Self> {
-        Arc::new(Self { running: Mutex::new(running), lookout: Once::new() })
+        Arc::new(Self {
+            running: Mutex::new(running),
+            lookout: Once::new(),
+            pools: Pools::default(),
+        })
     }
 }
 

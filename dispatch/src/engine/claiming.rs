@@ -86,7 +86,7 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
             let is_poll = timeout < SETTLING;
             // With no busy list, an old marker would send a worker back to sleep after each job.
             let believes_markers = engine.repair.is_some() || is_poll;
-            let member = Member::join(engine, key, &node).await;
+            let member = Member::join(engine, &self.tasks.pools, key, &node).await;
             let mut should_try = member.turn_while_settling(deadline).await
                 || !believes_markers
                 || Box::pin(engine.look(&node)).await?.is_some();

@@ -17,8 +17,8 @@ use tokio::{
 };
 
 use super::{
-    busy::BusyList, meters::Meters, passes::Passes, pool::Pools, sample::Sample,
-    settings::Settings, waiters::Waiters,
+    busy::BusyList, meters::Meters, passes::Passes, sample::Sample, settings::Settings,
+    waiters::Waiters,
 };
 use crate::{
     CacheError, CacheErrorKind, DispatchCache, Error, ErrorKind, NodeId, WakeChannel, WorkSource,
@@ -49,7 +49,6 @@ pub(super) struct Inner<C, Db> {
     pub(super) write_outage: Outage,
     pub(super) meters: Meters,
     pub(super) waiters: Waiters,
-    pub(super) pools: Pools,
     /// Brings the next catch-up forward: repair's, or in an engine without repair the lookout's.
     pub(super) catch_up_now: Notify,
     channel: Channel,
@@ -93,7 +92,6 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
             queue: Semaphore::new(settings.max_waiting),
             read_nanoseconds: AtomicU64::new(0),
             waiters: Waiters::new(&settings),
-            pools: Pools::default(),
             catch_up_now: Notify::new(),
             settings,
             cache_outage: Outage::new("the cache"),

@@ -63,22 +63,28 @@ enum Claim {
 /// One call to `claim_work`. Dropping it leaves the pool.
 pub(super) struct Member<'a, C, Db> {
     engine: &'a Inner<C, Db>,
+    pools: &'a Pools,
     key: NodeId,
     pool: Arc<Pool>,
 }
 
 impl<'a, C: DispatchCache, Db: WorkSource> Member<'a, C, Db> {
     /// Once this returns, every wake of the node gives a turn.
-    pub(super) async fn join(engine: &'a Arc<Inner<C, Db>>, key: NodeId, node: &Db::Node) -> Self {
+    pub(super) async fn join(
+        engine: &'a Arc<Inner<C, Db>>,
+        pools: &'a Pools,
+        key: NodeId,
+        node: &Db::Node,
+    ) -> Self {
         let member = {
-            let mut pools = engine.pools.0.lock();
-            let (pool, _) = pools.entry(key).or_insert_with(|| {
+            let mut by_key = pools.0.lock();
+            let (pool, _) = by_key.entry(key).or_insert_with(|| {
                 let pool = Arc::new(Pool::default());
                 let task = Arc::clone(&pool).run(Arc::clone(engine), key, node.clone());
                 (pool, background(task))
             });
             pool.members.fetch_add(1, Relaxed);
-            Self { engine, key, pool: Arc::clone(pool) }
+            Self { engine, pools, key, pool: Arc::clone(pool) }
         };
         member.pool.listening.cancelled().await;
         member
@@ -117,7 +123,7 @@ impl<'a, C: DispatchCache, Db: WorkSource> Member<'a, C, Db> {
 
 impl<C, Db> Drop for Member<'_, C, Db> {
     fn drop(&mut self) {
-        let mut pools = self.engine.pools.0.lock();
+        let mut pools = self.pools.0.lock();
         if self.pool.members.fetch_sub(1, Relaxed) == 1 {
             pools.remove(&self.key);
         }
