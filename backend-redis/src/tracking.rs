@@ -60,6 +60,7 @@ impl Tracker {
     }
 
     /// Drops every marker that was read on this connection.
+    #[cfg(feature = "cluster")]
     pub(crate) fn forget_read_on(&self, connection: &Connection) {
         if let Some(validity) = connection.validity() {
             self.markers.forget_all_under(validity);

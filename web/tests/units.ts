@@ -44,7 +44,7 @@ function stats(instance: string, seconds: number, hit: number, statements: numbe
     instance,
     uptime_seconds: seconds,
     cache: "redis",
-    check_ins: { hit, miss: hit / 6, bypass: hit / 6 },
+    check_ins: { hit, fallback: hit / 6, miss: hit / 12, bypass: hit / 12 },
     database_statements: statements,
     repair_lag_seconds: null,
     max_staleness_seconds: 5,

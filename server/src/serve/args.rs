@@ -85,12 +85,12 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(super) carves: CarveArgs,
 
-    /// How long a lost invalidation can hide a query, or an ended node key or token still work
+    /// How long the cache can hide a query, or an ended node key or token still work
     #[arg(long, env = "QDISPATCH_MAX_STALENESS", value_name = "TIME", value_parser = duration)]
     #[arg(default_value = "5s")]
     pub(super) max_staleness: Duration,
 
-    /// How long a marker that is wrong for any other reason can hide a query
+    /// How long a query can stay hidden if a restore of the database brings it back
     #[arg(long, env = "QDISPATCH_HEAL_WITHIN", value_name = "TIME", value_parser = duration)]
     #[arg(default_value = "60s")]
     pub(super) heal_within: Duration,
