@@ -13,7 +13,8 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::NodeId;
 
 /// Enough that threads seldom meet, and that growing or pruning one holds up no check-in for long.
-const SHARDS: usize = 256;
+/// Few enough that a long list is in large blocks, which an allocator hands back to the system.
+const SHARDS: usize = 32;
 
 /// Keys are bytes so that an entry has no padding: 13 bytes, of a table that is at least 7/16 full.
 type Shard = HashMap<[u8; 8], Stamp, RandomState>;

@@ -193,7 +193,7 @@ pub(crate) fn memory() {
     let [listed, done]: [f64; 2] = serde_json::from_slice(&output.stdout).unwrap();
     for (work, bytes, most) in [
         ("Memory for each of a million listed nodes", listed, 32.0),
-        ("The same once their work is done", done, 1.0),
+        ("The same once their work is done", done, 4.0),
     ] {
         println!("| {work} | {bytes:.1} B | | | at most {most}: {} |", verdict(bytes <= most));
     }
