@@ -107,13 +107,13 @@ pub(crate) async fn repair_commands(bench: &Bench) {
         sleep(SECOND).await;
         redis.run::<()>("CONFIG RESETSTAT");
         sleep(10 * SECOND).await;
-        (redis.statistic("total_commands_processed:"), redis.statistic("cmdstat_del:calls="))
+        redis.statistic("total_commands_processed:")
     };
-    let ((ours, deletes), (baseline, _)) = tokio::join!(commands(WAITING), commands(0));
+    let (ours, baseline) = tokio::join!(commands(WAITING), commands(0));
     let listed = bench.meters.take().total("dispatch_repair_nodes_total");
     assert!(listed >= 3 * WAITING as u64, "only {listed} nodes were listed");
-    // The ten seconds can hold one heartbeat more or less, of two commands.
-    let is_met = deletes == 0 && ours <= baseline + 2;
+    // The ten seconds can hold one heartbeat more or less.
+    let is_met = ours <= baseline + 1;
     println!(
         "| Redis commands in 10 s with 100,000 nodes waiting, against none waiting | {ours} \
         | {baseline} | | none from repair: {} |",

@@ -71,6 +71,10 @@ impl CacheServer {
         self.run(|entries| *entries = snapshot);
     }
 
+    pub(crate) fn mark(&self, node: NodeId) {
+        self.run(|entries| entries.put(node, Entry::Marked, Duration::from_secs(3_600)));
+    }
+
     pub(crate) fn evict(&self, node: NodeId) {
         self.run(|entries| entries.0.remove(&node));
     }

@@ -177,9 +177,11 @@ impl World {
             self.any_host().instance().unwrap().serve(node).await.unwrap();
         }
         self.check_in_everywhere().await;
-        // A lie takes the place of the miss that would have stored a marker, so nodes stay cold.
-        if matches!(self.plan.cache, Conduct::Lies(1..100)) {
-            return;
+        // A lie takes the place of the miss that would have warmed a node.
+        if matches!(self.plan.cache, Conduct::Lies(_)) {
+            for host in &self.hosts {
+                self.nodes().for_each(|node| host.cache.mark(node));
+            }
         }
         let idle = async {
             pause(MAX_STALENESS).await;
