@@ -119,7 +119,7 @@ async fn stall_at(waits: usize, mut call: Pin<&mut impl Future>) -> bool {
 pub(super) async fn a_stalled_create_is_not_overtaken(store: &Probe<impl Subject>) {
     const MOST_WAITS: usize = 20;
     // A reply that comes quickly spares a create a wait, so the same count can stall it elsewhere.
-    const TRIES: usize = 2;
+    const TRIES: usize = 4;
 
     let mut catch_up = CatchUp::new(store);
     let began = Instant::now();
