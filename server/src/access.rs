@@ -6,6 +6,7 @@ mod trail;
 
 use std::{
     net::Ipv4Addr,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -16,8 +17,8 @@ pub(crate) use statements::{
     audit::{Attempt, EntryId, Filter},
     origins::Origin,
 };
-pub(crate) use tokens::{TokenName, Tokens, Verdict};
-pub(crate) use trail::Trail;
+pub(crate) use tokens::{Made, NewToken, TokenName, Tokens, Verdict};
+pub(crate) use trail::{Failed, Room, Trail};
 
 use crate::{
     secret::accepted::Accepted,
@@ -42,7 +43,7 @@ impl Access {
         doubts: &Doubts,
     ) -> Signature {
         let origin = Origin { token_name: caller.name.clone(), doubts: doubts.worth_keeping() };
-        Signature { entry: caller.entry, origin, sql: self.tokens.hide_in(query.sql()) }
+        Signature { entry: caller.entry.clone(), origin, sql: self.tokens.hide_in(query.sql()) }
     }
 }
 
@@ -54,8 +55,7 @@ pub(crate) async fn record_unseen_removal(
     transaction: &mut Connection<'_>,
     nodes: &Value,
 ) -> Result<(), Error> {
-    let name = "server:remove-unseen".to_owned();
-    let caller = Caller { name, role: Role::Admin, expires_at: None, entry: None };
+    let caller = Caller::server("server:remove-unseen");
     let attempt = Attempt {
         address: Ipv4Addr::UNSPECIFIED.into(),
         forwarded_for: None,
@@ -68,19 +68,45 @@ pub(crate) async fn record_unseen_removal(
     audit::set_reply(transaction, entry, 204, None).await
 }
 
+/// Tells tokens apart, even one that has taken a revoked one's name. The server's own are negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TokenId(pub(crate) i64);
+
+impl TokenId {
+    fn is_servers_own(self) -> bool {
+        self.0 < 0
+    }
+}
+
 /// The token that a request came with.
 #[derive(Clone, Debug)]
 pub(crate) struct Caller {
+    pub(crate) id: TokenId,
     pub(crate) name: String,
     pub(crate) role: Role,
     pub(crate) expires_at: Option<SystemTime>,
     /// The request's entry, if its route is audited.
-    pub(crate) entry: Option<EntryId>,
+    pub(crate) entry: Option<Begun>,
+}
+
+impl Caller {
+    /// The server, acting by itself under this name.
+    pub(crate) fn server(name: impl Into<String>) -> Self {
+        Self { id: TokenId(0), name: name.into(), role: Role::Admin, expires_at: None, entry: None }
+    }
+}
+
+/// An entry that has no outcome yet.
+#[derive(Clone, Debug)]
+pub(crate) struct Begun {
+    pub(crate) id: EntryId,
+    /// The whole body, of which the entry may have only the start.
+    pub(crate) request: Option<Arc<str>>,
 }
 
 /// What ties a new query to its token, and to its request's entry.
 pub(crate) struct Signature {
-    entry: Option<EntryId>,
+    entry: Option<Begun>,
     origin: Origin,
     /// With no token in it.
     sql: String,
@@ -95,7 +121,7 @@ impl Signature {
         nodes: usize,
     ) -> Result<(), Error> {
         origins::insert(transaction, id, &self.origin).await?;
-        let Some(entry) = self.entry else { return Ok(()) };
+        let Some(entry) = &self.entry else { return Ok(()) };
         audit::set_query(transaction, entry, id, &self.sql, nodes).await
     }
 }

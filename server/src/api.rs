@@ -22,13 +22,14 @@ mod stats;
 mod tags;
 mod targets;
 mod tokens;
+mod turns;
 
 use std::sync::Arc;
 
 use axum::{Router, middleware};
 use rules::Rules;
 use state::Api;
-use tokio::sync::Semaphore;
+use turns::Turns;
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -81,14 +82,15 @@ pub(crate) fn router(
     carves: Carves,
     access: Access,
     bodies: Arc<Bodies>,
+    connections: usize,
     other_routes: OpenApi,
 ) -> Router {
     let (router, own_routes) = routes().split_for_parts();
     let mut document = openapi::document(own_routes.merge_from(other_routes));
     let rules = Rules::stated_in(&mut document);
     audit::list_actions_in(&mut document, &rules);
-    let reads = Semaphore::new(limits::api_reads(bodies.capacity()));
-    let api = Arc::new(Api { reads, services, carves, access, rules, bodies, document });
+    let turns = Turns::new(limits::api_reads(bodies.capacity()), connections);
+    let api = Arc::new(Api { turns, services, carves, access, rules, bodies, document });
     router
         .route_layer(middleware::from_fn_with_state(Arc::clone(&api), guard::guard))
         .route_layer(middleware::map_response(browser::as_data))

@@ -45,6 +45,31 @@ pub(crate) fn way_to_carve(sql: &str) -> Option<&'static str> {
     None
 }
 
+/// The word by which the SQL could change what later queries find, if it has one. An agent keeps
+/// a view, and one can take the place of a table.
+pub(crate) fn way_to_change(sql: &str) -> Option<&'static str> {
+    // These are reserved, so in quotes they are only names. A pragma's name may be in quotes.
+    const KEYWORDS: [&str; 3] = ["create", "drop", "alter"];
+    const PRAGMA: &str = "case_sensitive_like";
+    let words = || KEYWORDS.into_iter().chain([PRAGMA]);
+    let is = |text: &str| words().find(|word| text.eq_ignore_ascii_case(word));
+    for token in tokens(sql) {
+        let found = match token {
+            Token::Word(word) => is(word),
+            Token::Quoted(text) => is(text).filter(|&word| word == PRAGMA),
+            // As in `way_to_carve`.
+            Token::Mark('$' | '@' | ':' | '#') => {
+                return sql.split(|it: char| !it.is_ascii_alphabetic() && it != '_').find_map(is);
+            }
+            Token::Mark(_) => None,
+        };
+        if found.is_some() {
+            return found;
+        }
+    }
+    None
+}
+
 fn count(sql: &str) -> usize {
     let mut statements = 0;
     let mut is_open = false;

@@ -70,7 +70,6 @@ pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result
         Some(own) => Some(Access::new(services.queries.store(), own, args.max_staleness)),
         None => None,
     };
-    // Only where the API is, so an instance for agents cannot cut the trail short by its default.
     let trail_retention = access.as_ref().map(|Access { trail, .. }| {
         AbortOnDropHandle::new(tokio::spawn(retention::of_trail(
             trail.clone(),
@@ -164,6 +163,7 @@ fn router(
             carves.clone(),
             access,
             bodies,
+            connections,
             other_routes,
         ));
     }

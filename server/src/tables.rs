@@ -23,5 +23,6 @@ pub(crate) const SCHEMA: Schema = Schema::new(
         migration!("0003_idempotency_keys"),
         migration!("0004_nodes"),
         migration!("0005_own_tables"),
+        migration!("0006_makers_and_series"),
     ],
 );

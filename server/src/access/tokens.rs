@@ -4,7 +4,12 @@
 //! a true seal was never made here, and is refused with no statement. A seal proves nothing more.
 //! The table decides, and its answer is believed for `max_staleness` from when it was asked.
 
-use std::{collections::HashMap, ops::RangeInclusive, str::FromStr, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::RangeInclusive,
+    str::FromStr,
+    time::Duration,
+};
 
 use dispatch_queries::{Error, ErrorKind, SqlStore, tables::Tables};
 use parking_lot::Mutex;
@@ -14,7 +19,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    Caller,
+    Caller, TokenId,
     statements::tokens::{self, Stored},
 };
 use crate::{
@@ -55,6 +60,20 @@ pub(crate) enum Verdict {
     Wrong,
 }
 
+/// A token to make.
+pub(crate) struct NewToken {
+    pub(crate) name: TokenName,
+    pub(crate) role: Role,
+    pub(crate) lifetime: Option<Duration>,
+}
+
+pub(crate) enum Made {
+    Token(Token, SecretString),
+    NameTaken,
+    /// Its maker was revoked a moment ago.
+    MakerRevoked,
+}
+
 impl Tokens {
     pub(super) fn new(store: &SqlStore, own: Accepted, max_staleness: Duration) -> Self {
         Self {
@@ -70,9 +89,9 @@ impl Tokens {
     pub(crate) async fn judge(&self, offered: &str) -> Result<Verdict, Error> {
         if let Some(position) = self.own.position(offered) {
             // Not by its hash, against which whoever sees the name could try guesses.
-            let name = format!("server:{}", position + 1);
-            let caller = Caller { name, role: Role::Admin, expires_at: None, entry: None };
-            return Ok(Verdict::Valid(caller));
+            let number = position as i64 + 1;
+            let caller = Caller::server(format!("server:{number}"));
+            return Ok(Verdict::Valid(Caller { id: TokenId(-number), ..caller }));
         }
         let Some(token) = secret::meant_by(offered).filter(|token| self.is_sealed(token)) else {
             return Ok(Verdict::Wrong);
@@ -127,45 +146,73 @@ impl Tokens {
         safe
     }
 
-    /// Returns the token and its secret, or `None` if the name is taken.
-    pub(crate) async fn create(
-        &self,
-        TokenName(name): &TokenName,
-        role: Role,
-        lifetime: Option<Duration>,
-        maker: &Caller,
-    ) -> Result<Option<(Token, SecretString)>, Error> {
+    /// The token expires no later than its maker.
+    pub(crate) async fn create(&self, token: &NewToken, maker: &Caller) -> Result<Made, Error> {
         // 244 bits from the system's generator, so a plain hash is safe to store.
         let start = format!("{PREFIX}{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         let secret = format!("{start}{}", self.seal(&start));
         let mut transaction = self.tables.begin().await?;
-        let hash = digest(&secret);
-        let token =
-            tokens::insert(&mut transaction, name, role, hash, &maker.name, lifetime).await?;
+        let mut makers = vec![maker.name.clone()];
+        // An instance goes on believing in a revoked token for a while, which must leave no heir.
+        if !maker.id.is_servers_own() {
+            let Some(stored) = tokens::hold(&mut transaction, maker.id).await? else {
+                return transaction.commit().await.map(|()| Made::MakerRevoked);
+            };
+            makers.extend(stored.makers.into_iter().filter(|name| *name != maker.name));
+        }
+        let made = tokens::insert(&mut transaction, token, digest(&secret), maker, &makers).await?;
         transaction.commit().await?;
-        Ok(token.map(|token| (token.into(), secret.into())))
+        Ok(made.map_or(Made::NameTaken, |token| Made::Token(token.into(), secret.into())))
     }
 
     /// Oldest first, each with its number.
-    pub(crate) async fn list(
-        &self,
-        after: Option<i64>,
-        limit: usize,
-    ) -> Result<Vec<(i64, Token)>, Error> {
-        let stored =
-            tokens::after(&mut self.tables.read().await?, after.unwrap_or(0), limit).await?;
+    pub(crate) async fn list(&self, made_by: Option<&str>) -> Result<Vec<(i64, Token)>, Error> {
+        let mut stored = tokens::all(&mut self.tables.read().await?).await?;
+        if let Some(name) = made_by {
+            stored = descendants(stored, name);
+        }
         Ok(stored.into_iter().map(|token| (token.seq, token.into())).collect())
     }
 
-    /// Returns whether there was such a token. On this instance it ends at once.
-    pub(crate) async fn revoke(&self, TokenName(name): &TokenName) -> Result<bool, Error> {
-        let mut transaction = self.tables.begin().await?;
-        let was_there = tokens::delete(&mut transaction, name).await?;
-        transaction.commit().await?;
+    /// Ends a token, and with `cascade` all that come from it. Returns the names of those that
+    /// there were. On this instance they end at once.
+    pub(crate) async fn revoke(
+        &self,
+        name: &TokenName,
+        cascade: bool,
+    ) -> Result<Vec<String>, Error> {
+        let revoked = match self.delete(name.as_str(), cascade).await {
+            Err(_) if self.tables.spend_reserve() => self.delete(name.as_str(), cascade).await,
+            revoked => revoked,
+        };
         // A question that is under way may bring an answer from before the commit.
         let _turn = self.asking.lock().await;
         self.answers.lock().clear();
-        Ok(was_there)
+        revoked
+    }
+
+    async fn delete(&self, name: &str, cascade: bool) -> Result<Vec<String>, Error> {
+        let mut transaction = self.tables.begin_clearing().await?;
+        let mut named = tokens::all(&mut transaction).await?;
+        named.retain(|token| token.name == name);
+        let born = named.first().map_or(0, |token| token.seq);
+        let mut doomed = named;
+        let mut revoked = Vec::new();
+        // A delete waits for any token that the row's own is making, which the next round finds.
+        loop {
+            tokens::delete(&mut transaction, &doomed).await?;
+            revoked.extend(doomed.into_iter().map(|token| token.name));
+            if !cascade {
+                break;
+            }
+            let mut left = tokens::all(&mut transaction).await?;
+            left.retain(|token| token.seq > born);
+            doomed = descendants(left, name);
+            if doomed.is_empty() {
+                break;
+            }
+        }
+        transaction.commit().await.map(|()| revoked)
     }
 
     fn remembered(&self, hash: &Digest, arrived: Instant) -> Option<Verdict> {
@@ -186,12 +233,29 @@ impl Tokens {
     }
 }
 
+/// Those of the tokens, which come oldest first, that the one with this name made, directly or
+/// through others. If the name is free, that is any token that has had it.
+fn descendants(mut tokens: Vec<Stored>, name: &str) -> Vec<Stored> {
+    let born = tokens.iter().find(|token| token.name == name).map_or(0, |token| token.seq);
+    // A token from before `makers` was kept names only the one that made it.
+    let mut family = HashSet::from([name.to_owned()]);
+    tokens.retain(|token| {
+        let is_kin = token.seq > born && token.makers.iter().any(|maker| family.contains(maker));
+        if is_kin {
+            family.insert(token.name.clone());
+        }
+        is_kin
+    });
+    tokens
+}
+
 impl Answer {
     fn verdict(&self) -> Verdict {
         match &self.token {
             None => Verdict::Wrong,
             Some(token) if token.time_left <= self.asked.elapsed() => Verdict::Expired,
-            Some(Stored { name, role, expires_at, .. }) => Verdict::Valid(Caller {
+            Some(Stored { seq, name, role, expires_at, .. }) => Verdict::Valid(Caller {
+                id: TokenId(*seq),
                 name: name.clone(),
                 role: *role,
                 expires_at: *expires_at,

@@ -1,16 +1,27 @@
 //! The audit trail. An entry is committed before its request is acted on, so no crash can leave a
 //! change without one. How the request ended is added afterwards.
+//!
+//! Requests that change nothing can come without end. So those of one kind form a *series*, and
+//! only the first of each get entries.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use dispatch_queries::{Error, QueryId, SqlStore, tables::Tables};
+use tokio::sync::Mutex;
 
 use super::{
     Attempt, Caller, EntryId, Filter, Origin,
     statements::{audit, origins},
 };
-use crate::{limits::MIB, wire::access::AuditEntry};
+use crate::{
+    limits::MIB, secret::accepted::digest, settings::duration::DAY, telemetry::throttled_warning,
+    wire::access::AuditEntry,
+};
 
+/// The entries that a token gets in a day, for each action and status with which it fails.
+const FAILURES_A_DAY: usize = 25;
+/// For how long one entry stands for a token's reads of one thing.
+const READS_COVERED: Duration = Duration::from_secs(60 * 60);
 const PAGE_BYTES: u64 = 8 * MIB as u64;
 /// What one transaction deletes, which is little enough for a full disk.
 const ROWS_AT_A_TIME: usize = 1_000;
@@ -20,11 +31,29 @@ const BYTES_AT_A_TIME: u64 = MIB as u64;
 pub(crate) struct Trail {
     store: SqlStore,
     tables: Tables,
+    /// Held while a series grows. It also keeps a flood of refusals to one database connection.
+    series: Arc<Mutex<()>>,
+}
+
+/// What of the disk an entry may take.
+#[derive(Clone, Copy)]
+pub(crate) enum Room {
+    Ordinary,
+    /// Also what is kept for deleting.
+    Last,
+}
+
+/// How a request ended that changed nothing.
+pub(crate) struct Failed {
+    /// The entry that was begun for it, if any.
+    pub(crate) entry: Option<EntryId>,
+    pub(crate) status: u16,
+    pub(crate) error: Option<String>,
 }
 
 impl Trail {
     pub(super) fn new(store: &SqlStore) -> Self {
-        Self { store: store.clone(), tables: Tables::of(store) }
+        Self { store: store.clone(), tables: Tables::of(store), series: Arc::default() }
     }
 
     /// Commits an entry.
@@ -32,24 +61,109 @@ impl Trail {
         &self,
         caller: &Caller,
         attempt: &Attempt<'_>,
+        room: Room,
     ) -> Result<EntryId, Error> {
-        let mut transaction = self.tables.begin().await?;
-        let entry = audit::insert(&mut transaction, caller, attempt).await?;
-        transaction.commit().await?;
-        let Attempt { address, action, path, .. } = attempt;
-        tracing::info!(entry, token_name = caller.name, %address, action, path, "audit");
+        let entry = match (self.insert(caller, attempt, room).await, room) {
+            (Err(_), Room::Last) if self.tables.spend_reserve() => {
+                self.insert(caller, attempt, room).await?
+            }
+            (entry, _) => entry?,
+        };
+        log_attempt(entry, caller, attempt);
         Ok(entry)
     }
 
+    async fn insert(
+        &self,
+        caller: &Caller,
+        attempt: &Attempt<'_>,
+        room: Room,
+    ) -> Result<EntryId, Error> {
+        let mut transaction = match room {
+            Room::Ordinary => self.tables.begin().await?,
+            Room::Last => self.tables.begin_clearing().await?,
+        };
+        let entry = audit::insert(&mut transaction, caller, attempt).await?;
+        transaction.commit().await.map(|()| entry)
+    }
+
+    /// Adds the outcome of a request that may have changed something.
     pub(crate) async fn end(
         &self,
         entry: EntryId,
         status: u16,
         error: Option<&str>,
     ) -> Result<(), Error> {
-        let mut transaction = self.tables.begin().await?;
+        log_outcome(entry, status);
+        let mut transaction = self.tables.begin_clearing().await?;
         audit::set_reply(&mut transaction, entry, status, error).await?;
         transaction.commit().await
+    }
+
+    /// Records a request that changed nothing: as `attempt` has it, or else only by a count.
+    pub(crate) async fn fail(
+        &self,
+        caller: &Caller,
+        attempt: &Attempt<'_>,
+        failed: &Failed,
+    ) -> Result<(), Error> {
+        let Failed { entry: begun, status, ref error } = *failed;
+        begun.inspect(|&entry| log_outcome(entry, status));
+        let series = digest(&format!("{} {} {status}", caller.id.0, attempt.action));
+        let _turn = self.series.lock().await;
+        let mut transaction = self.tables.begin().await?;
+        let earlier = audit::of_series(&mut transaction, series, DAY).await?;
+        if let Some(&last) = earlier.iter().max().filter(|_| earlier.len() >= FAILURES_A_DAY) {
+            let Attempt { address, action, .. } = attempt;
+            let token_name = &caller.name;
+            throttled_warning!(token_name, %address, action, status, "a token keeps being refused");
+            audit::count_repeat(&mut transaction, last).await?;
+            if let Some(entry) = begun {
+                audit::withdraw(&mut transaction, entry).await?;
+            }
+            return transaction.commit().await;
+        }
+
+        let entry = match begun {
+            Some(entry) => entry,
+            None => audit::insert(&mut transaction, caller, attempt).await?,
+        };
+        audit::set_series(&mut transaction, entry, series, attempt.request.as_deref()).await?;
+        audit::set_reply(&mut transaction, entry, status, error.as_deref()).await?;
+        transaction.commit().await?;
+        if begun.is_none() {
+            log_attempt(entry, caller, attempt);
+            log_outcome(entry, status);
+        }
+        Ok(())
+    }
+
+    /// Records a read, unless the token's read of the same `subject` has an entry that covers it.
+    pub(crate) async fn read(
+        &self,
+        caller: &Caller,
+        attempt: &Attempt<'_>,
+        subject: &str,
+    ) -> Result<(), Error> {
+        let series = digest(&format!("{} {} of {subject}", caller.id.0, attempt.action));
+        // A poll must not wait for the writers.
+        let earlier =
+            audit::of_series(&mut self.tables.read().await?, series, READS_COVERED).await?;
+        if !earlier.is_empty() {
+            return Ok(());
+        }
+        let _turn = self.series.lock().await;
+        let mut transaction = self.tables.begin().await?;
+        if !audit::of_series(&mut transaction, series, READS_COVERED).await?.is_empty() {
+            return transaction.commit().await;
+        }
+        let entry = audit::insert(&mut transaction, caller, attempt).await?;
+        audit::set_series(&mut transaction, entry, series, None).await?;
+        audit::set_reply(&mut transaction, entry, 200, None).await?;
+        transaction.commit().await?;
+        log_attempt(entry, caller, attempt);
+        log_outcome(entry, 200);
+        Ok(())
     }
 
     /// A page of entries, newest first, and where the next one starts.
@@ -113,6 +227,15 @@ impl Trail {
             transaction.commit().await?;
         }
     }
+}
+
+fn log_attempt(entry: EntryId, caller: &Caller, attempt: &Attempt<'_>) {
+    let Attempt { address, action, path, .. } = attempt;
+    tracing::info!(entry, token_name = caller.name, %address, action, path, "audit");
+}
+
+fn log_outcome(entry: EntryId, status: u16) {
+    tracing::info!(entry, status, "audit outcome");
 }
 
 /// The first entries, up to and including the one with which their sizes reach `bytes`.

@@ -7,8 +7,9 @@ use serde_json::value::RawValue;
 
 use super::state::Api;
 use crate::{
-    access::Origin,
-    wire::{Node, PendingNode, Query, Status, timestamp},
+    access::{Caller, Origin},
+    osquery_sql,
+    wire::{Node, PendingNode, Query, Status, access::Role, timestamp},
 };
 
 pub(super) fn node(node: &dispatch_queries::Node) -> Result<Node, Error> {
@@ -72,4 +73,12 @@ pub(super) fn query(query: &QueryStatus, origin: Option<Origin>) -> Query {
         failed: query.failed(),
         doubts: doubts.flatten(),
     }
+}
+
+/// Only `admin` sees which files a query could carve.
+pub(super) fn shown_to(caller: &Caller, query: Query) -> Query {
+    if caller.role == Role::Admin || osquery_sql::way_to_carve(&query.query).is_none() {
+        return query;
+    }
+    Query { query: "-- A carve, which only admin may see".to_owned(), doubts: None, ..query }
 }

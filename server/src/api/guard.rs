@@ -1,6 +1,6 @@
 //! What stands before every route of the API.
 
-use std::sync::Arc;
+use std::{panic::resume_unwind, sync::Arc};
 
 use axum::{
     extract::{MatchedPath, Request, State},
@@ -13,7 +13,12 @@ use axum::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{recording, rules::Audit, state::Api};
+use super::{
+    recording::Recording,
+    rules::{Audit, Rule},
+    state::Api,
+    turns::{Lane, Turn},
+};
 use crate::{
     access::{Caller, Verdict},
     http::{
@@ -30,7 +35,7 @@ const LATE: &str = "the database did not answer in time";
 /// Checks the token before anything is read, applies the route's rule, and bounds the time that
 /// the rest may take. A handler finds the [`Caller`] among the request's extensions.
 pub(super) async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    let mut reply = serve(&api, request, next).await.into_response();
+    let mut reply = serve(api, request, next).await.into_response();
     if reply.status() == StatusCode::UNAUTHORIZED {
         reply.headers_mut().insert(WWW_AUTHENTICATE, "Bearer".parse().expect("a valid header"));
     }
@@ -38,43 +43,76 @@ pub(super) async fn guard(State(api): State<Arc<Api>>, request: Request, next: N
     reply
 }
 
-async fn serve(api: &Api, mut request: Request, next: Next) -> Result<Response, Refusal> {
-    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-    let (limit, cause) = if is_read {
-        (limits::API_READ_TIME, LATE)
-    } else {
-        (limits::API_CHANGE_TIME, "the database did not answer, and may have made the change")
-    };
-    let started = Instant::now();
-    let late = |_| Refusal::unavailable(LATE);
-    let deadline = started + limit;
+async fn serve(api: Arc<Api>, mut request: Request, next: Next) -> Result<Response, Refusal> {
+    let read_deadline = Instant::now() + limits::API_READ_TIME;
     let token = bearer_token(&request).unwrap_or_default();
-    let caller = timeout_at(started + limits::API_READ_TIME, identify(api, token));
-    let mut caller = caller.await.map_err(late)??;
-    Peer::current().identify(Client::Operator);
+    let caller = timeout_at(read_deadline, identify(&api, token)).await;
+    let caller = caller.map_err(|_| Refusal::unavailable(LATE))??;
+    Peer::current().identify(Client::Token(caller.id.0));
 
     let path = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
     let rule = api.rules.of(request.method(), path).ok_or_else(|| {
         Refusal::new(StatusCode::FORBIDDEN, "this route has no rule, so no role may use it")
     })?;
-    if let Err(refusal) = require(&caller, rule.role, "this") {
-        return Ok(recording::refuse(api, rule, &caller, request, refusal).await);
-    }
-    if rule.audit == Audit::Always {
-        let entry = timeout_at(deadline, recording::begin(api, rule, &caller, &mut request));
-        caller.entry = Some(entry.await.map_err(late)??);
+    // The figures must not queue behind reads that wait for a failing database.
+    if path == super::stats::PATH {
+        request.extensions_mut().insert(caller);
+        return Ok(next.run(request).await);
     }
 
-    let entry = caller.entry;
-    request.extensions_mut().insert(caller);
-    let reply = timeout_at(deadline, async {
-        // The figures must not queue behind reads that wait for a failing database.
-        let needs_turn = is_read && request.uri().path() != super::stats::PATH;
-        let _turn = if needs_turn { api.reads.acquire().await.ok() } else { None };
-        next.run(request).await
-    });
-    let reply = reply.await.unwrap_or_else(|_| Refusal::unavailable(cause).into_response());
-    Ok(recording::end(api, entry, reply).await)
+    let permitted = require(&caller, rule.role, "this");
+    let (lane, deadline) = match permitted.is_ok() && is_read(&request) {
+        true => (Lane::Read, read_deadline),
+        false => (Lane::Change, Instant::now() + limits::API_CHANGE_TIME),
+    };
+    let turn = timeout_at(deadline, api.turns.take(&caller, lane)).await;
+    let turn = turn.map_err(|_| Refusal::unavailable("earlier requests are taking too long"))??;
+    if let Err(refusal) = permitted {
+        return Ok(Recording::of(&api, &rule, &caller, &request).refuse(request, refusal).await);
+    }
+
+    let is_recorded_first = rule.audit.is_recorded_first();
+    let acting = act(api, rule, caller, request, next, turn, deadline);
+    if !is_recorded_first {
+        return acting.await;
+    }
+    // In a task of its own, so that an entry gets its outcome even if the client hangs up.
+    match tokio::spawn(Peer::current().scope(acting)).await {
+        Ok(reply) => reply,
+        Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+        Err(_) => Err(Refusal::unavailable("the server is stopping")),
+    }
+}
+
+/// Runs the handler, with what the audit trail records before and after it.
+async fn act(
+    api: Arc<Api>,
+    rule: Arc<Rule>,
+    caller: Caller,
+    mut request: Request,
+    next: Next,
+    _turn: Turn,
+    deadline: Instant,
+) -> Result<Response, Refusal> {
+    let cause = match is_read(&request) {
+        true => LATE,
+        false => "the database did not answer, and may have made the change",
+    };
+    let mut recording = Recording::of(&api, &rule, &caller, &request);
+    let mut entry = None;
+    if rule.audit.is_recorded_first() {
+        let begun = timeout_at(deadline, recording.begin(&mut request)).await;
+        entry = begun.map_err(|_| Refusal::unavailable(LATE))??;
+    }
+    request.extensions_mut().insert(Caller { entry, ..caller.clone() });
+
+    let reply = timeout_at(deadline, next.run(request)).await;
+    let reply = reply.unwrap_or_else(|_| Refusal::unavailable(cause).into_response());
+    if rule.audit == Audit::Once && reply.status().is_success() {
+        recording.read().await?;
+        return Ok(reply);
+    }
+    Ok(recording.end(reply).await)
 }
 
 async fn identify(api: &Api, token: &str) -> Result<Caller, Refusal> {
@@ -96,6 +134,10 @@ pub(super) fn require(caller: &Caller, needed: Role, what: &str) -> Result<(), R
     }
     let cause = format!("{what} needs the role {needed}, and the token {name} has the role {role}");
     Err(Refusal::new(StatusCode::FORBIDDEN, cause))
+}
+
+fn is_read(request: &Request) -> bool {
+    matches!(*request.method(), Method::GET | Method::HEAD)
 }
 
 fn bearer_token(request: &Request) -> Option<&str> {

@@ -24,7 +24,7 @@ use crate::http::json::members;
         description = "Sends SQL to a fleet of osquery agents and gathers their answers. \
             A list refuses a query parameter that it does not know. \
             A route's `x-role` is the lowest role that may use it, and `x-audited` says whether \
-            every use of it enters the audit trail.",
+            its use enters the audit trail.",
     ),
     security(("token" = [])),
 )]

@@ -51,8 +51,17 @@ pub(super) async fn create_query(
     creating::create(&api, &caller, key, draft).await
 }
 
-/// Keeps SQL that could carve for those who may carve.
+/// Keeps SQL that could carve, or change what others' queries find, for `admin` to send.
 pub(super) fn permit(caller: &Caller, sql: &str) -> Result<(), Refusal> {
+    permit_carve(caller, sql)?;
+    match osquery_sql::way_to_change(sql) {
+        Some(word) => guard::require(caller, Role::Admin, &format!("SQL that has `{word}`")),
+        None => Ok(()),
+    }
+}
+
+/// Keeps a query that could carve for those who may carve.
+pub(super) fn permit_carve(caller: &Caller, sql: &str) -> Result<(), Refusal> {
     match osquery_sql::way_to_carve(sql) {
         Some(name) => guard::require(caller, Role::Admin, &format!("SQL that names `{name}`")),
         None => Ok(()),
@@ -82,6 +91,7 @@ pub(super) fn new_query(
 )]
 pub(super) async fn list_queries(
     State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<List<Query>>, Refusal> {
     let page = api.services.queries.store().queries(paging.request()?).await?;
@@ -89,7 +99,7 @@ pub(super) async fn list_queries(
     let mut origins = api.access.trail.origins(&ids).await?;
     let queries =
         page.items().iter().map(|query| describe::query(query, origins.remove(&query.id())));
-    Ok(list(queries.collect(), page.next()))
+    Ok(list(queries.map(|query| describe::shown_to(&caller, query)).collect(), page.next()))
 }
 
 /// Gives a query and its progress.
@@ -98,10 +108,11 @@ pub(super) async fn list_queries(
 )]
 pub(super) async fn get_query(
     State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
 ) -> Result<Json<Query>, Refusal> {
     let status = api.services.queries.store().status(id.parse()?).await?;
-    Ok(Json(describe::query_with_origin(&api, &status).await?))
+    Ok(Json(describe::shown_to(&caller, describe::query_with_origin(&api, &status).await?)))
 }
 
 /// Stops offering a query, and keeps its results. One that has ended stays as it is.
@@ -116,7 +127,7 @@ pub(super) async fn cancel_query(
 ) -> Result<Json<Query>, Refusal> {
     let id = id.parse()?;
     let store = api.services.queries.store();
-    permit(&caller, store.status(id).await?.sql())?;
+    permit_carve(&caller, store.status(id).await?.sql())?;
     let status = store.cancel(id).await?;
     tracing::info!(query = %status.id(), status = %status.state(), "asked to cancel a query");
     Ok(Json(describe::query_with_origin(&api, &status).await?))

@@ -1,135 +1,178 @@
 //! Making an audit entry from a request and its reply, so that no handler has to.
 
-use std::{mem, net::IpAddr, time::Duration};
+mod body;
+mod forwarded;
+
+use std::{mem, time::Duration};
 
 use axum::{
     body::{Body, to_bytes},
     extract::Request,
+    http::{Method, StatusCode},
     response::{IntoResponse, Response},
 };
+use dispatch_queries::QueryId;
 use percent_encoding::percent_decode_str;
-use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::{rules::Rule, state::Api};
+use super::{
+    rules::{Audit, Rule},
+    state::Api,
+};
 use crate::{
-    access::{Attempt, Caller, EntryId},
-    http::{
-        json::{self, Nesting},
-        peer::Peer,
-        reply::Refusal,
-    },
+    access::{Attempt, Begun, Caller, EntryId, Failed, Room},
+    http::{peer::Peer, reply::Refusal},
     limits,
     output::text::printable,
     telemetry::throttled_warning,
-    wire::Failure,
+    wire::{Failure, access::Role},
 };
 
-/// The largest body that is recorded of a caller who may not use the route.
+/// The largest body that is read of a caller who may not use the route.
 const REFUSED_BYTES: usize = 64 << 10;
-const ERROR_BYTES: usize = 1_000;
+/// Of a path, and of an error.
+const TEXT_BYTES: usize = 1_000;
 /// How long a reply that is ready waits for the trail.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Commits the entry of a request that is about to be acted on.
-pub(super) async fn begin(
-    api: &Api,
-    rule: &Rule,
-    caller: &Caller,
-    request: &mut Request,
-) -> Result<EntryId, Refusal> {
-    let mut receiving = api.bodies.receive(mem::take(request.body_mut()));
-    let body = match rule.fields {
-        Some(_) => receiving.whole(limits::API_BYTES).await?,
-        None => Vec::new(),
-    };
-    let attempt = attempt(api, rule, request, &body);
-    *request.body_mut() = body.into();
-    api.access.trail.begin(caller, &attempt).await.map_err(|error| {
-        throttled_warning!(%error, "refused an API request: its audit entry cannot be stored");
-        Refusal::unavailable(format!("nothing was done, as no audit entry can be stored: {error}"))
-    })
+/// One request's way into the trail.
+pub(super) struct Recording<'a> {
+    api: &'a Api,
+    rule: &'a Rule,
+    caller: &'a Caller,
+    /// With long fields of its body cut short.
+    attempt: Attempt<'a>,
+    entry: Option<EntryId>,
 }
 
-/// Records a refusal by role, which stands whether or not that works.
-pub(super) async fn refuse(
-    api: &Api,
-    rule: &Rule,
-    caller: &Caller,
-    mut request: Request,
-    refusal: Refusal,
-) -> Response {
-    let body = api.bodies.receive(mem::take(request.body_mut())).whole(REFUSED_BYTES).await;
-    let attempt = attempt(api, rule, &request, &body.unwrap_or_default());
-    let Ok(Ok(entry)) = timeout(PATIENCE, api.access.trail.begin(caller, &attempt)).await else {
-        let token_name = &caller.name;
-        let action = attempt.action;
-        throttled_warning!(token_name, action, "cannot store the audit entry of a refusal");
-        return refusal.into_response();
-    };
-    end(api, Some(entry), refusal.into_response()).await
-}
+impl<'a> Recording<'a> {
+    pub(super) fn of(api: &'a Api, rule: &'a Rule, caller: &'a Caller, request: &Request) -> Self {
+        let path = request.uri().path_and_query().map_or("", |path| path.as_str());
+        let mut path = path_without_tokens(api, path);
+        path.truncate(path.floor_char_boundary(TEXT_BYTES));
+        let attempt = Attempt {
+            address: Peer::current().address(),
+            forwarded_for: forwarded::addresses(request.headers()),
+            action: &rule.action,
+            method: request.method().to_string(),
+            path,
+            request: None,
+        };
+        Self { api, rule, caller, attempt, entry: None }
+    }
 
-/// Adds how a request ended to its entry. If that fails, the reply is still the truth.
-pub(super) async fn end(api: &Api, entry: Option<EntryId>, mut reply: Response) -> Response {
-    let Some(entry) = entry else { return reply };
-    let status = reply.status();
-    let mut error = None;
-    tracing::info!(entry, status = status.as_u16(), "audit outcome");
-    // Only a failure's body is read. That of a success may be a token, or a file.
-    if !status.is_success() {
-        let body = to_bytes(mem::take(reply.body_mut()), usize::MAX).await.unwrap_or_default();
-        if let Ok(failure) = serde_json::from_slice::<Failure>(&body) {
-            let text = api.access.tokens.hide_in(&failure.error);
-            error = Some(printable(&text[..text.floor_char_boundary(ERROR_BYTES)]));
+    /// Commits the entry of a request that is about to be acted on.
+    pub(super) async fn begin(&mut self, request: &mut Request) -> Result<Option<Begun>, Refusal> {
+        let mut receiving = self.api.bodies.receive(mem::take(request.body_mut()));
+        let body = match self.rule.fields {
+            Some(_) => receiving.whole(limits::API_BYTES).await?,
+            None => Vec::new(),
+        };
+        let whole = self.take_in(&body);
+        *request.body_mut() = body.into();
+
+        // Lower roles change nothing with a body but by making a query, which completes the entry.
+        let is_for_admin = self.rule.role == Role::Admin;
+        let mut attempt = self.attempt.clone();
+        if is_for_admin {
+            attempt.request.clone_from(&whole);
         }
+        let is_deletion = is_for_admin && request.method() == Method::DELETE;
+        let room = if is_deletion { Room::Last } else { Room::Ordinary };
+        match self.api.access.trail.begin(self.caller, &attempt, room).await {
+            Ok(id) => {
+                self.entry = Some(id);
+                Ok(Some(Begun { id, request: whole.map(Into::into) }))
+            }
+            Err(_) if self.rule.audit == Audit::IfPossible => {
+                self.log_instead();
+                Ok(None)
+            }
+            Err(error) => Err(no_entry(&error.to_string())),
+        }
+    }
+
+    /// Records a refusal by role, which stands whether or not that works.
+    pub(super) async fn refuse(mut self, request: Request, refusal: Refusal) -> Response {
+        let body = self.api.bodies.receive(request.into_body()).whole(REFUSED_BYTES).await;
+        self.take_in(&body.unwrap_or_default());
+        self.end(refusal.into_response()).await
+    }
+
+    /// Records a read that has succeeded, before its reply is sent.
+    pub(super) async fn read(self) -> Result<(), Refusal> {
+        let subject = format!("{} {}", Peer::current().network(), subject(&self.attempt.path));
+        let recorded = self.api.access.trail.read(self.caller, &self.attempt, &subject);
+        let cause = match timeout(PATIENCE, recorded).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "the database did not answer in time".to_owned(),
+        };
+        if self.rule.role == Role::Admin {
+            return Err(no_entry(&cause));
+        }
+        // Whoever has a full disk must be able to save results, before deleting them.
+        self.log_instead();
+        Ok(())
+    }
+
+    /// Records how a request ended. If that fails, the reply is still the truth.
+    pub(super) async fn end(self, mut reply: Response) -> Response {
+        let status = reply.status();
+        if self.entry.is_none() && status != StatusCode::FORBIDDEN {
+            return reply;
+        }
+        // Only a failure's body is read. That of a success may be a token, or a file.
+        let error = if status.is_success() { None } else { self.error_of(&mut reply).await };
+        let trail = &self.api.access.trail;
+        let storing = async {
+            match self.entry.filter(|_| !status.is_client_error()) {
+                Some(entry) => trail.end(entry, status.as_u16(), error.as_deref()).await,
+                None => {
+                    let failed = Failed { entry: self.entry, status: status.as_u16(), error };
+                    trail.fail(self.caller, &self.attempt, &failed).await
+                }
+            }
+        };
+        if !matches!(timeout(PATIENCE, storing).await, Ok(Ok(()))) {
+            throttled_warning!(
+                entry = self.entry,
+                token_name = self.caller.name,
+                action = self.attempt.action,
+                status = status.as_u16(),
+                "cannot store a request's outcome in the audit trail"
+            );
+        }
+        reply
+    }
+
+    /// Keeps the start of each of the body's fields, and returns them whole.
+    fn take_in(&mut self, body: &[u8]) -> Option<String> {
+        let known = self.rule.fields.as_ref()?;
+        let fields = body::known_fields(&self.api.access.tokens, known, body)?;
+        let whole = fields.to_string();
+        self.attempt.request = Some(body::shortened(fields).to_string());
+        Some(whole)
+    }
+
+    async fn error_of(&self, reply: &mut Response) -> Option<String> {
+        let body = to_bytes(mem::take(reply.body_mut()), usize::MAX).await.unwrap_or_default();
+        let failure = serde_json::from_slice::<Failure>(&body);
         *reply.body_mut() = Body::from(body);
+        let text = self.api.access.tokens.hide_in(&failure.ok()?.error);
+        Some(printable(&text[..text.floor_char_boundary(TEXT_BYTES)]))
     }
-    let status = status.as_u16();
-    let stored = timeout(PATIENCE, api.access.trail.end(entry, status, error.as_deref())).await;
-    if !matches!(stored, Ok(Ok(()))) {
-        tracing::warn!(entry, status, "cannot add a request's outcome to its audit entry");
-    }
-    reply
-}
 
-fn attempt<'a>(api: &Api, rule: &'a Rule, request: &Request, body: &[u8]) -> Attempt<'a> {
-    let path = request.uri().path_and_query().map_or("", |path| path.as_str());
-    Attempt {
-        address: Peer::current().address(),
-        forwarded_for: forwarded_for(request),
-        action: &rule.action,
-        method: request.method().to_string(),
-        path: path_without_tokens(api, path),
-        request: rule.fields.as_ref().and_then(|known| known_fields(api, known, body)),
+    fn log_instead(&self) {
+        let Attempt { address, action, path, .. } = &self.attempt;
+        let token_name = &self.caller.name;
+        tracing::warn!(token_name, %address, action, path, "audit, with no entry stored");
     }
 }
 
-/// The last address is the one that the nearest proxy added.
-fn forwarded_for(request: &Request) -> Option<IpAddr> {
-    let header = request.headers().get_all("x-forwarded-for").iter().next_back()?;
-    header.to_str().ok()?.rsplit(',').next()?.trim().parse().ok()
-}
-
-/// The body, written afresh so that any reader can parse it. `None` for one that no handler takes.
-fn known_fields(api: &Api, known: &[String], body: &[u8]) -> Option<String> {
-    let body = str::from_utf8(json::object(body).ok()?).ok()?;
-    if Nesting::deepest(body) > limits::NESTING {
-        return None;
-    }
-    let mut fields: Map<String, Value> = serde_json::from_str(body).ok()?;
-    fields.retain(|name, _| known.contains(name));
-    fields.values_mut().for_each(|value| hide_tokens(api, value));
-    Some(Value::Object(fields).to_string())
-}
-
-fn hide_tokens(api: &Api, value: &mut Value) {
-    match value {
-        Value::String(text) => *text = api.access.tokens.hide_in(text),
-        Value::Array(values) => values.iter_mut().for_each(|value| hide_tokens(api, value)),
-        Value::Object(fields) => fields.values_mut().for_each(|value| hide_tokens(api, value)),
-        _ => {}
-    }
+fn no_entry(cause: &str) -> Refusal {
+    throttled_warning!(error = cause, "refused an API request: its audit entry cannot be stored");
+    Refusal::unavailable(format!("nothing was done, as no audit entry can be stored: {cause}"))
 }
 
 /// The path as it came, unless its escapes would keep a token in it from being found.
@@ -137,4 +180,15 @@ fn path_without_tokens(api: &Api, path: &str) -> String {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     let safe = api.access.tokens.hide_in(&decoded);
     if safe == decoded { api.access.tokens.hide_in(path) } else { printable(&safe) }
+}
+
+/// The ids in a path, however they were spelled.
+fn subject(path: &str) -> String {
+    let route = path.split('?').next().unwrap_or_default();
+    let id = |part: &str| {
+        let part = percent_decode_str(part).decode_utf8_lossy();
+        let query = part.parse::<QueryId>().map(|id| id.to_string());
+        query.or_else(|_| part.parse::<i64>().map(|id| id.to_string())).ok()
+    };
+    route.split('/').filter_map(id).collect::<Vec<_>>().join(" ")
 }

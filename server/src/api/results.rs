@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use dispatch_queries::{Error, ResultFilter};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -10,12 +10,14 @@ use serde_json::value::RawValue;
 use super::{
     describe,
     paging::Paging,
+    queries::permit_carve,
     refusals::{InPath, Parameters},
     state::Api,
 };
 use crate::{
+    access::Caller,
     http::reply::Refusal,
-    wire::{Only, QueryResult, ResultPage, timestamp},
+    wire::{Only, QueryResult, ResultPage, access::Role, timestamp},
 };
 
 // Serde cannot both flatten `Paging` in and refuse a misspelt `only`.
@@ -38,12 +40,16 @@ pub(super) struct ResultParameters {
 )]
 pub(super) async fn list_results(
     State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
     Parameters(ResultParameters { only, after, limit }): Parameters<ResultParameters>,
 ) -> Result<Json<ResultPage>, Refusal> {
     let id = id.parse()?;
     let paging = Paging { after, limit };
     let store = api.services.queries.store();
+    if caller.role < Role::Admin {
+        permit_carve(&caller, store.status(id).await?.sql())?;
+    }
     let filter = match only {
         Some(Only::Rows) => ResultFilter::WithRows,
         Some(Only::Failed) => ResultFilter::Failed,

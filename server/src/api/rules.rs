@@ -1,9 +1,9 @@
 //! Who may use each route, and what the audit trail records of it. A route that is not in
 //! [`RULES`] is closed to every role.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
-use Audit::{Always, Refusals};
+use Audit::{Always, IfPossible, Once, Refusals};
 use axum::http::Method;
 use serde_json::Value;
 
@@ -21,7 +21,7 @@ const RULES: &[(&str, Role, Audit)] = &[
     ("POST /queries", Run, Always),
     ("GET /queries", Read, Refusals),
     ("GET /queries/{id}", Read, Refusals),
-    ("GET /queries/{id}/results", Read, Refusals),
+    ("GET /queries/{id}/results", Read, Once),
     ("GET /queries/{id}/pending", Read, Refusals),
     ("POST /queries/{id}/cancel", Run, Always),
     ("POST /queries/{id}/rerun", Run, Always),
@@ -29,7 +29,7 @@ const RULES: &[(&str, Role, Audit)] = &[
     // Nodes. A config may hold passwords and keys.
     ("GET /nodes", Read, Refusals),
     ("GET /nodes/{id}", Read, Refusals),
-    ("GET /nodes/{id}/config", Admin, Refusals),
+    ("GET /nodes/{id}/config", Admin, Once),
     ("DELETE /nodes/{id}", Admin, Always),
     ("PUT /nodes/{id}/tags/{tag}", Admin, Always),
     ("DELETE /nodes/{id}/tags/{tag}", Admin, Always),
@@ -45,7 +45,7 @@ const RULES: &[(&str, Role, Audit)] = &[
     // Access.
     ("POST /tokens", Admin, Always),
     ("GET /tokens", Admin, Refusals),
-    ("DELETE /tokens/{name}", Admin, Always),
+    ("DELETE /tokens/{name}", Admin, IfPossible),
     ("GET /audit", Admin, Refusals),
 ];
 
@@ -54,8 +54,18 @@ const RULES: &[(&str, Role, Audit)] = &[
 pub(super) enum Audit {
     /// Every one, before its handler runs.
     Always,
+    /// The same, but the handler runs even if no entry can be stored.
+    IfPossible,
+    /// The first that succeeds, of a token's pages and polls of one thing; and the refusals.
+    Once,
     /// Those whose role is too low.
     Refusals,
+}
+
+impl Audit {
+    pub(super) fn is_recorded_first(self) -> bool {
+        matches!(self, Always | IfPossible)
+    }
 }
 
 pub(super) struct Rule {
@@ -68,7 +78,7 @@ pub(super) struct Rule {
 }
 
 /// By method and path.
-pub(super) struct Rules(HashMap<String, Rule>);
+pub(super) struct Rules(HashMap<String, Arc<Rule>>);
 
 impl Rules {
     /// Joins the table to the OpenAPI document, which then states each route's rule.
@@ -82,25 +92,25 @@ impl Rules {
                     continue;
                 };
                 operation["x-role"] = role.to_string().into();
-                operation["x-audited"] = (audit == Always).into();
-                if role > Read {
+                operation["x-audited"] = (audit != Refusals).into();
+                if role > Read || audit == Once {
                     let mut refusal = operation["responses"]["401"].clone();
                     refusal["description"] = "The token's role is too low".into();
                     operation["responses"]["403"] = refusal;
                 }
                 let action = operation["operationId"].as_str().unwrap_or(&route).to_owned();
                 let fields = operation.get("requestBody").map(|body| fields(body, &components));
-                rules.insert(route, Rule { role, audit, action, fields });
+                rules.insert(route, Arc::new(Rule { role, audit, action, fields }));
             }
         }
         Self(rules)
     }
 
     /// `path` is the router's pattern.
-    pub(super) fn of(&self, method: &Method, path: &str) -> Option<&Rule> {
+    pub(super) fn of(&self, method: &Method, path: &str) -> Option<Arc<Rule>> {
         // The router gives HEAD to the handler of GET.
         let method = if method == Method::HEAD { "GET" } else { method.as_str() };
-        self.0.get(&route(method, path))
+        self.0.get(&route(method, path)).cloned()
     }
 
     pub(super) fn actions(&self) -> impl Iterator<Item = &str> {

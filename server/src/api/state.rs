@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
-use super::rules::Rules;
+use super::{rules::Rules, turns::Turns};
 use crate::{access::Access, carves::Carves, http::body::Bodies, services::Services};
 
 pub(super) struct Api {
@@ -14,7 +13,6 @@ pub(super) struct Api {
     pub(super) access: Access,
     pub(super) rules: Rules,
     pub(super) bodies: Arc<Bodies>,
-    /// Turns to make a page, whose size is not known, and so cannot be charged, until it is made.
-    pub(super) reads: Semaphore,
+    pub(super) turns: Turns,
     pub(super) document: Value,
 }

@@ -19,7 +19,7 @@ use super::{
     state::Api,
 };
 use crate::{
-    access::{Caller, TokenName},
+    access::{Caller, Made, NewToken, TokenName},
     http::{json, reply::Refusal},
     limits,
     wire::{
@@ -36,7 +36,27 @@ pub(super) struct Named {
     name: String,
 }
 
-/// Creates a token. Only its hash is kept, so no later reply has it.
+// Serde cannot both flatten `Paging` in and refuse a misspelt filter.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TokenFilter {
+    made_by: Option<String>,
+    after: Option<String>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Revoking {
+    /// Also revokes the tokens that `made_by` lists, even if this one has been revoked already.
+    #[serde(default)]
+    #[param(required = false)]
+    cascade: bool,
+}
+
+/// Creates a token, which expires no later than the one that asks. Only its hash is kept, so no
+/// later reply has it.
 #[utoipa::path(post, path = "/api/v1/tokens", tag = "access", request_body = CreateToken,
     responses(
         (status = 201, description = "The new token", body = CreatedToken),
@@ -60,41 +80,59 @@ pub(super) async fn create_token(
         )));
     }
     let lifetime = request.expires_in.map(Duration::from_secs);
-    let created = api.access.tokens.create(&name, request.role, lifetime, &caller).await?;
-    let (about, secret) = created.ok_or_else(|| {
-        let cause =
-            format!("a token is called {} already: revoke it, or take another name", name.as_str());
-        Refusal::new(StatusCode::CONFLICT, cause)
-    })?;
+    let token = NewToken { name, role: request.role, lifetime };
+    let (about, secret) = match api.access.tokens.create(&token, &caller).await? {
+        Made::Token(about, secret) => (about, secret),
+        Made::NameTaken => {
+            let name = token.name.as_str();
+            let cause =
+                format!("a token is called {name} already: revoke it, or take another name");
+            return Err(Refusal::new(StatusCode::CONFLICT, cause));
+        }
+        Made::MakerRevoked => {
+            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the API token has been revoked"));
+        }
+    };
     let token = CreatedToken { token: secret.expose_secret().to_owned(), about };
     Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(token)).into_response())
 }
 
 /// Lists the tokens that were made through the API and are not revoked, oldest first.
-#[utoipa::path(get, path = "/api/v1/tokens", tag = "access", params(Paging),
+#[utoipa::path(get, path = "/api/v1/tokens", tag = "access",
+    params(
+        ("made_by" = Option<String>, Query,
+            description = "Only those that the token with this name made, directly or through others"),
+        Paging,
+    ),
     responses((status = 200, description = "A page of tokens", body = List<Token>)),
 )]
 pub(super) async fn list_tokens(
     State(api): State<Arc<Api>>,
-    Parameters(paging): Parameters<Paging>,
+    Parameters(TokenFilter { made_by, after, limit }): Parameters<TokenFilter>,
 ) -> Result<Json<List<Token>>, Refusal> {
-    let range = paging.by_number()?;
-    let mut tokens = api.access.tokens.list(range.after, range.to_fetch()).await?;
+    let range = Paging { after, limit }.by_number()?;
+    let made_by = made_by.map(|name| name.trim().to_ascii_lowercase());
+    let mut tokens = api.access.tokens.list(made_by.as_deref()).await?;
+    tokens.retain(|&(number, _)| range.after.is_none_or(|after| number > after));
     let next = range.cut(&mut tokens, |(number, _)| *number);
     let items = tokens.into_iter().map(|(_, token)| token).collect();
     Ok(Json(List { items, next, unmatched: Vec::new() }))
 }
 
 /// Revokes a token: at once on this instance, and on every other within its `--max-staleness`.
-#[utoipa::path(delete, path = "/api/v1/tokens/{name}", tag = "access", params(Named),
+/// It works on a full disk too.
+#[utoipa::path(delete, path = "/api/v1/tokens/{name}", tag = "access", params(Named, Revoking),
     responses((status = 204, description = "The token is revoked, and its name is free")),
 )]
 pub(super) async fn revoke_token(
     State(api): State<Arc<Api>>,
     InPath(Named { name }): InPath<Named>,
+    Parameters(Revoking { cascade }): Parameters<Revoking>,
 ) -> Result<StatusCode, Refusal> {
     let name = parse_name(&api, &name)?;
-    if api.access.tokens.revoke(&name).await? {
+    let revoked = api.access.tokens.revoke(&name, cascade).await?;
+    if !revoked.is_empty() {
+        tracing::info!(?revoked, "revoked tokens");
         return Ok(StatusCode::NO_CONTENT);
     }
     Err(Refusal::new(StatusCode::NOT_FOUND, format!("no token is called {}", name.as_str())))

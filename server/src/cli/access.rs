@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use reqwest::Method;
 
 use super::{
     api::Api,
@@ -31,17 +30,26 @@ pub(super) enum TokenCommand {
         /// What it may do
         #[arg(long, value_enum, ignore_case = true)]
         role: Role,
-        /// How long it works [default: until it is revoked]
+        /// How long it works [default, and at most: as long as the token in use]
         #[arg(long, value_name = "TIME")]
         #[arg(value_parser = within(Duration::from_secs(1)..=limits::TOKEN_LIFETIME))]
         expires_in: Option<Duration>,
     },
     /// Lists the tokens that `token create` made
-    List(FormatArg),
+    List {
+        /// Only those that this token made, directly or through others
+        #[arg(long, value_name = "NAME")]
+        made_by: Option<String>,
+        #[command(flatten)]
+        format: FormatArg,
+    },
     /// Ends a token, on every instance of the server
     Revoke {
         /// The token's name
         name: String,
+        /// Also ends the tokens that it made, and those that they made
+        #[arg(long)]
+        cascade: bool,
     },
     /// Shows the name and role of the token in use
     Whoami(FormatArg),
@@ -54,18 +62,13 @@ impl TokenCommand {
                 let expires_in = expires_in.map(|time| time.as_secs());
                 create(api, &CreateToken { name, role, expires_in }).await
             }
-            Self::List(format) => {
+            Self::List { made_by, format } => {
                 let mut listing = Listing::of::<Token>(format.format);
                 let print = |token: Token| Ok(listing.push(&token)?);
-                api.each(&["tokens"], None, usize::MAX, print).await?;
+                api.each_where(&["tokens"], &[("made_by", made_by)], usize::MAX, print).await?;
                 Ok(listing.finish()?)
             }
-            Self::Revoke { name } => {
-                let name: TokenName = name.parse()?;
-                api.change(Method::DELETE, &["tokens", name.as_str()]).await?;
-                output::note(format_args!("Revoked the token {}.", name.as_str()));
-                Ok(())
-            }
+            Self::Revoke { name, cascade } => revoke(api, &name.parse()?, cascade).await,
             Self::Whoami(format) => {
                 let mut listing = Listing::of::<Identity>(format.format);
                 listing.push(&api.get::<Identity>(&["whoami"]).await?)?;
@@ -91,6 +94,37 @@ async fn create(api: &Api, request: &CreateToken) -> Result<()> {
         about.name, about.role
     )));
     Ok(())
+}
+
+async fn revoke(api: &Api, name: &TokenName, cascade: bool) -> Result<()> {
+    let name = name.as_str();
+    // A failure to list them must not keep the token alive.
+    let made = if cascade { made_by(api, name).await.unwrap_or_default() } else { String::new() };
+    api.delete_where(&["tokens", name], &[("cascade", cascade)]).await?;
+    output::note(format_args!("Revoked the token {name}."));
+    if !made.is_empty() {
+        output::note(format_args!("Also revoked those that it made: {made}."));
+    }
+    match made_by(api, name).await {
+        Ok(left) if left.is_empty() => {}
+        Ok(left) => output::note(format_args!(
+            "Tokens that were made under that name still work: {left}.\n\
+            To end them too: qdispatch token revoke {name} --cascade"
+        )),
+        Err(error) => output::warn(format_args!("cannot list the tokens that it made: {error}")),
+    }
+    Ok(())
+}
+
+/// The names of the working tokens that come from this one.
+async fn made_by(api: &Api, name: &str) -> Result<String> {
+    let mut names = Vec::new();
+    let take = |token: Token| {
+        names.extend((!token.expired).then_some(token.name));
+        Ok(())
+    };
+    api.each_where(&["tokens"], &[("made_by", name)], usize::MAX, take).await?;
+    Ok(printable(&names.join(", ")))
 }
 
 #[derive(Debug, clap::Args)]
@@ -156,7 +190,10 @@ impl Item for AuditEntry {
             self.token_name.clone(),
             self.address.clone(),
             self.action.clone(),
-            self.outcome.to_string(),
+            match self.repeats {
+                0 => self.outcome.to_string(),
+                repeats => format!("{}, and {repeats} more", self.outcome),
+            },
             self.path.clone(),
             self.query_id.clone().unwrap_or_default(),
             self.request.as_ref().map(ToString::to_string).unwrap_or_default(),

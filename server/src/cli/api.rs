@@ -83,6 +83,14 @@ impl Api {
         self.send(self.request(method, path)).await.map(drop)
     }
 
+    pub(super) async fn delete_where(
+        &self,
+        path: &[&str],
+        parameters: &impl Serialize,
+    ) -> Result<(), ApiError> {
+        self.send(self.request(Method::DELETE, path).query(parameters)).await.map(drop)
+    }
+
     pub(super) async fn page<T: DeserializeOwned>(
         &self,
         path: &[&str],

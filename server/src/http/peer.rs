@@ -20,7 +20,8 @@ tokio::task_local! {
 /// Those among whom the buffer and the connections are shared out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Client {
-    Operator,
+    /// An API token, by its id.
+    Token(i64),
     Node(NodeId),
     /// All who have yet to show a key or a token, at one address.
     Stranger(IpAddr),
@@ -28,11 +29,15 @@ pub(crate) enum Client {
 
 impl Client {
     pub(super) fn at(address: IpAddr) -> Self {
-        Self::Stranger(match address.to_canonical() {
-            // One machine can use every address of its /64.
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        })
+        Self::Stranger(network_of(address))
+    }
+}
+
+fn network_of(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        // One machine can use every address of its /64.
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
     }
 }
 
@@ -94,7 +99,7 @@ impl Peer {
     }
 
     /// Makes this the [current](Self::current) peer while `serving` runs.
-    pub(super) fn scope<F: Future>(self: Arc<Self>, serving: F) -> impl Future<Output = F::Output> {
+    pub(crate) fn scope<F: Future>(self: Arc<Self>, serving: F) -> impl Future<Output = F::Output> {
         CURRENT.scope(self, serving)
     }
 
@@ -105,6 +110,11 @@ impl Peer {
 
     pub(crate) fn address(&self) -> IpAddr {
         self.address.to_canonical()
+    }
+
+    /// Its address, without the part that it can choose freely.
+    pub(crate) fn network(&self) -> IpAddr {
+        network_of(self.address)
     }
 
     pub(crate) fn client(&self) -> Client {

@@ -141,7 +141,7 @@ mod tests {
     const LARGE: usize = 3 * limits::UNMETERED_BYTES;
 
     fn send(body: impl Into<Body>, buffer: &Arc<Buffer>) -> Response {
-        metered(Response::new(body.into()), buffer, Client::Operator)
+        metered(Response::new(body.into()), buffer, Client::Token(1))
     }
 
     #[tokio::test(start_paused = true)]

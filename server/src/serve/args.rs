@@ -95,13 +95,13 @@ pub(crate) struct Args {
     #[arg(default_value = "60s")]
     pub(super) heal_within: Duration,
 
-    /// How long to keep a query with its results or a carve with its archives after it ends, and a
-    /// node after its removal; or `forever`
-    #[arg(long, env = "QDISPATCH_RETENTION", value_name = "TIME", default_value = "30d")]
+    /// Deletes a query with its results or a carve with its archives this long after it ends, and a
+    /// node this long after its removal, such as 30d
+    #[arg(long, env = "QDISPATCH_RETENTION", value_name = "TIME", default_value = "forever")]
     pub(super) retention: Retention,
 
-    /// How long to keep an entry of the audit trail; or `forever`
-    #[arg(long, env = "QDISPATCH_AUDIT_RETENTION", value_name = "TIME", default_value = "365d")]
+    /// Deletes an entry of the audit trail at this age, such as 365d
+    #[arg(long, env = "QDISPATCH_AUDIT_RETENTION", value_name = "TIME", default_value = "forever")]
     pub(super) audit_retention: Retention,
 
     /// Removes a node that has not been seen for this long, such as 90d. Give it to every instance
@@ -183,6 +183,14 @@ mod tests {
             let name = flag.get_long().unwrap().to_uppercase().replace('-', "_");
             assert_eq!(flag.get_env().unwrap(), &*format!("QDISPATCH_{name}"));
         }
+    }
+
+    #[test]
+    fn by_default_nothing_is_deleted() {
+        let matches = Args::augment_args(Command::new("serve")).get_matches_from(["serve"]);
+        let args = Args::from_arg_matches(&matches).unwrap();
+        assert_eq!([args.retention, args.audit_retention], ["forever".parse().unwrap(); 2]);
+        assert_eq!(args.remove_unseen, None);
     }
 
     #[test]

@@ -20,7 +20,7 @@ const TRAIL_EVERY: Duration = Duration::from_secs(60 * 60);
 const ROUND_TIME: Duration = Duration::from_secs(30 * 60);
 
 /// How long to keep a query after it ends, and a node after its removal. `None` is for ever.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Retention(Option<Duration>);
 
 impl FromStr for Retention {

@@ -44,7 +44,7 @@ pub(crate) struct CreateToken {
     #[schema(min_length = 1, max_length = 64, pattern = r"^\s*[A-Za-z0-9][A-Za-z0-9._@+-]*\s*$")]
     pub(crate) name: String,
     pub(crate) role: Role,
-    /// The seconds for which it works. By default it works until it is revoked.
+    /// The seconds for which it works. At the most, and by default, it lasts as long as its maker.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 315360000)]
     pub(crate) expires_in: Option<u64>,
@@ -83,7 +83,7 @@ pub(crate) struct Identity {
     pub(crate) expires_at: Option<String>,
 }
 
-/// A request to change something or to fetch a file, or one that was refused for its role.
+/// A request to change something, to read results, a config or a file, or one that was refused.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct AuditEntry {
     pub(crate) id: i64,
@@ -93,13 +93,15 @@ pub(crate) struct AuditEntry {
     pub(crate) role: Role,
     /// Where the connection came from.
     pub(crate) address: String,
-    /// The last address in `X-Forwarded-For`. Believe it only if `address` is a proxy of yours.
+    /// The last 8 addresses in `X-Forwarded-For`, with `, ` between them. Believe only those that
+    /// your proxies added, at the end.
     pub(crate) forwarded_for: Option<String>,
     /// The route's `operationId`.
     pub(crate) action: String,
     pub(crate) method: String,
     pub(crate) path: String,
-    /// Those of the body's fields that the route knows.
+    /// Those of the body's fields that the route knows. If it changed nothing, each is cut short
+    /// after 1,000 bytes.
     #[schema(value_type = Option<Object>)]
     pub(crate) request: Option<Box<RawValue>>,
     pub(crate) outcome: AuditOutcome,
@@ -113,10 +115,16 @@ pub(crate) struct AuditEntry {
     pub(crate) sql: Option<String>,
     /// How many nodes that query is for.
     pub(crate) nodes: Option<u64>,
+    /// How many later requests of this token failed with the same action and status, and got no
+    /// entry because it had had 25 in a day.
+    pub(crate) repeats: u64,
+    /// When the last of those came.
+    #[schema(format = DateTime)]
+    pub(crate) repeated_at: Option<String>,
 }
 
 /// What came of a request: it was `done`, `refused` for its role, or `failed` and changed nothing.
-/// It is `unknown` while under way, and if a fault or a client that hung up cut it short.
+/// It is `unknown` while under way, and if a fault cut it short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum AuditOutcome {

@@ -4,13 +4,14 @@ use std::{net::IpAddr, time::Duration};
 
 use dispatch_queries::{
     Error, QueryId,
-    tables::{Connection, List, Row, Sql},
+    tables::{Argument, Connection, List, Row, Sql},
 };
 use serde_json::value::RawValue;
 
 use super::role;
 use crate::{
-    access::Caller,
+    access::{Begun, Caller},
+    secret::accepted::Digest,
     wire::{
         access::{AuditEntry, AuditOutcome},
         timestamp,
@@ -21,9 +22,10 @@ use crate::{
 pub(crate) type EntryId = i64;
 
 /// What is known of a request before it is acted on.
+#[derive(Clone)]
 pub(crate) struct Attempt<'a> {
     pub(crate) address: IpAddr,
-    pub(crate) forwarded_for: Option<IpAddr>,
+    pub(crate) forwarded_for: Option<String>,
     pub(crate) action: &'a str,
     pub(crate) method: String,
     pub(crate) path: String,
@@ -55,7 +57,7 @@ pub(crate) async fn insert(
         .bind(&*caller.role.to_string())
         .bind(attempt.action)
         .bind(&*attempt.address.to_string())
-        .bind(attempt.forwarded_for.map(|address| address.to_string()).as_deref())
+        .bind(attempt.forwarded_for.as_deref())
         .bind(&*attempt.method)
         .bind(path)
         .bind(request)
@@ -65,16 +67,60 @@ pub(crate) async fn insert(
 
 pub(crate) async fn set_query(
     db: &mut Connection<'_>,
-    entry: EntryId,
+    entry: &Begun,
     id: QueryId,
     text: &str,
     nodes: usize,
 ) -> Result<(), Error> {
     let sql = Sql::same(
-        "UPDATE dispatch_audit SET query_id = $2, nodes = $3, sql_text = $4, bytes = bytes + $5
+        "UPDATE dispatch_audit
+        SET query_id = $2, nodes = $3, sql_text = $4, request = $5, bytes = length(path) + $6
         WHERE seq = $1",
     );
-    db.execute(sql.bind(entry).bind(id).bind(nodes).bind(text).bind(text.len())).await.map(drop)
+    let request = entry.request.as_deref();
+    let update = sql.bind(entry.id).bind(id).bind(nodes).bind(text).bind(request);
+    db.execute(update.bind(text.len() + request.map_or(0, str::len))).await.map(drop)
+}
+
+/// Puts an entry in a series, and gives it this in place of the body that it had.
+pub(crate) async fn set_series(
+    db: &mut Connection<'_>,
+    entry: EntryId,
+    series: Digest,
+    request: Option<&str>,
+) -> Result<(), Error> {
+    let sql = Sql::same(
+        "UPDATE dispatch_audit SET series = $2, request = $3, bytes = length(path) + $4
+        WHERE seq = $1 AND query_id IS NULL",
+    );
+    let update = sql.bind(entry).bind(Argument::blob(series.into())).bind(request);
+    db.execute(update.bind(request.map_or(0, str::len))).await.map(drop)
+}
+
+/// The entries of a series that were made within this time, in any order.
+pub(crate) async fn of_series(
+    db: &mut Connection<'_>,
+    series: Digest,
+    within: Duration,
+) -> Result<Vec<EntryId>, Error> {
+    let sql = Sql::same(
+        "SELECT seq FROM dispatch_audit WHERE series = $1 AND abs(dispatch_now() - made_at) < $2",
+    );
+    db.all(sql.bind(Argument::blob(series.into())).bind(within), |row| row.get("seq")).await
+}
+
+pub(crate) async fn count_repeat(db: &mut Connection<'_>, entry: EntryId) -> Result<(), Error> {
+    let sql = Sql::same(
+        "UPDATE dispatch_audit SET repeats = repeats + 1, repeated_at = dispatch_now()
+        WHERE seq = $1",
+    );
+    db.execute(sql.bind(entry)).await.map(drop)
+}
+
+/// Deletes the entry of a request that failed, unless it made a query first.
+pub(crate) async fn withdraw(db: &mut Connection<'_>, entry: EntryId) -> Result<(), Error> {
+    let sql = Sql::same("DELETE FROM dispatch_audit WHERE seq = $1 AND query_id IS NULL");
+    db.execute(sql.bind(entry)).await.map(drop)
 }
 
 pub(crate) async fn set_reply(
@@ -112,7 +158,7 @@ pub(crate) async fn entries(
         ($condition:literal) => {
             concat!(
                 "SELECT seq, made_at, token_name, role, action, address, forwarded_for, method,
-                    status, error, query_id, nodes, sql_text, path, request
+                    status, error, query_id, nodes, sql_text, path, request, repeats, repeated_at
                 FROM dispatch_audit WHERE ",
                 $condition,
                 " ORDER BY seq DESC"
@@ -153,6 +199,8 @@ fn entry(row: &Row) -> Result<AuditEntry, Error> {
         query_id,
         sql: row.optional("sql_text")?,
         nodes: row.optional("nodes")?,
+        repeats: row.get("repeats")?,
+        repeated_at: row.optional("repeated_at")?.map(timestamp),
     })
 }
 

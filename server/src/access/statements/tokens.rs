@@ -4,17 +4,23 @@ use std::time::{Duration, SystemTime};
 
 use dispatch_queries::{
     Error,
-    tables::{Argument, Connection, Row, Sql},
+    tables::{Argument, Connection, List, Row, Sql},
 };
 
 use super::role;
-use crate::{secret::accepted::Digest, wire::access::Role};
+use crate::{
+    access::{Caller, NewToken, TokenId},
+    secret::accepted::Digest,
+    wire::access::Role,
+};
 
 pub(crate) struct Stored {
     pub(crate) seq: i64,
     pub(crate) name: String,
     pub(crate) role: Role,
     pub(crate) created_by: String,
+    /// The names of the token that made it, of that one's maker, and so on.
+    pub(crate) makers: Vec<String>,
     pub(crate) created_at: SystemTime,
     pub(crate) expires_at: Option<SystemTime>,
     /// Until it expires, by the database's clock when it was read.
@@ -29,6 +35,7 @@ fn stored(row: &Row) -> Result<Stored, Error> {
         name: row.get("name")?,
         role: role(row)?,
         created_by: row.get("created_by")?,
+        makers: row.get::<String>("makers")?.split_whitespace().map(str::to_owned).collect(),
         created_at: row.get("created_at")?,
         expires_at,
         time_left: expires_at
@@ -36,47 +43,68 @@ fn stored(row: &Row) -> Result<Stored, Error> {
     })
 }
 
-/// `None` if the name is taken.
+/// Selects what [`stored`] reads.
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT seq, name, role, created_by, makers, created_at, expires_at,
+                dispatch_now() AS read_at
+            FROM dispatch_tokens ",
+            $rest
+        )
+    };
+}
+
+/// It expires no later than its maker. `None` if the name is taken.
 pub(crate) async fn insert(
     db: &mut Connection<'_>,
-    name: &str,
-    role: Role,
+    token: &NewToken,
     hash: Digest,
-    created_by: &str,
-    lifetime: Option<Duration>,
+    maker: &Caller,
+    makers: &[String],
 ) -> Result<Option<Stored>, Error> {
     let sql = Sql::same(
-        "INSERT INTO dispatch_tokens (name, role, token_hash, created_by, created_at, expires_at)
-        VALUES ($1, $2, $3, $4, dispatch_now(), dispatch_now() + nullif($5, 0))
+        "INSERT INTO dispatch_tokens
+            (name, role, token_hash, created_by, makers, created_at, expires_at)
+        VALUES ($1, $2, $3, $4, $5, dispatch_now(), CASE
+            WHEN $6 > 0 AND ($7 = 0 OR dispatch_now() + $6 < $7) THEN dispatch_now() + $6
+            ELSE nullif($7, 0) END)
         ON CONFLICT (name) DO NOTHING
-        RETURNING seq, name, role, created_by, created_at, expires_at, created_at AS read_at",
+        RETURNING seq, name, role, created_by, makers, created_at, expires_at,
+            created_at AS read_at",
     );
-    let insert = sql.bind(name).bind(&*role.to_string()).bind(Argument::blob(hash.into()));
-    db.optional(insert.bind(created_by).bind(lifetime.unwrap_or_default()), stored).await
+    let insert = sql
+        .bind(token.name.as_str())
+        .bind(&*token.role.to_string())
+        .bind(Argument::blob(hash.into()))
+        .bind(&*maker.name)
+        .bind(&*makers.join(" "))
+        .bind(token.lifetime.unwrap_or_default())
+        .bind(maker.expires_at.unwrap_or(SystemTime::UNIX_EPOCH));
+    db.optional(insert, stored).await
 }
 
 pub(crate) async fn find(db: &mut Connection<'_>, hash: Digest) -> Result<Option<Stored>, Error> {
-    let sql = Sql::same(
-        "SELECT seq, name, role, created_by, created_at, expires_at, dispatch_now() AS read_at
-        FROM dispatch_tokens WHERE token_hash = $1",
-    );
+    let sql = Sql::same(select!("WHERE token_hash = $1"));
     db.optional(sql.bind(Argument::blob(hash.into())), stored).await
 }
 
-/// Oldest first.
-pub(crate) async fn after(
-    db: &mut Connection<'_>,
-    after: i64,
-    limit: usize,
-) -> Result<Vec<Stored>, Error> {
-    let sql = Sql::same(
-        "SELECT seq, name, role, created_by, created_at, expires_at, dispatch_now() AS read_at
-        FROM dispatch_tokens WHERE seq > $1 ORDER BY seq LIMIT $2",
-    );
-    db.all(sql.bind(after).bind(limit), stored).await
+/// Keeps a token from being revoked until the transaction ends, if it has not been.
+pub(crate) async fn hold(db: &mut Connection<'_>, id: TokenId) -> Result<Option<Stored>, Error> {
+    let sql =
+        Sql { postgres: select!("WHERE seq = $1 FOR SHARE"), sqlite: select!("WHERE seq = $1") };
+    db.optional(sql.bind(id.0), stored).await
 }
 
-/// Returns whether there was such a token.
-pub(crate) async fn delete(db: &mut Connection<'_>, name: &str) -> Result<bool, Error> {
-    Ok(db.execute(Sql::same("DELETE FROM dispatch_tokens WHERE name = $1").bind(name)).await? == 1)
+/// Oldest first.
+pub(crate) async fn all(db: &mut Connection<'_>) -> Result<Vec<Stored>, Error> {
+    db.all(Sql::same(select!("ORDER BY seq")), stored).await
+}
+
+pub(crate) async fn delete(db: &mut Connection<'_>, tokens: &[Stored]) -> Result<(), Error> {
+    let sql = Sql {
+        postgres: "DELETE FROM dispatch_tokens WHERE seq = ANY($1)",
+        sqlite: "DELETE FROM dispatch_tokens WHERE seq IN (SELECT value FROM json_each($1))",
+    };
+    db.execute(sql.bind(List::ints(tokens, |token| token.seq))).await.map(drop)
 }

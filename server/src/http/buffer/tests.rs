@@ -24,7 +24,7 @@ fn kept<const N: usize>(charges: &[Charge; N]) -> [bool; N] {
 #[tokio::test(start_paused = true)]
 async fn no_client_holds_more_than_half() {
     let buffer = Buffer::new(100);
-    for client in [Client::Operator, node(1), stranger(1)] {
+    for client in [Client::Token(1), node(1), stranger(1)] {
         let _held = body(&buffer, client, 50, 50).unwrap();
         assert!(body(&buffer, client, 1, 50).is_none());
         assert!(body(&buffer, node(2), 50, 50).is_some());

@@ -33,4 +33,12 @@ async fn a_token_is_made_used_audited_and_revoked() {
     beside(&server, "token revoke ..").await.exited(1).said("a token's name");
     beside(&server, "token revoke zoe").await.exited(0);
     as_zoe("node list").await.exited(1).said("token is wrong");
+
+    let made = beside(&server, "token create zoe --role admin").await.exited(0);
+    fs::write(server.folder().join("zoe"), &made.stdout).unwrap();
+    as_zoe("token create ci --role run").await.exited(0);
+    let offer = "still work: ci.\nTo end them too: qdispatch token revoke zoe --cascade";
+    beside(&server, "token revoke zoe").await.exited(0).said(offer);
+    beside(&server, "token revoke zoe --cascade").await.exited(0).said("that it made: ci.");
+    assert!(server.list("/tokens").await.is_empty());
 }

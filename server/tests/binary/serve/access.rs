@@ -1,5 +1,6 @@
 //! Tokens, their roles, and the audit trail.
 
+mod floods;
 mod roles;
 mod tokens;
 mod trail;

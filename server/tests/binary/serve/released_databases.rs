@@ -175,8 +175,7 @@ async fn assert_whole(database: &ScratchDatabase) {
 }
 
 async fn serve(database: &ScratchDatabase) -> Server {
-    let keep = ["--retention", "forever", "--audit-retention", "forever"];
-    Server::start(&[&["--plain-http", "--database", database.url()], &keep[..]].concat()).await
+    Server::start(&["--plain-http", "--database", database.url()]).await
 }
 
 /// The files with this extension in a folder, given from this package's. There is at least one.

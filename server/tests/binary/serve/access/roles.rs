@@ -8,7 +8,7 @@ use crate::harness::{Server, send};
 
 const ROLES: [&str; 3] = ["read", "run", "admin"];
 
-/// The lowest role for a route, and whether each use is audited, as the manual puts it.
+/// The lowest role for a route, and whether each attempt is audited, as the manual puts it.
 fn policy(method: &Method, path: &str) -> (&'static str, bool) {
     let is_change = method != Method::GET && path != "/targets";
     let is_secret = ["/carves", "/tokens", "/audit", "/config"].iter().any(|it| path.contains(it));
@@ -37,8 +37,11 @@ async fn every_route_has_a_rule_and_holds_every_role_to_it() {
             let (route, (needed, is_audited)) =
                 (format!("{method} {template}"), policy(&method, template));
             assert_eq!(operation["x-role"], needed, "the rule for {route} in api/rules.rs");
-            assert_eq!(operation["x-audited"], is_audited, "{route}");
-            assert_eq!(operation["responses"]["403"].is_object(), needed != "read", "{route}");
+            // These get an entry only if they succeed, which none here does.
+            let shows_data = ["/results", "/config"].iter().any(|end| template.ends_with(end));
+            assert_eq!(operation["x-audited"], is_audited || shows_data, "{route}");
+            let can_refuse = needed != "read" || shows_data;
+            assert_eq!(operation["responses"]["403"].is_object(), can_refuse, "{route}");
 
             // The router serves HEAD wherever it does GET.
             let methods = [Some(method.clone()), (method == Method::GET).then_some(Method::HEAD)];
@@ -69,7 +72,7 @@ async fn every_route_has_a_rule_and_holds_every_role_to_it() {
 }
 
 #[tokio::test]
-async fn only_admin_gets_a_carve_by_way_of_sql() {
+async fn only_admin_carves_or_changes_an_agent_by_way_of_sql() {
     let server = Server::start(&["--plain-http"]).await;
     let (agent, run) = (server.enroll("a").await, server.new_token("ci", "run").await);
     let post = |path: &str| server.api_as(&run, Method::POST, path);
@@ -79,6 +82,9 @@ async fn only_admin_gets_a_carve_by_way_of_sql() {
         "SELECT * FROM temp.'CARVES' NATURAL JOIN (SELECT 1)",
         "SELECT 1; CREATE VIEW v(a, b, c, d, e, f, g, h) AS SELECT * FROM[carves]",
         "SELECT $a('), * FROM \u{feff}`carves` --'",
+        "create temp view processes AS SELECT 1 AS pid",
+        "SELECT $a(');DROP TABLE users --'",
+        "PRAGMA 'Case_Sensitive_Like' = 1",
     ] {
         let request = json!({"query": sql, "all": true});
         let (status, refusal) = send(post("/queries").json(&request)).await;
@@ -97,7 +103,8 @@ async fn only_admin_gets_a_carve_by_way_of_sql() {
     }
     assert_eq!(agent.offered(&server).await.len(), 3);
 
-    let harmless = json!({"query": "SELECT * FROM file WHERE path = '/carves'", "all": true});
+    let harmless =
+        json!({"query": "SELECT * FROM file WHERE path IN ('/carves', 'drop')", "all": true});
     let (_, created) = send(post("/queries").json(&harmless)).await;
     let (_, again) =
         send(post(&format!("/queries/{}/rerun", created["id"].as_str().unwrap()))).await;
@@ -111,4 +118,35 @@ async fn only_admin_gets_a_carve_by_way_of_sql() {
         &send(post(&cancel)).await.1,
         json!({"status": "cancelled", "token_name": "server:1"}),
     );
+}
+
+#[tokio::test]
+async fn only_admin_sees_a_carves_path() {
+    let server = Server::start(&["--plain-http"]).await;
+    let agent = server.enroll("a").await;
+    let carve = server.carve_all().await;
+    let error = json!({"statuses": {&carve: 1}, "messages": {&carve: "cannot read /etc/hosts"}});
+    agent.write(&server, error).await;
+    let run = server.new_token("ci", "run").await;
+
+    let document = server.get("/openapi.json").await;
+    let mut shown_to_admin = 0;
+    for (template, operations) in document["paths"].as_object().unwrap() {
+        let Some(template) = template.strip_prefix("/api/v1") else { continue };
+        let id = if template.starts_with("/nodes") { "1" } else { &carve };
+        let path = template.replace("{id}", id);
+        if path.contains('{') || path == "/openapi.json" {
+            continue;
+        }
+        for method in operations.as_object().unwrap().keys() {
+            let method: Method = method.to_uppercase().parse().unwrap();
+            let (_, reply) = send(server.api_as(&run, method.clone(), &path)).await;
+            assert!(!reply.to_string().contains("/etc/hosts"), "{method} {template}: {reply}");
+            if method == Method::GET {
+                let (_, reply) = send(server.api(method, &path)).await;
+                shown_to_admin += usize::from(reply.to_string().contains("/etc/hosts"));
+            }
+        }
+    }
+    assert!(shown_to_admin >= 6, "{shown_to_admin}");
 }

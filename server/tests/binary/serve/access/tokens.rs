@@ -5,7 +5,7 @@ use std::fs;
 use dispatch_tests::{ScratchDatabase, eventually, servers::Postgres};
 use futures_util::future::join_all;
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{assert_has, whoami};
 use crate::{
@@ -13,7 +13,10 @@ use crate::{
     serve::column,
 };
 
-dispatch_tests::on_both_databases!(a_token_works_on_every_instance_until_it_is_revoked_or_expires);
+dispatch_tests::on_both_databases!(
+    a_token_works_on_every_instance_until_it_is_revoked_or_expires,
+    no_token_outlives_its_maker,
+);
 
 async fn a_token_works_on_every_instance_until_it_is_revoked_or_expires(database: ScratchDatabase) {
     let flags = |staleness| ["--database", database.url(), "--max-staleness", staleness];
@@ -48,6 +51,44 @@ async fn a_token_works_on_every_instance_until_it_is_revoked_or_expires(database
     let successor = slow.new_token("zoe@example.com", "read").await;
     assert_eq!(whoami(&quick, &successor).await.1["role"], "read");
     assert_eq!(whoami(&quick, token).await.0, 401);
+}
+
+async fn no_token_outlives_its_maker(database: ScratchDatabase) {
+    let server = Server::start(&["--database", database.url(), "--max-staleness", "30m"]).await;
+    let make = async |maker: &Value, name: &str, expires_in: Option<u64>| {
+        let request = json!({"name": name, "role": "admin", "expires_in": expires_in});
+        let maker = maker["token"].as_str().unwrap();
+        send(server.api_as(maker, Method::POST, "/tokens").json(&request)).await.1
+    };
+    let revoke = async |path| send(server.api(Method::DELETE, path)).await.0;
+    let names = async |path| column(&server.list(path).await, "name");
+
+    let own = json!({"token": server.api_token()});
+    let earlier = make(&own, "zoe", None).await;
+    make(&earlier, "of-the-earlier-zoe", None).await;
+    assert_eq!(revoke("/tokens/zoe").await, 204);
+
+    let zoe = make(&own, "zoe", Some(86_400)).await;
+    let child = make(&zoe, "child", None).await;
+    let grandchild = make(&child, "grandchild", Some(999_999)).await;
+    let brief = make(&zoe, "brief", Some(3_600)).await;
+    assert_eq!([&child["expires_at"], &grandchild["expires_at"]], [&zoe["expires_at"]; 2]);
+    assert!(brief["expires_at"].as_str().unwrap() < zoe["expires_at"].as_str().unwrap());
+
+    // Revoking the one between hides nothing.
+    assert_eq!(revoke("/tokens/child").await, 204);
+    assert_eq!(names("/tokens?made_by=Zoe&limit=1").await, ["grandchild", "brief"]);
+    assert_eq!(revoke("/tokens/zoe?cascade=true").await, 204);
+    assert_eq!(whoami(&server, grandchild["token"].as_str().unwrap()).await.0, 401);
+    assert_eq!(names("/tokens").await, ["of-the-earlier-zoe"]);
+    assert_eq!(revoke("/tokens/zoe?cascade=true").await, 204);
+    assert_eq!(revoke("/tokens/zoe?cascade=true").await, 404);
+
+    // As if another instance had revoked it, which this one has yet to learn.
+    let stale = make(&own, "stale", None).await;
+    assert_eq!(whoami(&server, stale["token"].as_str().unwrap()).await.0, 200);
+    database.execute("DELETE FROM dispatch_tokens").await;
+    assert_eq!(make(&stale, "heir", None).await["error"], "the API token has been revoked");
 }
 
 #[tokio::test]

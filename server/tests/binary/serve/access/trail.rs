@@ -13,6 +13,7 @@ use crate::{
 
 dispatch_tests::on_both_databases!(
     the_trail_says_who_did_what,
+    a_download_has_one_entry_on_any_number_of_instances,
     no_change_is_made_without_an_entry,
     entries_and_queries_each_have_their_own_retention,
 );
@@ -78,6 +79,60 @@ async fn the_trail_says_who_did_what(database: ScratchDatabase) {
     database.execute("UPDATE dispatch_audit SET bytes = 3000000").await;
     assert_eq!(server.get("/audit").await["items"].as_array().unwrap()[..], all[..3]);
     assert_eq!(server.list("/audit").await, all);
+}
+
+async fn a_download_has_one_entry_on_any_number_of_instances(database: ScratchDatabase) {
+    let config = tempfile::tempdir().unwrap();
+    std::fs::write(config.path().join("default.json"), "{}").unwrap();
+    let flags = ["--database", database.url(), "--agent-config", config.path().to_str().unwrap()];
+    let (one, two) = tokio::join!(Server::start(&flags), Server::start(&flags));
+    let agents = [one.enroll("a").await, one.enroll("b").await];
+    let (id, other) = (one.ask_all().await, one.ask_all().await);
+    for agent in &agents {
+        agent.answer(&one, &id, json!([{"n": "1"}])).await;
+    }
+    let (zoe, max) = (one.new_token("zoe", "admin").await, one.new_token("max", "read").await);
+
+    let results = format!("/queries/{id}/results");
+    let respelled = format!("/queries/{}/results?only=rows", id.to_uppercase());
+    let of_other = format!("/queries/{other}/results");
+    let missing = "/queries/00000000-0000-0000-0000-000000000000/results";
+    for (token, path, status) in [
+        (&zoe, &*format!("{results}?limit=1"), 200),
+        (&zoe, &format!("{results}?limit=1&after=1"), 200),
+        (&zoe, &respelled, 200),
+        (&zoe, &of_other, 200),
+        (&max, &results, 200),
+        (&max, missing, 404),
+        (&zoe, "/nodes/1/config", 200),
+        (&zoe, "/nodes/01/config", 200),
+        (&zoe, "/nodes/2/config", 200),
+    ] {
+        for server in [&one, &two] {
+            assert_eq!(send(server.api_as(token, Method::GET, path)).await.0, status, "{path}");
+        }
+    }
+    let readers =
+        async |action| column(&one.list(&format!("/audit?action={action}")).await, "token_name");
+    assert_eq!(readers("list_results").await, ["max", "zoe", "zoe"]);
+    assert_eq!(readers("get_config").await, ["zoe", "zoe"]);
+    assert_has(
+        &last_entry(&one).await,
+        json!({"outcome": "done", "path": "/api/v1/nodes/2/config"}),
+    );
+
+    database.execute("UPDATE dispatch_audit SET made_at = made_at - 3600000").await;
+    send(two.api_as(&max, Method::GET, &results)).await;
+    assert_eq!(readers("list_results").await.len(), 4);
+
+    database.execute("ALTER TABLE dispatch_audit RENAME TO hidden").await;
+    assert_eq!(send(one.api(Method::GET, "/nodes/1/config")).await.0, 503);
+    assert_eq!(send(one.api(Method::GET, &results)).await.0, 200);
+    assert_eq!(send(one.api(Method::DELETE, "/tokens/zoe")).await.0, 204);
+    eventually("the log to stand in", async || {
+        one.log().matches("audit, with no entry stored").count() == 2
+    })
+    .await;
 }
 
 async fn no_change_is_made_without_an_entry(database: ScratchDatabase) {
