@@ -3,14 +3,11 @@
 mod builder;
 mod busy;
 mod check_in;
-mod claiming;
 mod health;
 mod inner;
-mod lookout;
 mod meters;
 mod pace;
 mod passes;
-mod pool;
 mod repair;
 mod sample;
 mod scans;
@@ -28,15 +25,14 @@ use std::{
 
 pub use builder::QueriesBuilder;
 pub use health::Health;
-use inner::{Channel, Inner, Repair};
-use passes::Passes;
-use pool::Pools;
+use inner::Channel;
+pub(crate) use inner::Inner;
 use settings::Settings;
 use tokio::sync::Mutex;
 
 use crate::{
     DispatchCache, Error, NewQuery, NodeId, Outcome, QueryId, QueryStore, Reported, WorkSource,
-    task::Background, validate,
+    claiming::Pools, task::Background, validate,
 };
 
 /// The engine: answers check-ins from the cache `C` where it safely can, else from the store `Db`.
@@ -66,25 +62,16 @@ use crate::{
 /// # fn main() {}
 /// ```
 pub struct Queries<C, Db> {
-    inner: Arc<Inner<C, Db>>,
+    pub(crate) inner: Arc<Inner<C, Db>>,
     /// The tasks hold `inner` but not this, so they stop with the last clone.
-    tasks: Arc<Tasks>,
+    pub(crate) tasks: Arc<Tasks>,
 }
 
-struct Tasks {
+pub(crate) struct Tasks {
     running: Mutex<Vec<Background>>,
-    lookout: Once,
-    pools: Pools,
-}
-
-impl Tasks {
-    fn new(running: Vec<Background>) -> Arc<Self> {
-        Arc::new(Self {
-            running: Mutex::new(running),
-            lookout: Once::new(),
-            pools: Pools::default(),
-        })
-    }
+    /// Starts those that only waiters need.
+    first_sleeper: Once,
+    pub(crate) pools: Pools,
 }
 
 impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
@@ -99,8 +86,8 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
 
     /// An engine that makes no call in the background, and keeps each marker for only 5 s.
     ///
-    /// It has no busy list, so it believes any marker that it finds, and nodes that poll less often
-    /// than that never hit. It is meant for mocked tests and for running with no cache.
+    /// Its check-ins believe any marker that they find, and nodes that poll less often than that
+    /// never hit. It is meant for mocked tests and for running with no cache.
     ///
     /// The one exception is that it scans for new work while any call to
     /// [`wait_for_work`](Self::wait_for_work) is asleep.
@@ -109,15 +96,19 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     }
 
     async fn repairing(cache: C, store: Db, settings: Settings, channel: Channel) -> Self {
-        let repair = Repair::new(&settings, settings.catch_up(&store));
-        let inner = Arc::new(Inner::new(cache, store, settings, Some(repair), channel));
-        let tasks = Tasks::new(repair::start(&inner).await);
-        Self { inner, tasks }
+        let inner = Arc::new(Inner::new(cache, store, settings, true, channel));
+        let running = repair::start(&inner).await;
+        Self::new(inner, running)
     }
 
     fn unrepaired(cache: C, store: Db, settings: Settings, channel: Channel) -> Self {
-        let inner = Arc::new(Inner::new(cache, store, settings, None, channel));
-        Self { inner, tasks: Tasks::new(Vec::new()) }
+        Self::new(Arc::new(Inner::new(cache, store, settings, false, channel)), Vec::new())
+    }
+
+    fn new(inner: Arc<Inner<C, Db>>, running: Vec<Background>) -> Self {
+        let tasks =
+            Tasks { running: running.into(), first_sleeper: Once::new(), pools: Pools::default() };
+        Self { inner, tasks: Arc::new(tasks) }
     }
 
     /// A check-in: all that the node has yet to do.
@@ -148,14 +139,14 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// How the engine's latest calls went. This makes no call itself.
     pub fn health(&self) -> Health {
         self.inner.observe_connection();
-        let passes = self.inner.repair.as_ref().map(|repair| &repair.passes);
+        let passes = &self.inner.passes;
         Health {
             cache_failing: self.inner.cache_outage.is_failing(),
             database_failing: self.inner.read_outage.is_failing(),
             writes_failing: self.inner.write_outage.is_failing(),
-            repair_overdue: passes.is_some_and(Passes::are_overdue),
-            scans_too_slow: passes.is_some_and(Passes::are_too_slow),
-            markers_wrong: passes.is_some_and(Passes::are_wrong),
+            repair_overdue: self.inner.repairs && passes.are_overdue(),
+            scans_too_slow: passes.are_too_slow(),
+            markers_wrong: passes.are_wrong(),
         }
     }
 
@@ -175,9 +166,7 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
             _ = task.await;
             tasks.pop();
         }
-        if let Some(repair) = &self.inner.repair {
-            repair.passes.stop();
-        }
+        self.inner.passes.stop();
     }
 
     /// Whether [`shutdown`](Self::shutdown) has been called, on this engine or a clone.
@@ -261,7 +250,7 @@ impl<C, Db> fmt::Debug for Queries<C, Db> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Queries")
             .field("settings", &self.inner.settings)
-            .field("repairs", &self.inner.repair.is_some())
+            .field("repairs", &self.inner.repairs)
             .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
 use std::{error::Error as StdError, fmt, sync::Arc};
 
-#[cfg(feature = "_sql")]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 pub(crate) use dispatch_database::Explained;
 
 /// Why a call to the engine, a store or the node registry failed. The cache is never the reason.
@@ -79,9 +79,9 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self.kind {
             ErrorKind::Overloaded | ErrorKind::Timeout => true,
-            #[cfg(feature = "_sql")]
+            #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
             ErrorKind::Database => !dispatch_database::is_lasting(self.cause()),
-            #[cfg(not(feature = "_sql"))]
+            #[cfg(not(any(feature = "sqlite", feature = "postgres", feature = "mysql")))]
             ErrorKind::Database => true,
             _ => false,
         }
@@ -120,7 +120,7 @@ impl StdError for Error {
     }
 }
 
-#[cfg(feature = "_sql")]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 #[doc(hidden)]
 impl From<dispatch_database::Error> for Error {
     fn from(error: dispatch_database::Error) -> Self {

@@ -56,7 +56,10 @@ pub trait NodeIdType: Clone + Send + Sync + 'static {
 }
 
 /// The kind of each part of a `Node`, in order. There is at least one.
-#[cfg_attr(not(feature = "_sql"), allow(dead_code, reason = "only columns have kinds"))]
+#[cfg_attr(
+    not(any(feature = "sqlite", feature = "postgres", feature = "mysql")),
+    allow(dead_code, reason = "only columns have kinds")
+)]
 pub(crate) fn kinds<Node: NodeIdType>() -> Vec<Kind> {
     let mut kinds = Vec::new();
     kinds_returned_by(Node::parts, &mut kinds);

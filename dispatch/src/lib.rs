@@ -27,6 +27,7 @@
 //! | `mock` | the fakes `MemoryStore` and `MemoryWork`, and a mock of each trait, for unit tests |
 //! | `conformance` | the suites that hold your own [`ScanWork`] or [`PendingWork`] to its contract |
 
+mod claiming;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod defaults;
@@ -55,7 +56,6 @@ mod store;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub mod tables;
 mod task;
-mod trust;
 mod validate;
 
 #[cfg(feature = "mock")]

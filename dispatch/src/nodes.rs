@@ -17,6 +17,7 @@ mod selection;
 mod tag_holders;
 mod tags;
 mod target;
+mod trust;
 mod unseen;
 
 use std::{fmt, sync::Arc};

@@ -18,12 +18,6 @@ pub(super) struct Miss {
     is_unlisted: bool,
 }
 
-impl Miss {
-    pub(super) fn listed(key: NodeId, budget: Duration) -> Self {
-        Self { key: Some(key), budget: Some(budget), is_unlisted: false }
-    }
-}
-
 impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
     #[inline]
     pub(super) async fn check_in(&self, node: Db::Node) -> Result<Vec<Db::Work>, Error> {
@@ -36,10 +30,10 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
     #[inline]
     pub(super) async fn look(&self, node: &Db::Node) -> Result<Option<Miss>, Error> {
         let mut began = Instant::now();
-        let list = match self.repair.as_ref().map(|repair| repair.believed_list(began)) {
-            Some(None) => return Ok(Some(Miss { key: None, budget: None, is_unlisted: false })),
-            list => list.flatten(),
-        };
+        // Before the list: a pass that finished in between would vouch for a look from before it.
+        if self.repairs && !self.passes.are_believed(began) {
+            return Ok(Some(Miss { key: None, budget: None, is_unlisted: false }));
+        }
         let key = match self.store.cache_key(node) {
             Some(key) => key,
             None => {
@@ -48,25 +42,33 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
                 key
             }
         };
-        let budget = self.settings.cache_budget;
-        if list.is_some_and(|busy| busy.contains(key)) {
-            return Ok(Some(Miss::listed(key, budget)));
+        if self.repairs && self.busy.contains(key) {
+            return Ok(Some(self.listed(key)));
         }
+        let budget = self.settings.cache_budget;
         let marked = self.ask_cache(began, budget, self.cache.has_no_pending_queries(key)).await;
-        if marked.unwrap_or(list.is_some()) {
+        // If the cache fails, the list's word is enough.
+        if marked.unwrap_or(self.repairs) {
             self.spare_the_database(key, node, marked.is_some());
             return Ok(None);
         }
         let budget = marked.map(|_| budget.saturating_sub(began.elapsed()));
-        Ok(Some(Miss { key: Some(key), budget, is_unlisted: list.is_some() }))
+        Ok(Some(Miss { key: Some(key), budget, is_unlisted: self.repairs }))
     }
 
+    pub(super) fn listed(&self, key: NodeId) -> Miss {
+        Miss { key: Some(key), budget: Some(self.settings.cache_budget), is_unlisted: false }
+    }
+
+    /// The busy list cannot answer for a node without its key, so a crowd of these take turns.
     pub(super) async fn read_cache_key(&self, node: &Db::Node) -> Result<NodeId, Error> {
-        // The busy list answers for a node that cannot queue, but only by its key.
-        let _place = match self.repair {
-            Some(_) => None,
-            None => Some(self.queue.try_acquire().map_err(|_| self.shed())?),
-        };
+        let began = Instant::now();
+        let _turn = self.waiters.turn().await;
+        // Or each turn would wait out a frozen database, with the queue growing behind it.
+        let is_down = self.read_outage.is_failing() && self.passes.are_overdue();
+        if is_down && began.elapsed() > self.settings.database_timeout / 2 {
+            return Err(Error::new(ErrorKind::Timeout, "the look-ups ahead of this one failed"));
+        }
         let mut keys = self.read(self.store.read_cache_keys(std::slice::from_ref(node))).await?;
         keys.pop().ok_or_else(|| Error::database("the store has no cache key for the node"))
     }
@@ -88,8 +90,7 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
             fill = lease.map(|lease| (key, lease, budget.saturating_sub(began.elapsed())));
         }
         // Only now, or a slow cache would fill the queue of an idle database.
-        let place =
-            self.queue.try_acquire().ok().filter(|_| self.queue.available_permits() >= kept);
+        let place = has_room().then(|| self.queue.try_acquire().ok()).flatten();
         match miss.key {
             Some(key) if place.is_none() && miss.is_unlisted => {
                 self.spare_the_database(key, &node, false);
@@ -125,20 +126,20 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         node: Db::Node,
         key: Option<NodeId>,
     ) -> Result<Vec<Db::Work>, Error> {
-        let list = self.repair.as_ref().map(|repair| (&repair.busy, repair.busy.now()));
+        let began = self.busy.now();
         let reading = Instant::now();
         let work = self.read(self.store.read_work(node)).await?;
         self.read_nanoseconds.fetch_add(reading.elapsed().as_nanos() as u64, Relaxed);
-        if let Some(((busy, began), key)) = list.zip(key).filter(|_| work.is_empty()) {
-            busy.unlist(key, began);
+        if let Some(key) = key.filter(|_| work.is_empty()) {
+            self.busy.unlist(key, began);
         }
         Ok(work)
     }
 
     /// Whether a catch-up that began later has finished, and the node is still not listed.
     fn is_idle_since(&self, miss: &Miss, moment: Instant) -> bool {
-        let Some((repair, key)) = self.repair.as_ref().zip(miss.key) else { return false };
-        miss.is_unlisted && repair.passes.have_caught_up_since(moment) && !repair.busy.contains(key)
+        let is_unlisted = |key| miss.is_unlisted && !self.busy.contains(key);
+        self.passes.have_caught_up_since(moment) && miss.key.is_some_and(is_unlisted)
     }
 
     /// Takes note of a check-in that a marker answers, or else the busy list alone.
@@ -146,9 +147,7 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
     fn spare_the_database(&self, key: NodeId, node: &Db::Node, is_hit: bool) {
         let outcome = if is_hit { &self.meters.hits } else { &self.meters.fallbacks };
         outcome.increment(1);
-        if let Some(repair) = &self.repair {
-            repair.sample.offer(key, node);
-        }
+        self.sample.offer(key, node);
     }
 
     fn shed(&self) -> Error {
@@ -161,9 +160,10 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
     }
 
     fn marker_ttl(&self) -> Duration {
-        match self.repair {
-            Some(_) => self.settings.marker_ttl.mul_f64(0.5 + fastrand::f64() / 2.0),
-            None => self.settings.marker_ttl.min(self.settings.max_staleness),
+        if self.repairs {
+            self.settings.marker_ttl.mul_f64(0.5 + fastrand::f64() / 2.0)
+        } else {
+            self.settings.marker_ttl.min(self.settings.max_staleness)
         }
     }
 

@@ -10,11 +10,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::{
-    sync::{Notify, Semaphore},
-    task::yield_now,
-    time::{Instant, timeout},
-};
+use tokio::{sync::Semaphore, task::yield_now, time::timeout};
 
 use super::{
     busy::BusyList, meters::Meters, passes::Passes, sample::Sample, settings::Settings,
@@ -35,11 +31,15 @@ const NODES_PER_YIELD: usize = 10_000;
 /// A wake channel that the application gave, in place of the cache's own.
 pub(super) type Channel = Option<Arc<dyn WakeChannel>>;
 
-pub(super) struct Inner<C, Db> {
+pub(crate) struct Inner<C, Db> {
     pub(super) cache: C,
     pub(super) store: Db,
-    pub(super) settings: Settings,
-    pub(super) repair: Option<Repair>,
+    pub(crate) settings: Settings,
+    /// Without repair, passes are made only while somebody waits, and only waiters heed the list.
+    pub(super) repairs: bool,
+    pub(super) busy: BusyList,
+    pub(super) passes: Passes,
+    pub(super) sample: Sample,
     /// One permit for each check-in that may wait for the database.
     pub(super) queue: Semaphore,
     /// Adds up the time that the database has taken to answer check-ins.
@@ -48,33 +48,9 @@ pub(super) struct Inner<C, Db> {
     pub(super) read_outage: Outage,
     pub(super) write_outage: Outage,
     pub(super) meters: Meters,
-    pub(super) waiters: Waiters,
-    /// Brings the next catch-up forward: repair's, or in an engine without repair the lookout's.
-    pub(super) catch_up_now: Notify,
+    pub(crate) waiters: Waiters,
     channel: Channel,
     was_disconnected: AtomicBool,
-}
-
-/// What only an engine with repair has.
-pub(super) struct Repair {
-    pub(super) busy: BusyList,
-    pub(super) passes: Passes,
-    pub(super) sample: Sample,
-}
-
-impl Repair {
-    pub(super) fn new(settings: &Settings, kind: CatchUp) -> Self {
-        Self { busy: BusyList::new(), passes: Passes::new(settings, kind), sample: Sample::new() }
-    }
-
-    /// The busy list, if it vouches for the nodes that it lacks.
-    ///
-    /// A check-in must ask this before it looks at the list. Afterwards, a pass that had since
-    /// finished would vouch for a look from before it listed the node.
-    #[inline]
-    pub(super) fn believed_list(&self, now: Instant) -> Option<&BusyList> {
-        self.passes.are_believed(now).then_some(&self.busy)
-    }
 }
 
 impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
@@ -82,17 +58,20 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         cache: C,
         store: Db,
         settings: Settings,
-        repair: Option<Repair>,
+        repairs: bool,
         channel: Channel,
     ) -> Self {
+        let catch_up = if settings.ignores_revisions { CatchUp::Sweep } else { store.catch_up() };
         Self {
             cache,
             store,
-            repair,
+            repairs,
+            busy: BusyList::new(),
+            passes: Passes::new(&settings, catch_up),
+            sample: Sample::new(),
             queue: Semaphore::new(settings.max_waiting),
             read_nanoseconds: AtomicU64::new(0),
             waiters: Waiters::new(&settings),
-            catch_up_now: Notify::new(),
             settings,
             cache_outage: Outage::new("the cache"),
             read_outage: Outage::new("the database"),
@@ -103,13 +82,9 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         }
     }
 
-    /// For repair's own tasks.
-    pub(super) fn repair(&self) -> &Repair {
-        self.repair.as_ref().expect("only an engine with repair starts its tasks")
-    }
-
-    pub(super) fn catch_up_kind(&self) -> CatchUp {
-        self.settings.catch_up(&self.store)
+    /// Whether passes are being made. If not, nothing would take a node off the busy list.
+    pub(super) fn keeps_list(&self) -> bool {
+        self.repairs || !self.waiters.is_empty()
     }
 
     pub(super) fn channel(&self) -> Option<&dyn WakeChannel> {
@@ -119,9 +94,7 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
     /// Lists nodes that may have work, and wakes their waiters.
     pub(super) fn announce(&self, keys: &[NodeId]) {
         // First, so that a waiter who enters too late for the wake finds the node listed.
-        if let Some(repair) = &self.repair {
-            repair.busy.list(keys);
-        }
+        self.busy.list(keys);
         self.waiters.wake(keys);
     }
 
@@ -136,13 +109,15 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
 
     pub(super) async fn invalidate_nodes(&self, nodes: &[Db::Node]) -> bool {
         let Ok(keys) = self.cache_keys(nodes).await else {
-            self.repair.iter().for_each(|repair| repair.passes.await_catch_up());
+            self.passes.await_catch_up();
             return false;
         };
-        self.announce_in_pages(&keys).await;
+        if self.keeps_list() {
+            self.announce_in_pages(&keys).await;
+        }
         let invalidated = self.delete_markers(&keys).await.is_ok();
-        if self.repair.is_none() {
-            // With no busy list, a waiter that has entered meanwhile may have believed a marker.
+        if !self.repairs {
+            // A first waiter that has entered meanwhile may have believed a marker.
             self.waiters.wake(&keys);
         }
         // After the delete, for the same reason.

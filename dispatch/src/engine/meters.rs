@@ -17,6 +17,8 @@ pub(super) struct Meters {
     pub(super) shed: Counter,
     pub(super) cache_errors: Counter,
     pub(super) refused_fills: Counter,
+    pub(super) wrong_markers: Counter,
+    pub(super) busy_nodes: Gauge,
 }
 
 impl Meters {
@@ -37,25 +39,19 @@ impl Meters {
                 "Cache calls that failed or timed out"),
             refused_fills: described_counter!("dispatch_refused_fills_total";
                 "Markers not stored because their lease was gone"),
+            wrong_markers: described_counter!("dispatch_wrong_markers_total";
+                "Times that the store's scan was shown to leave out a node that has work"),
+            busy_nodes: described_gauge(
+                "dispatch_busy_nodes",
+                "Nodes on the busy list, for which no marker is believed",
+            ),
         }
     }
 }
 
-pub(super) fn wrong_markers() -> Counter {
-    described_counter!("dispatch_wrong_markers_total";
-        "Times that the store's scan was shown to leave out a node that has work")
-}
-
-pub(super) fn waiters() -> Gauge {
-    const NAME: &str = "dispatch_waiters";
-    describe_gauge!(NAME, "Check-ins that are waiting for work");
-    gauge!(NAME)
-}
-
-pub(super) fn busy_nodes() -> Gauge {
-    const NAME: &str = "dispatch_busy_nodes";
-    describe_gauge!(NAME, "Nodes on the busy list, for which no marker is believed");
-    gauge!(NAME)
+pub(super) fn described_gauge(name: &'static str, description: &'static str) -> Gauge {
+    describe_gauge!(name, description);
+    gauge!(name)
 }
 
 pub(super) struct PassMeters {

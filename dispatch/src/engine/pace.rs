@@ -36,12 +36,7 @@ impl Pace {
         took: Duration,
         failure: Option<&Error>,
     ) {
-        let limit = pass.period.min(engine.settings.database_timeout);
-        if took >= limit
-            && let Some(index) = engine.store.index_for_scans()
-        {
-            self.warn(took, limit, index);
-        }
+        self.warn_of_missing_index(engine, pass, took);
         let read_time = || Duration::from_nanos(engine.read_nanoseconds.load(Relaxed));
         let database_answers = read_time() != self.read_time;
         self.read_time = read_time();
@@ -53,8 +48,8 @@ impl Pace {
             Some(_) => return pass.is_resting.store(false, Relaxed),
         };
         // One that follows revisions would only have more to do after a rest.
-        let is_incremental = pass.kind == Kind::CatchUp
-            && engine.settings.catch_up(&engine.store) == CatchUp::Revisions;
+        let is_incremental =
+            pass.kind == Kind::CatchUp && engine.passes.store == CatchUp::Revisions;
         if !is_slow || is_incremental {
             self.slow_passes = 0;
             return pass.is_resting.store(false, Relaxed);
@@ -70,8 +65,15 @@ impl Pace {
         }
     }
 
-    fn warn(&mut self, took: Duration, limit: Duration, index: &str) {
-        if self.warned.is_some_and(|warned| warned.elapsed() < WARN_EVERY) {
+    fn warn_of_missing_index<C>(
+        &mut self,
+        engine: &Inner<C, impl WorkSource>,
+        pass: &Pass,
+        took: Duration,
+    ) {
+        let Some(index) = engine.store.index_for_scans() else { return };
+        let limit = pass.period.min(engine.settings.database_timeout);
+        if took < limit || self.warned.is_some_and(|warned| warned.elapsed() < WARN_EVERY) {
             return;
         }
         self.warned = Some(Instant::now());

@@ -18,9 +18,10 @@ pub(super) enum Kind {
 }
 
 pub(super) struct Passes {
-    store: CatchUp,
+    pub(super) store: CatchUp,
     /// The catch-up, and the sweep unless every catch-up is one.
     pub(super) all: Vec<Pass>,
+    pub(super) catch_up_now: Notify,
     pub(super) sweep_now: Notify,
     origin: Instant,
     progress: Mutex<Progress>,
@@ -68,6 +69,7 @@ impl Passes {
                 CatchUp::Sweep => vec![catch_up(settings.shortest_bound())],
                 _ => vec![catch_up(settings.max_staleness), sweep(settings.heal_within)],
             },
+            catch_up_now: Notify::new(),
             sweep_now: Notify::new(),
             origin: Instant::now(),
             progress: Mutex::default(),

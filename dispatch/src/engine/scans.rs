@@ -1,8 +1,6 @@
-//! The scans that find nodes with work, for repair and for the lookout.
+//! The scans that find nodes with work.
 
 use std::time::Duration;
-
-use tokio::time::Instant;
 
 use super::inner::Inner;
 use crate::{
@@ -15,28 +13,24 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
     ///
     /// `seen` is the revision that the last one got to. With `None`, this starts from zero.
     pub(super) async fn catch_up(&self, seen: &mut Option<Revision>) -> Result<usize, Error> {
-        let began = Instant::now();
-        let nodes = match self.catch_up_kind() {
-            CatchUp::Sweep => self.sweep().await?,
-            CatchUp::Recent => self.scan(Scan::Recent, self.settings.database_timeout).await?,
-            CatchUp::Revisions => self.follow_revisions(seen).await?,
-        };
-        self.waiters.looked.renew(began);
-        Ok(nodes)
+        match self.passes.store {
+            CatchUp::Sweep => self.sweep().await,
+            CatchUp::Recent => self.scan(Scan::Recent, self.settings.database_timeout).await,
+            CatchUp::Revisions => self.follow_revisions(seen).await,
+        }
     }
 
     /// Announces all nodes that have work, and takes the others off the busy list.
     pub(super) async fn sweep(&self) -> Result<usize, Error> {
         let settings = &self.settings;
-        let limit = match self.catch_up_kind() {
+        let limit = match self.passes.store {
             // Such a store has no index of pending work, so one page can be the whole sweep.
             CatchUp::Recent => settings.database_timeout.max(settings.heal_within / 2),
             CatchUp::Sweep | CatchUp::Revisions => settings.database_timeout,
         };
-        let Some(repair) = &self.repair else { return self.scan(Scan::All, limit).await };
-        let began = repair.busy.now();
+        let began = self.busy.now();
         let nodes = self.scan(Scan::All, limit).await?;
-        repair.busy.unlist_rest(began);
+        self.busy.unlist_rest(began);
         Ok(nodes)
     }
 

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, WorkSource, defaults, source::CatchUp, validate};
+use crate::{Error, ErrorKind, defaults, validate};
 
 #[derive(Clone, Debug)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     pub(super) max_staleness: Duration,
     pub(super) heal_within: Duration,
     pub(super) marker_ttl: Duration,
@@ -32,15 +32,11 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(super) fn catch_up(&self, store: &impl WorkSource) -> CatchUp {
-        if self.ignores_revisions { CatchUp::Sweep } else { store.catch_up() }
-    }
-
     pub(super) fn shortest_bound(&self) -> Duration {
         self.heal_within.min(self.max_staleness)
     }
 
-    pub(super) fn catch_up_period(&self) -> Duration {
+    pub(crate) fn catch_up_period(&self) -> Duration {
         self.shortest_bound() * 2 / 5
     }
 

@@ -5,16 +5,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use metrics::Counter;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    inner::{Inner, Repair},
-    meters,
-};
+use super::inner::Inner;
 use crate::{
     DispatchCache, NodeId, WorkSource,
-    task::{Background, Restarts, background, within},
+    task::{Restarts, within},
 };
 
 /// For each `heal_within`. Cheap leaves room for few more.
@@ -24,20 +20,20 @@ const READS_THAT_PROVE: u32 = 12;
 /// For so many `heal_within` after a proof, no marker is believed.
 const DISBELIEF: u32 = 10;
 
-pub(super) fn start<C: DispatchCache, Db: WorkSource>(engine: &Arc<Inner<C, Db>>) -> Background {
-    let engine = Arc::clone(engine);
+pub(super) fn run<C: DispatchCache, Db: WorkSource>(
+    engine: Arc<Inner<C, Db>>,
+) -> impl Future<Output = ()> {
     let restarts = Restarts::of("spot_check");
-    let wrong_markers = meters::wrong_markers();
-    background(async move {
+    async move {
         loop {
             pause_for_about(engine.settings.longest_bound() / CHECKS).await;
-            restarts.despite_panic(check(&engine, &wrong_markers)).await;
+            restarts.despite_panic(check(&engine)).await;
         }
-    })
+    }
 }
 
-async fn check<C: DispatchCache, Db: WorkSource>(engine: &Inner<C, Db>, wrong_markers: &Counter) {
-    let Repair { sample, passes, .. } = engine.repair();
+async fn check<C: DispatchCache, Db: WorkSource>(engine: &Inner<C, Db>) {
+    let Inner { sample, passes, .. } = engine;
     let Some((key, node)) = sample.take::<Db::Node>() else { return };
     while is_left_out(engine, key, &node).await {
         if !passes.are_wrong() {
@@ -47,7 +43,7 @@ async fn check<C: DispatchCache, Db: WorkSource>(engine: &Inner<C, Db>, wrong_ma
                 the database. Its two conditions differ, or the work's revision is zero or null"
             );
         }
-        wrong_markers.increment(1);
+        engine.meters.wrong_markers.increment(1);
         passes.disbelieve_for(engine.settings.longest_bound() * DISBELIEF);
     }
 }
@@ -58,7 +54,7 @@ async fn is_left_out<C: DispatchCache, Db: WorkSource>(
     key: NodeId,
     node: &Db::Node,
 ) -> bool {
-    let Repair { busy, passes, .. } = engine.repair();
+    let Inner { busy, passes, .. } = engine;
     let mut work_since = None;
     let mut reads = 0;
     while !passes.are_overdue() && !busy.contains(key) {

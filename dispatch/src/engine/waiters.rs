@@ -1,34 +1,26 @@
 //! The calls to `wait_for_work` that are under way, by their nodes' cache keys.
 
-use std::{
-    collections::BTreeMap,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
-};
+use std::collections::BTreeMap;
 
 use metrics::Gauge;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Semaphore, SemaphorePermit, oneshot},
-    time::Instant,
-};
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{meters, settings::Settings};
-use crate::{NodeId, trust::Trust};
+use super::{meters::described_gauge, settings::Settings};
+use crate::NodeId;
 
 /// Enough to fill both of the statements that `SqlStore` has under way at once.
 const MOST_TURNS: usize = 2_000;
 /// So that a wake for a million nodes does not keep waiters from entering.
 const KEYS_PER_LOCK: usize = 1_000;
 
-pub(super) struct Waiters {
+pub(crate) struct Waiters {
     table: Mutex<Table>,
-    /// One for each waiter that may read the database. The rest queue here, and none is refused.
+    /// One for each waiter, or look-up of a key, that may read the database.
+    /// The rest queue here, and none is refused.
     turns: Semaphore,
     released: CancellationToken,
-    /// Holds while catch-ups are finding their work in time.
-    pub(super) looked: Trust,
-    believed_marker: AtomicBool,
     count: Gauge,
 }
 
@@ -43,7 +35,7 @@ struct Table {
 type Ticket = u64;
 
 /// One waiter's entry, which is good for one wake. Dropping it removes the entry.
-pub(super) struct Place<'a> {
+pub(crate) struct Place<'a> {
     waiters: &'a Waiters,
     entry: (NodeId, Ticket),
     wake: oneshot::Receiver<()>,
@@ -56,13 +48,11 @@ impl Waiters {
             // Half, which leaves the other half to check-ins that do not wait.
             turns: Semaphore::new((settings.max_waiting / 2).clamp(1, MOST_TURNS)),
             released: CancellationToken::new(),
-            looked: Trust::new(settings.max_staleness, Instant::now()),
-            believed_marker: AtomicBool::new(false),
-            count: meters::waiters(),
+            count: described_gauge("dispatch_waiters", "Check-ins that are waiting for work"),
         }
     }
 
-    pub(super) fn enter(&self, key: NodeId) -> Place<'_> {
+    pub(crate) fn enter(&self, key: NodeId) -> Place<'_> {
         let (sender, wake) = oneshot::channel();
         let mut table = self.table.lock();
         let entry = (key, table.next_ticket);
@@ -97,15 +87,6 @@ impl Waiters {
         asleep.into_values().for_each(|waiter| _ = waiter.send(()));
     }
 
-    pub(super) fn note_believed_marker(&self) {
-        self.believed_marker.store(true, SeqCst);
-    }
-
-    /// Whether any has taken a marker's word since this was last asked.
-    pub(super) fn take_believed_marker(&self) -> bool {
-        self.believed_marker.swap(false, SeqCst)
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.table.lock().asleep.is_empty()
     }
@@ -127,7 +108,7 @@ impl Waiters {
         self.released.is_cancelled()
     }
 
-    pub(super) async fn unless_released<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn unless_released<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.released.run_until_cancelled(work).await
     }
 }
@@ -138,7 +119,7 @@ impl Place<'_> {
     }
 
     /// Sleeps until the wake, or returns `None` once the waiters are released.
-    pub(super) async fn woken(&mut self) -> Option<()> {
+    pub(crate) async fn woken(&mut self) -> Option<()> {
         (&mut self.wake).await.ok()
     }
 }

@@ -4,13 +4,16 @@
 //! two. A woken waiter reads the database and not its marker, which may have outlived a failed
 //! invalidation.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Queries, lookout, waiters::Place};
-use crate::{DispatchCache, Error, NodeId, WorkSource};
+use super::{Inner, Queries, check_in::Miss, repair, waiters::Place};
+use crate::{
+    DispatchCache, Error, NodeId, Wake, WorkSource,
+    task::{Restarts, background},
+};
 
 impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// A check-in that waits: it returns the node's work as soon as there is any, and an empty
@@ -56,43 +59,76 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
         timeout: Duration,
     ) -> impl Future<Output = Result<Vec<Db::Work>, Error>> + Send {
         async move {
+            let engine = &*self.inner;
             let began = Instant::now();
             let timer = pin!(sleep(timeout));
             // Each look is boxed, so that a sleeper does not carry its state.
-            let key = match self.inner.store.cache_key(&node) {
-                Some(key) => key,
-                None => Box::pin(self.read_key(&node, timer.deadline())).await?,
-            };
-            let place = self.inner.waiters.enter(key);
-            let work = Box::pin(self.first_look(node.clone(), timer.deadline())).await?;
+            let key = engine.key_of(&node).await?;
+            let place = engine.waiters.enter(key);
+            let work = Box::pin(engine.first_look(key, node.clone(), timer.deadline())).await?;
             if !work.is_empty() || Instant::now() >= timer.deadline() {
                 return Ok(work);
             }
-            self.start_lookout();
-            match select(pin!(self.work_after_a_wake(&node, place)), timer).await {
+            self.start_tasks_for_sleepers();
+            match select(pin!(engine.work_after_a_wake(&node, place)), timer).await {
                 Either::Left((work, _)) => work,
-                Either::Right(_) => self.vouch(began).map(|()| Vec::new()),
+                Either::Right(_) => engine.vouch(began).map(|()| Vec::new()),
             }
         }
     }
 
-    pub(super) async fn read_key(
-        &self,
-        node: &Db::Node,
-        deadline: Instant,
-    ) -> Result<NodeId, Error> {
-        let _turn = timeout_at(deadline, self.inner.waiters.turn()).await;
-        self.inner.read_cache_key(node).await
+    /// Only the first sleeper starts them, so an engine on which nobody waits makes no call for them.
+    pub(crate) fn start_tasks_for_sleepers(&self) {
+        self.tasks.first_sleeper.call_once(|| {
+            // Whoever holds the lock is shutting the engine down.
+            if let Ok(mut running) = self.tasks.running.try_lock()
+                && !self.is_shut_down()
+            {
+                running.push(background(Arc::clone(&self.inner).listen()));
+                if !self.inner.repairs {
+                    let due = Instant::now() + self.inner.settings.catch_up_period();
+                    running.extend(repair::start_passes(&self.inner, due, None));
+                }
+            }
+        });
+    }
+}
+
+impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
+    pub(crate) async fn key_of(&self, node: &Db::Node) -> Result<NodeId, Error> {
+        match self.store.cache_key(node) {
+            Some(key) => Ok(key),
+            None => Box::pin(self.read_cache_key(node)).await,
+        }
+    }
+
+    /// A check-in's look, which heeds the busy list even without repair. No pass may list the node again.
+    async fn waiters_look(&self, key: NodeId, node: &Db::Node) -> Result<Option<Miss>, Error> {
+        let miss = self.look(node).await?;
+        Ok(miss.or_else(|| self.busy.contains(key).then(|| self.listed(key))))
+    }
+
+    /// Asks only the cache and the busy list.
+    pub(crate) async fn may_have_work(&self, key: NodeId, node: &Db::Node) -> Result<bool, Error> {
+        Ok(self.waiters_look(key, node).await?.is_some())
+    }
+
+    /// Reads the database whatever the cache says, and stores a marker if there is no work.
+    pub(crate) async fn has_work(&self, key: NodeId, node: Db::Node) -> Result<bool, Error> {
+        let _turn = self.waiters.turn().await;
+        Ok(!self.read_and_fill(node, self.listed(key)).await?.is_empty())
     }
 
     /// A check-in that queues for the database. At the deadline it goes ahead as any other does.
-    async fn first_look(&self, node: Db::Node, deadline: Instant) -> Result<Vec<Db::Work>, Error> {
-        let Some(miss) = self.inner.look(&node).await? else {
-            self.inner.waiters.note_believed_marker();
-            return Ok(Vec::new());
-        };
-        let _turn = timeout_at(deadline, self.inner.waiters.turn()).await;
-        self.inner.read_and_fill(node, miss).await
+    async fn first_look(
+        &self,
+        key: NodeId,
+        node: Db::Node,
+        deadline: Instant,
+    ) -> Result<Vec<Db::Work>, Error> {
+        let Some(miss) = self.waiters_look(key, &node).await? else { return Ok(Vec::new()) };
+        let _turn = timeout_at(deadline, self.waiters.turn()).await;
+        self.read_and_fill(node, miss).await
     }
 
     async fn work_after_a_wake(
@@ -100,14 +136,13 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
         node: &Db::Node,
         mut place: Place<'_>,
     ) -> Result<Vec<Db::Work>, Error> {
-        let engine = &*self.inner;
         // Wakes that come while it queues for its turn are all served by the one read.
         while place.woken().await.is_some()
-            && let Some(_turn) = engine.waiters.turn().await
+            && let Some(_turn) = self.waiters.turn().await
         {
-            place = engine.waiters.enter(place.key());
-            let read = engine.read_work(node.clone(), Some(place.key()));
-            let Some(work) = Box::pin(engine.waiters.unless_released(read)).await else { break };
+            place = self.waiters.enter(place.key());
+            let read = self.read_work(node.clone(), Some(place.key()));
+            let Some(work) = Box::pin(self.waiters.unless_released(read)).await else { break };
             let work = work?;
             if !work.is_empty() {
                 return Ok(work);
@@ -117,25 +152,27 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     }
 
     /// Fails if the database has kept the engine from learning that a waiter still has no work.
-    pub(super) fn vouch(&self, waiting_since: Instant) -> Result<(), Error> {
-        let bound = self.inner.settings.max_staleness;
-        let has_looked =
-            waiting_since.elapsed() < bound || self.inner.waiters.looked.holds(Instant::now());
-        if has_looked || !self.inner.read_outage.is_failing() {
+    pub(crate) fn vouch(&self, waiting_since: Instant) -> Result<(), Error> {
+        let bound = self.settings.max_staleness;
+        let has_looked = waiting_since.elapsed() < bound
+            || self.passes.have_caught_up_since(Instant::now() - bound);
+        if has_looked || !self.read_outage.is_failing() {
             return Ok(());
         }
         Err(Error::database(format!("no scan for new work has succeeded in the last {bound:?}")))
     }
 
-    /// Only the first sleeper starts it, so an engine on which nobody waits makes no call for it.
-    pub(super) fn start_lookout(&self) {
-        self.tasks.lookout.call_once(|| {
-            // Whoever holds the lock is shutting the engine down.
-            if let Ok(mut running) = self.tasks.running.try_lock()
-                && !self.is_shut_down()
-            {
-                running.extend(lookout::start(&self.inner));
-            }
-        });
+    /// Passes on other engines' wakes.
+    async fn listen(self: Arc<Self>) {
+        let Some(channel) = self.channel() else { return };
+        let hear = |wake| match wake {
+            Wake::Nodes(keys) if self.keeps_list() => self.announce(&keys),
+            _ if self.waiters.is_empty() => {}
+            _ => self.passes.catch_up_now.notify_one(),
+        };
+        let restarts = Restarts::of("wake_channel");
+        while restarts.despite_panic(channel.listen(&hear)).await.is_none() {
+            sleep(self.settings.max_staleness).await;
+        }
     }
 }

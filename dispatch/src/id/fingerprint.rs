@@ -22,7 +22,7 @@ impl Fingerprint {
     }
 
     /// Of the text that the database gives alike for all the spellings of one part.
-    #[cfg(feature = "_sql")]
+    #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
     pub(crate) fn of_collation_key(key: &str) -> Self {
         Self(hash(b'c', key.as_bytes()))
     }

@@ -41,7 +41,7 @@ pub(crate) enum Kind {
     Text,
 }
 
-#[cfg(feature = "_sql")]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 impl Kind {
     pub(crate) fn any_id(self) -> Id<'static> {
         match self {

@@ -6,7 +6,7 @@ use dispatch_merge::RoundTrip;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use super::key::KeyHash;
+use super::{key::KeyHash, trust::Trust};
 use crate::{
     Error, NodeId, defaults,
     sql::{
@@ -14,7 +14,6 @@ use crate::{
         operations::{changes::Version, keys::StoredKey},
     },
     task::within,
-    trust::Trust,
 };
 
 /// A copy of every node's key hash. It can accept a key, but only the database refuses one.

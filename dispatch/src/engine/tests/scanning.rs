@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     Error, NodeId, Queries, WorkSource,
-    defaults::{HEAL_WITHIN, MAX_STALENESS},
+    defaults::{DATABASE_TIMEOUT, HEAL_WITHIN, MAX_STALENESS},
     source::{CatchUp, Reading, Scan, ScanPage},
 };
 
@@ -27,6 +27,9 @@ struct Names {
     has_recent: bool,
     /// Only the database knows a node's key.
     looks_up_keys: bool,
+    /// Look-ups are answered one at a time, and each takes this long.
+    look_up_time: Duration,
+    looking_up: tokio::sync::Mutex<()>,
     /// When each node was given its work.
     waiting: Mutex<BTreeMap<String, Instant>>,
     scans: Mutex<Vec<Scan>>,
@@ -65,7 +68,10 @@ impl WorkSource for Names {
     }
 
     fn read_cache_keys<'a>(&'a self, nodes: &'a [String]) -> Reading<'a, Vec<NodeId>> {
-        self.read(SECOND / 1000, nodes.iter().map(|node| key(node)).collect())
+        Box::pin(async move {
+            let _alone = self.looking_up.lock().await;
+            self.read(self.look_up_time, nodes.iter().map(|node| key(node)).collect()).await
+        })
     }
 
     fn read_work(&self, node: String) -> Reading<'_, Vec<()>> {
@@ -129,11 +135,28 @@ async fn an_invalidation_that_cannot_learn_its_keys_still_shows_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cold_fleet_whose_keys_must_be_looked_up_is_not_refused() {
-    let store = Names { looks_up_keys: true, ..Names::default() };
+async fn a_cold_fleet_whose_keys_must_be_looked_up_is_slowed_and_not_failed() {
+    let store = Names { looks_up_keys: true, look_up_time: SECOND / 1000, ..Names::default() };
+    store.insert("19999");
+    let queries = Queries::start(MokaCache::new(), store).await;
+    let answers = join_all((0..20_000).map(|node| {
+        let queries = queries.clone();
+        tokio::spawn(async move { has_work(&queries, &node.to_string()).await })
+    }));
+    let busy = answers.await.into_iter().map(Result::unwrap).filter(|&has_work| has_work);
+    assert_eq!(busy.count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn look_ups_do_not_queue_up_behind_a_frozen_database() {
+    let frozen = 3600 * SECOND;
+    let store = Names { looks_up_keys: true, look_up_time: frozen, ..Names::default() };
     let queries = Queries::builder(MokaCache::new(), store).max_waiting(2).start().await.unwrap();
+    *queries.store().sweep_time.lock() = frozen;
+    let began = Instant::now();
     let answers = join_all((0..100).map(|node| queries.node_queries(node.to_string()))).await;
-    assert!(answers.iter().all(Result::is_ok));
+    assert!(answers.iter().all(Result::is_err));
+    assert!(began.elapsed() <= 2 * DATABASE_TIMEOUT, "{:?}", began.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! What each trouble with a real Redis costs an engine that has the default settings, in time and in
 //! statements.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use dispatch_cache_redis::RedisCache;
 use dispatch_queries::{
@@ -76,8 +76,13 @@ impl Server {
             sleep(MAX_STALENESS).await;
             assert!(self.has_work(UNANNOUNCED).await);
         };
-        let (work, ()) = tokio::join!(biased; waiter, others);
-        assert_eq!(work.unwrap().len(), 1);
+        let mut others = pin!(others);
+        tokio::select! {
+            biased;
+            work = waiter => assert_eq!(work.unwrap().len(), 1),
+            () = &mut others => panic!("the waiter slept on its work for over `max_staleness`"),
+        }
+        others.await;
     }
 
     async fn survives_without_the_cache(&self) {

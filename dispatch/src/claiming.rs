@@ -1,16 +1,14 @@
 //! One worker's wait for a job that only one may take.
 
+mod pool;
+
 use std::{error::Error as StdError, time::Duration};
 
+pub(crate) use pool::Pools;
+use pool::{Member, SETTLING};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Queries,
-    check_in::Miss,
-    inner::Inner,
-    pool::{Member, SETTLING},
-};
-use crate::{DispatchCache, Error, NodeId, WorkSource};
+use crate::{DispatchCache, Error, Queries, WorkSource};
 
 impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
     /// Waits for a job that only one worker may take. The node is the queue that they share.
@@ -79,17 +77,11 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
             if self.is_shut_down() {
                 return Ok(None);
             }
-            let key = match engine.store.cache_key(&node) {
-                Some(key) => key,
-                None => Box::pin(self.read_key(&node, deadline)).await?,
-            };
+            let key = engine.key_of(&node).await?;
             let is_poll = timeout < SETTLING;
-            // With no busy list, an old marker would send a worker back to sleep after each job.
-            let believes_markers = engine.repair.is_some() || is_poll;
             let member = Member::join(engine, &self.tasks.pools, key, &node).await;
             let mut should_try = member.turn_while_settling(deadline).await
-                || !believes_markers
-                || Box::pin(engine.look(&node)).await?.is_some();
+                || Box::pin(engine.may_have_work(key, &node)).await?;
 
             while !self.is_shut_down() {
                 if should_try {
@@ -107,22 +99,13 @@ impl<C: DispatchCache, Db: WorkSource> Queries<C, Db> {
                 if Instant::now() >= deadline {
                     break;
                 }
-                self.start_lookout();
+                self.start_tasks_for_sleepers();
                 should_try = member.turn(deadline).await;
                 if !should_try && !self.is_shut_down() {
-                    return self.vouch(began).map(|()| None);
+                    return engine.vouch(began).map(|()| None);
                 }
             }
             Ok(None)
         }
-    }
-}
-
-impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
-    /// Reads the database whatever the cache says, and stores a marker if there is no work.
-    pub(super) async fn has_work(&self, key: NodeId, node: Db::Node) -> Result<bool, Error> {
-        let _turn = self.waiters.turn().await;
-        let work = self.read_and_fill(node, Miss::listed(key, self.settings.cache_budget)).await?;
-        Ok(!work.is_empty())
     }
 }

@@ -1,6 +1,6 @@
 //! The workers that wait on one node, and whose turn it is to claim.
 //!
-//! A pool is one [waiter](super::waiters), with a task that lasts while it has members. Three
+//! A pool is one waiter, with a task that lasts while it has members. Three
 //! things give turns: a wake, a claim that succeeds, and a check that finds work still there. The
 //! first two make it quick. The last alone makes it right, so nothing needs to know what became of
 //! a turn.
@@ -23,9 +23,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::inner::Inner;
 use crate::{
     DispatchCache, NodeId, WorkSource,
+    engine::Inner,
     task::{Background, Restarts, background},
 };
 
@@ -39,7 +39,7 @@ pub(super) const SETTLING: Duration = FIRST_PAUSE.saturating_mul(2);
 
 /// The pools that have members, each with its task.
 #[derive(Default)]
-pub(super) struct Pools(Mutex<BTreeMap<NodeId, (Arc<Pool>, Background)>>);
+pub(crate) struct Pools(Mutex<BTreeMap<NodeId, (Arc<Pool>, Background)>>);
 
 #[derive(Default)]
 struct Pool {

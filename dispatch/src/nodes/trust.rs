@@ -10,7 +10,7 @@ use tokio::time::Instant;
 /// Trust runs out by itself, so a background task that stalls or dies makes callers go to the
 /// database. It cannot leave them with stale answers.
 #[derive(Debug)]
-pub(crate) struct Trust {
+pub(super) struct Trust {
     bound: Duration,
     origin: Instant,
     /// Nanoseconds after `origin`. Zero until the first check has finished.
@@ -18,18 +18,18 @@ pub(crate) struct Trust {
 }
 
 impl Trust {
-    pub(crate) fn new(bound: Duration, origin: Instant) -> Self {
+    pub(super) fn new(bound: Duration, origin: Instant) -> Self {
         Self { bound, origin, expires: AtomicU64::new(0) }
     }
 
     /// Records a finished check. It counts from its start: it may have missed anything later.
-    pub(crate) fn renew(&self, began: Instant) {
+    pub(super) fn renew(&self, began: Instant) {
         let expires = (began - self.origin + self.bound).as_nanos();
         self.expires.store(u64::try_from(expires).unwrap_or(u64::MAX), Ordering::Release);
     }
 
     #[inline]
-    pub(crate) fn holds(&self, now: Instant) -> bool {
+    pub(super) fn holds(&self, now: Instant) -> bool {
         now - self.origin < self.expires()
     }
 
