@@ -5,7 +5,7 @@ import { test } from "node:test";
 import type { Result, Stats } from "../src/api/types";
 import { ratesOf, record } from "../src/health/samples";
 import { findingsOf } from "../src/health/words";
-import { listed, printable, spreadsheetCell } from "../src/lib/text";
+import { csvLine, listed, printable, spreadsheetCell } from "../src/lib/text";
 import { Scanner } from "../src/results/scanner";
 import { Table } from "../src/results/table";
 import { orderOf, Sorter } from "../src/results/view";
@@ -29,6 +29,13 @@ test("a formula gets an apostrophe, and a number does not", () => {
   for (const plain of ["-1", "+0.5", "-1.5e-3", "a=b", "1;-2", "👩\u200d💻"]) {
     assert.equal(spreadsheetCell(plain), plain);
   }
+});
+
+test("CSV keeps line breaks in quotes, and no two values give the same cell", () => {
+  const path = String.raw`cd C:\notepad\temp`;
+  assert.equal(csvLine([path, "a\nb\tc\r\n", 'd"']), `${path},"a\nb\tc\r\n","d"""\n`);
+  assert.equal(spreadsheetCell("\t=1\n=2\r\n-3\r\n"), "\t'=1\n'=2\r\n-3\r\n");
+  assert.equal(csvLine(["a\rb\x1b", "\\u{1b}", "'=1"]), "a\\u{d}b\\u{1b},\\u{5c}u{1b},''=1\n");
 });
 
 test("a pasted list may have a byte order mark, CRLF, commas and repeats", () => {

@@ -28,7 +28,7 @@ pub(crate) fn write_indented_json(out: &mut impl Write, value: &Value) -> io::Re
     format!("{value:#}").lines().try_for_each(|line| writeln!(out, "{}", json_line(line)))
 }
 
-/// Writes one line of CSV.
+/// Writes one record of CSV, quoted as RFC 4180 says.
 pub(crate) fn write_csv(
     out: &mut impl Write,
     cells: impl IntoIterator<Item: AsRef<str>>,

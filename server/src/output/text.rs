@@ -46,17 +46,48 @@ pub(super) fn json_line(json: &str) -> String {
     safe
 }
 
-/// Printable text, with a `'` wherever a spreadsheet would start a formula.
+/// The text of a CSV cell, before it is quoted. No two values give the same one.
+///
+/// Tabs and line breaks stay, any other active character is spelled out, and a `'` stands wherever
+/// a spreadsheet would start a formula.
 pub(crate) fn spreadsheet_cell(text: &str) -> String {
-    // Where the comma is the decimal mark, spreadsheets start a new cell at each semicolon.
-    let guarded = |part: &str| format!("{}{part}", if is_formula(part) { "'" } else { "" });
-    printable(text).split(';').map(guarded).collect::<Vec<_>>().join(";")
+    // A spreadsheet that expects another delimiter than the comma takes no notice of our quotes.
+    const ENDS_CELL: [char; 4] = [';', '\t', '\r', '\n'];
+    let mut cell = String::with_capacity(text.len());
+    for part in spell_out(text).split_inclusive(ENDS_CELL) {
+        if is_formula(part.trim_end_matches(ENDS_CELL)) {
+            cell.push('\'');
+        }
+        cell.push_str(part);
+    }
+    cell
 }
 
+fn spell_out(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for (place, character) in text.char_indices() {
+        let rest = &text[place..];
+        let stays = match character {
+            '\t' | '\n' => true,
+            // Alone, it would let the rest overwrite a terminal's line.
+            '\r' => rest.starts_with("\r\n"),
+            '\\' => !rest.starts_with("\\u{"),
+            _ => !is_active(character),
+        };
+        if stays {
+            safe.push(character);
+        } else {
+            safe.extend(character.escape_unicode());
+        }
+    }
+    safe
+}
+
+/// One that has a `'` already gets another, so that a reader can always take one off.
 fn is_formula(text: &str) -> bool {
     let is_number =
         text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();
-    let start = text.trim_start_matches(|first: char| first.is_whitespace() || first == '"');
+    let start = text.trim_start_matches(|it: char| it.is_whitespace() || it == '"' || it == '\'');
     !is_number && start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
 }
 
@@ -107,6 +138,18 @@ mod tests {
             assert_eq!(spreadsheet_cell(plain), plain);
         }
         assert_eq!(spreadsheet_cell("a;=1+1;b"), "a;'=1+1;b");
-        assert_eq!(spreadsheet_cell("\t=1\n=2"), r"\t=1\n=2");
+        assert_eq!(spreadsheet_cell("\t=1\n=2\r\n-3\r\n"), "\t'=1\n'=2\r\n-3\r\n");
+    }
+
+    #[test]
+    fn no_two_values_give_the_same_cell() {
+        for same in [r"cd C:\notepad\temp\run", "cd C:\notepad\temp\r\n", "'a'"] {
+            assert_eq!(spreadsheet_cell(same), same);
+        }
+        for (text, cell) in
+            [("a\rb\x1b", r"a\u{d}b\u{1b}"), (r"\u{1b}", r"\u{5c}u{1b}"), ("'=1", "''=1")]
+        {
+            assert_eq!(spreadsheet_cell(text), cell);
+        }
     }
 }

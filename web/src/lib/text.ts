@@ -14,8 +14,12 @@ const DECEPTIVE =
 const NOT_PLAIN = /[^ -~]/;
 const SHORT: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 
+function codePoint(character: string): string {
+  return `\\u{${character.codePointAt(0)?.toString(16)}}`;
+}
+
 function spelled(character: string): string {
-  return SHORT[character] ?? `\\u{${character.codePointAt(0)?.toString(16)}}`;
+  return SHORT[character] ?? codePoint(character);
 }
 
 /** The text on one line, with each active or deceptive character spelled out. */
@@ -45,12 +49,24 @@ export function isNumber(text: string): boolean {
   return /^[+-]?(\d+(\.\d+)?|\.\d+)(e[+-]?\d+)?$/i.test(text);
 }
 
-/** Printable text, with a `'` wherever a spreadsheet would start a formula. */
+/**
+ * The text of a CSV cell, before it is quoted. No two values give the same one. Tabs and line
+ * breaks stay, any other active character is spelled out, and a `'` stands wherever a spreadsheet
+ * would start a formula.
+ */
 export function spreadsheetCell(text: string): string {
-  const isFormula = (part: string) => /^[\s"]*[=+\-@＝＋－＠]/.test(part) && !isNumber(part);
-  // Where the comma is the decimal mark, spreadsheets start a new cell at each semicolon.
-  const parts = text.replace(ACTIVE, spelled).split(";");
-  return parts.map((part) => (isFormula(part) ? `'${part}` : part)).join(";");
+  const spelledOut = (it: string, at: number, all: string) =>
+    "\t\n".includes(it) || all.startsWith("\r\n", at) ? it : codePoint(it);
+  const isFormula = (part: string) => /^[\s"']*[=+\-@＝＋－＠]/.test(part) && !isNumber(part);
+  const safe = text.replace(/\\(?=u\{)/g, codePoint).replace(ACTIVE, spelledOut);
+  // A spreadsheet that expects another delimiter than the comma takes no notice of our quotes.
+  return safe.replace(/[^;\t\r\n]+/g, (part) => (isFormula(part) ? `'${part}` : part));
+}
+
+/** One record of CSV, quoted as RFC 4180 says. */
+export function csvLine(cells: string[]): string {
+  const quoted = (cell: string) => (/[",\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
+  return `${cells.map((cell) => quoted(spreadsheetCell(cell))).join(",")}\n`;
 }
 
 export interface Named {

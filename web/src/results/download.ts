@@ -3,7 +3,7 @@
 
 import type { Query } from "../api/types";
 import { save } from "../lib/save";
-import { hostOf, jsonLine, spreadsheetCell } from "../lib/text";
+import { csvLine, hostOf, jsonLine, spreadsheetCell } from "../lib/text";
 import { type Answer, eachRow, type Row } from "./answer";
 import { Columns } from "./columns";
 import { readAnswers } from "./reading";
@@ -93,9 +93,4 @@ function linesOf(answer: Answer, columns: Columns): string[] {
       ...columns.names.map((_, column) => cells[places.get(column) ?? -1] ?? ""),
     ]);
   });
-}
-
-function csvLine(cells: string[]): string {
-  const quoted = (cell: string) => (/[",]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
-  return `${cells.map((cell) => quoted(spreadsheetCell(cell))).join(",")}\n`;
 }

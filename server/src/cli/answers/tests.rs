@@ -99,7 +99,7 @@ fn values_that_osquery_would_not_send_are_all_shown() {
 fn a_column_cannot_pass_for_one_of_ours_or_for_another() {
     let rows = r#"[{"node_id": "7", "node_id_2": "8", "=a": "1", "'=a": "2"}]"#;
     let text = printed(Format::Csv, vec![result(1, Ok(rows))]).unwrap();
-    let header = "node_id,node_host,node_rows,node_error,node_id_2,node_id_2_2,'=a,'=a_2";
+    let header = "node_id,node_host,node_rows,node_error,node_id_2,node_id_2_2,'=a,''=a";
     assert_eq!(text, format!("{header}\n1,h1,1,,7,8,1,2\n"));
 }
 

@@ -33,7 +33,10 @@ async fn hostile_names_rows_and_errors_stay_text() {
         for format in ["table", "jsonl", "csv"] {
             let finished =
                 beside(&server, &format!("{arguments} --format {format}")).await.exited(status);
-            let printed = format!("{}{}", finished.stdout, finished.stderr);
+            let mut printed = format!("{}{}", finished.stdout, finished.stderr);
+            if format == "csv" {
+                printed = printed.replace("\r\n", "\n");
+            }
             assert!(printed.chars().all(|c| matches!(c, ' '..='~' | '\n')), "{finished:?}");
             assert!(finished.stdout.contains("=1+1"), "{finished:?}");
             if format == "csv" {
@@ -43,8 +46,9 @@ async fn hostile_names_rows_and_errors_stay_text() {
     }
 
     let csv = beside(&server, &format!("{results} --format csv")).await;
-    let csv = csv.said(&format!("No answer from node 3: {SHOWN}\n")).stdout.replace(SHOWN, "X");
-    assert_eq!(csv, "node_id,node_host,node_rows,node_error,'X\n1,'X,1,,'X\n2,'X,,'X,\n");
+    let csv = csv.said(&format!("No answer from node 3: {SHOWN}\n")).stdout;
+    let csv = csv.replace(&format!("\"'{}\"", SHOWN.replace(r"\r\n", "\r\n'")), "X");
+    assert_eq!(csv, "node_id,node_host,node_rows,node_error,X\n1,X,1,,X\n2,X,,X,\n");
     let exact = beside(&server, &format!("{results} --format jsonl")).await.json();
     assert_eq!(
         (&exact[0]["rows"], &exact[1]["error"]),
