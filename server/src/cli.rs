@@ -8,15 +8,16 @@ mod carve;
 mod client;
 mod creating;
 mod follow;
+mod hosts;
 mod listing;
 mod migrate;
+mod names;
 mod node;
 mod query;
 mod rows;
 mod sql;
 mod tag;
 mod targets;
-mod text_file;
 
 use std::{env, io::Write, process::ExitCode};
 

@@ -21,6 +21,7 @@
 //! | `secret` | reading secrets, and checking those that clients offer |
 //! | `wire`, `osquery_sql`, `output` | the API's JSON; reading a query's SQL; what commands print |
 //! | `files`, `interrupt`, `limits`, `pki`, `telemetry` | atomic writes; signals; fixed limits; keys and certificates; metrics |
+//! | `text_file` | turning a user's file into text |
 
 mod access;
 mod agents;
@@ -47,6 +48,7 @@ mod settings;
 mod simulate;
 mod tables;
 mod telemetry;
+mod text_file;
 mod wire;
 
 use std::process::ExitCode;

@@ -1,6 +1,10 @@
 //! Reading a query's SQL by the rules of SQLite, which osquery runs it on.
 
+mod pasted;
+
 use std::iter;
+
+pub(crate) use pasted::check_pasted;
 
 /// SQLite takes it for white space between tokens.
 const BOM: char = '\u{feff}';

@@ -109,14 +109,27 @@ impl Remote {
             }
             None => {
                 let cause = anyhow::Error::new(error).root_cause().to_string();
-                // The system's authorities vouch for none of these.
-                let is_private = ["UnknownIssuer", "CaUsedAsEndEntity", "UnsupportedCertVersion"];
-                let advice =
-                    if is_private.iter().any(|it| cause.contains(it)) { GIVE_CA } else { "" };
+                let advice = self.advice(&cause);
                 (cause, advice)
             }
         };
         format!("no reply from {}: {cause}{advice}", self.url)
+    }
+
+    /// The libraries below reqwest give their causes only as text.
+    fn advice(&self, cause: &str) -> &'static str {
+        let is_one_of = |causes: &[&str]| causes.iter().any(|it| cause.contains(it));
+        if self.url.scheme() == "http" && is_one_of(&["invalid HTTP", "connection closed", "reset"])
+        {
+            " (if that port has TLS, use https:// in --url)"
+        } else if is_one_of(&["InvalidContentType"]) {
+            " (that port does not speak TLS: if the server has --plain-http, use http:// in --url)"
+        } else if is_one_of(&["UnknownIssuer", "CaUsedAsEndEntity", "UnsupportedCertVersion"]) {
+            // The system's authorities vouch for none of these.
+            GIVE_CA
+        } else {
+            ""
+        }
     }
 
     /// An HTTP client that trusts this server, and takes its secrets nowhere else.

@@ -21,7 +21,7 @@ use dispatch_queries::normalize_tag;
 use secrecy::{ExposeSecret, SecretString};
 use tracing::level_filters::LevelFilter;
 
-use crate::{limits, output};
+use crate::{limits, output, text_file::Text};
 
 const TAGS_LABELS: [&str; 4] = ["enrolltags", "enroltags", "enrolltag", "enroltag"];
 
@@ -96,8 +96,12 @@ pub(crate) fn may_hold_credentials(text: &str) -> bool {
 
 fn in_file(file: &Path, warn: impl FnMut(String)) -> Result<Vec<Located>> {
     let name = file.display().to_string();
-    let text = fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
-    in_text(&name, &text, warn)
+    let cannot_read = || format!("cannot read {name}");
+    let text = Text::decode(&fs::read(file).with_context(cannot_read)?);
+    let matters = |line: &str| {
+        !line.trim_start().starts_with('#') || after_label(line, &TAGS_LABELS).is_some()
+    };
+    in_text(&name, text.checked(matters).with_context(cannot_read)?, warn)
 }
 
 fn in_value(flag: &str, value: &str, mut warn: impl FnMut(String)) -> Result<Vec<Located>> {
@@ -219,6 +223,21 @@ mod tests {
         ] {
             assert_eq!(parse(text), (vec!["a b".into(), "c#".into()], vec![]), "{text:?}");
             assert_eq!(meant_by(text), Some("a b"));
+        }
+    }
+
+    #[test]
+    fn a_secret_or_a_tag_that_did_not_decode_is_an_error() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let first = |saved: &[u8]| {
+            fs::write(&file, saved).unwrap();
+            let secrets = read(file.path()).map_err(|error| output::causes(&error))?;
+            Ok::<_, String>(secrets[0].expose_secret().to_owned())
+        };
+        assert_eq!(first(&crate::text_file::utf16("hunter2\r\n")).unwrap(), "hunter2");
+        assert_eq!(first(b"# S\xf8ren\nhunter2").unwrap(), "hunter2");
+        for saved in [&b"\nhunter\xf8"[..], b"\n# enroll-tags: k\xf8ge\nhunter2", b"\nh\0u\0"] {
+            assert!(first(saved).unwrap_err().contains("line 2 is not UTF-8"), "{saved:?}");
         }
     }
 

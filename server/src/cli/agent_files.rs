@@ -77,6 +77,11 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let Args { address, out, data_dir, .. } = &args;
     let install_dir = args.install_dir.trim().trim_end_matches(['/', '\\']);
     ensure!(!install_dir.contains(char::is_control), "--install-dir holds a control character");
+    // cmd leaves single quotes in place, and takes a last `\"` for a quote.
+    ensure!(
+        !install_dir.starts_with(['\'', '~']) && !install_dir.contains('"'),
+        "--install-dir has a quote or a ~, which osqueryd would take for part of the name"
+    );
     let serving = if args.unchecked { None } else { settled(data_dir)? };
     let serving = serving.as_ref();
     let ca = authorities::choose(args.ca.as_deref(), &address.name, data_dir, serving)?;
@@ -102,13 +107,27 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     writeln!(
         io::stdout(),
         "Wrote {FLAGS_FILE}, {CA_FILE} and {SECRET_FILE} to {}.\n\
-        Copy them to {install_dir} on each machine, and start osqueryd with --flagfile={}.\n\
+        Copy them to {install_dir} on each machine, and start osqueryd with {}.\n\
         Agents will connect to {address}, for {}.",
         out.display(),
-        installed(install_dir, FLAGS_FILE),
+        flagfile_argument(&installed(install_dir, FLAGS_FILE)),
         duties.join(", "),
     )?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// `--flagfile`, quoted for the agent's shell if it needs to be.
+fn flagfile_argument(path: &str) -> String {
+    let is_windows = path.contains('\\') || path.get(1..2) == Some(":");
+    let is_plain = |it: char| it.is_alphanumeric() || "/\\:._-".contains(it);
+    if path.chars().all(is_plain) {
+        format!("--flagfile={path}")
+    } else if is_windows {
+        // The only quotes that both cmd and PowerShell take. No path there can hold one.
+        format!("--flagfile=\"{path}\"")
+    } else {
+        format!("--flagfile='{}'", path.replace('\'', r"'\''"))
+    }
 }
 
 /// What the server serves, once it has had time to notice a certificate that was just replaced.
@@ -178,4 +197,22 @@ fn generated(file: PathBuf, flag: &str) -> Result<PathBuf> {
         "there is no {name}: run `qdispatch serve`, or give --data-dir or {flag}"
     );
     Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flag_is_quoted_for_the_agents_shell() {
+        for (path, quoted) in [
+            ("/etc/osquery/f", "/etc/osquery/f"),
+            (r"C:\osquery\f", r"C:\osquery\f"),
+            (r"C:\Program Files (x86)\f", r#""C:\Program Files (x86)\f""#),
+            ("C:/Program Files/f", r#""C:/Program Files/f""#),
+            ("/Library/Zoe's $x/f", r"'/Library/Zoe'\''s $x/f'"),
+        ] {
+            assert_eq!(flagfile_argument(path), format!("--flagfile={quoted}"));
+        }
+    }
 }

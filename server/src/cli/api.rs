@@ -196,7 +196,17 @@ impl Api {
                 }
                 ApiError::new(is_passing, &error)
             }
-            Err(_) => ApiError::new(is_passing, &format!("{} replied {status}", self.remote.url())),
+            Err(_) => {
+                let url = self.remote.url();
+                // This is how a proxy answers plain HTTP at its TLS port, or sends it there.
+                let may_want_tls = status == StatusCode::BAD_REQUEST || status.is_redirection();
+                let advice = if may_want_tls && url.scheme() == "http" {
+                    " (if it has TLS, use https:// in --url)"
+                } else {
+                    ""
+                };
+                ApiError::new(is_passing, &format!("{url} replied {status}{advice}"))
+            }
         })
     }
 

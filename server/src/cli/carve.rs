@@ -84,7 +84,7 @@ pub(super) struct Get {
     /// The carve's id
     id: Uuid,
     /// Only this node: its host name, identifier or id. Repeat it for several
-    #[arg(long, value_name = "NODE")]
+    #[arg(long, value_name = "NODE", value_parser = super::names::host)]
     node: Vec<String>,
     /// The folder to save in
     #[arg(long, value_name = "DIR", default_value = ".")]
@@ -142,7 +142,7 @@ impl Run {
         let request = CreateCarve {
             path: self.path,
             glob: self.glob,
-            targets: self.targets.to_request(),
+            targets: self.targets.to_request(api).await?,
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: env::var("USER").ok().filter(|user| !user.trim().is_empty()),
         };
@@ -198,9 +198,13 @@ impl Get {
     }
 }
 
+/// As in the `node` commands, a number is always an id.
 fn is_named(node: &CarveNode, name: &str) -> bool {
-    let name = name.trim().to_lowercase();
-    [&node.node_id.to_string(), &node.hostname, &node.host_identifier]
+    if let Ok(id) = name.parse::<i64>() {
+        return node.node_id == id;
+    }
+    let name = name.to_lowercase();
+    [&node.hostname, &node.host_identifier]
         .iter()
         .any(|known| !known.is_empty() && known.trim().to_lowercase() == name)
 }

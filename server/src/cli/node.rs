@@ -1,13 +1,20 @@
 //! `qdispatch node`.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
 
 use super::{
     api::Api,
+    hosts,
     listing::{FormatArg, Listing},
+    names,
 };
 use crate::{
     output::warn,
@@ -48,11 +55,17 @@ pub(super) struct Filter {
     /// Part of the host name or identifier, in any letter case
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
-    /// The whole host name or identifier
-    #[arg(long)]
-    host: Option<String>,
+    /// The whole host name or identifier. Repeat it for any of several
+    #[arg(long, value_parser = names::host)]
+    host: Option<Vec<String>>,
+    /// A file of hosts, as a list or a CSV table; - for standard input
+    #[arg(long, value_name = "FILE")]
+    hosts_file: Option<PathBuf>,
+    /// The file's column of hosts, by its heading or its number [default: found by its heading]
+    #[arg(long, requires = "hosts_file")]
+    column: Option<String>,
     /// A tag. Repeat it for any of several
-    #[arg(long)]
+    #[arg(long, value_parser = names::tag)]
     tag: Vec<String>,
     /// linux, darwin (or macos), windows, freebsd or posix. Repeat it for any of several
     #[arg(long)]
@@ -66,11 +79,11 @@ pub(super) struct Filter {
 }
 
 impl Filter {
+    /// All but the hosts.
     fn parameters(self) -> Vec<(&'static str, String)> {
         let seconds = |time: Option<Duration>| time.map(|time| time.as_secs().to_string());
         let values = [
             ("search", Vec::from_iter(self.search)),
-            ("host", Vec::from_iter(self.host)),
             ("tag", self.tag),
             ("platform", self.platform),
             ("seen_within", Vec::from_iter(seconds(self.seen_within))),
@@ -88,27 +101,14 @@ pub(super) struct Tagging {
     /// The node's id, host name or identifier
     node: String,
     /// One or more tags
-    #[arg(required = true, value_name = "TAG", value_parser = tag)]
+    #[arg(required = true, value_name = "TAG", value_parser = names::tag)]
     tags: Vec<String>,
 }
 
 impl Command {
     pub(super) async fn run(self, api: &Api) -> Result<()> {
         match self {
-            Self::List { filter, format } => {
-                let mut listing = Listing::of::<Node>(format.format);
-                let mut is_empty = true;
-                let print = |node: Node| {
-                    is_empty = false;
-                    Ok(listing.push(&node)?)
-                };
-                let filter = filter.parameters();
-                api.each_where(&["nodes"], &filter, usize::MAX, print).await?;
-                if is_empty && !filter.is_empty() {
-                    output::note("No node matches.");
-                }
-                Ok(listing.finish()?)
-            }
+            Self::List { filter, format } => list(api, filter, format).await,
             Self::Config { node } => {
                 let id = find(api, &node).await?.id.to_string();
                 let config = api.get(&["nodes", &id, "config"]).await?;
@@ -121,12 +121,54 @@ impl Command {
     }
 }
 
+async fn list(api: &Api, filter: Filter, format: FormatArg) -> Result<()> {
+    names::refuse_lists(api, &filter.tag).await?;
+    let file = filter.hosts_file.as_deref();
+    let hosts = hosts::given(filter.host.as_deref(), file, filter.column.as_deref())?;
+    let filter = filter.parameters();
+    let mut listing = Listing::of::<Node>(format.format);
+    let mut is_empty = true;
+    let print = |node: Node| {
+        is_empty = false;
+        Ok(listing.push(&node)?)
+    };
+    match &hosts {
+        Some(hosts) => called(api, hosts, &filter).await?.into_values().try_for_each(print)?,
+        None => api.each_where(&["nodes"], &filter, usize::MAX, print).await?,
+    }
+    if is_empty && (hosts.is_some() || !filter.is_empty()) {
+        output::note("No node matches.");
+    }
+    Ok(listing.finish()?)
+}
+
+/// The nodes that have one of these names and pass the filter, by id. The route takes one name.
+async fn called(
+    api: &Api,
+    hosts: &[String],
+    filter: &[(&str, String)],
+) -> Result<BTreeMap<i64, Node>> {
+    const AT_ONCE: usize = 4;
+    let look_up = async |host: &String| {
+        let filter = [filter, &[("host", host.clone())]].concat();
+        let mut nodes = Vec::new();
+        let keep = |node: Node| {
+            nodes.push((node.id, node));
+            Ok(())
+        };
+        api.each_where(&["nodes"], &filter, usize::MAX, keep).await.map(|()| nodes)
+    };
+    let found = stream::iter(hosts).map(look_up).buffered(AT_ONCE);
+    Ok(found.try_concat().await?.into_iter().collect())
+}
+
 impl Tagging {
     async fn send(&self, api: &Api, method: Method) -> Result<()> {
+        names::refuse_lists(api, &self.tags).await?;
         let node = find(api, &self.node).await?;
         let id = node.id.to_string();
         for tag in &self.tags {
-            if method == Method::DELETE && !node.tags.contains(&tag.to_lowercase()) {
+            if method == Method::DELETE && !node.tags.contains(tag) {
                 warn(format_args!("node {id} has no tag {tag:?}; its tags are {:?}", node.tags));
             }
             api.change(method.clone(), &["nodes", &id, "tags", tag]).await?;
@@ -151,7 +193,8 @@ async fn remove(api: &Api, names: &[String]) -> Result<()> {
 /// A number is always an id, so that no machine can take another's place by its choice of name.
 async fn find(api: &Api, name: &str) -> Result<Node> {
     const MOST_NAMED: usize = 10;
-    if let Ok(id) = name.trim().parse::<i64>() {
+    let name = names::trimmed(name);
+    if let Ok(id) = name.parse::<i64>() {
         return Ok(api.get(&["nodes", &id.to_string()]).await?);
     }
     let List::<Node> { mut items, next, unmatched } =
@@ -168,12 +211,4 @@ async fn find(api: &Api, name: &str) -> Result<Node> {
 
 fn time(text: &str) -> Result<Duration> {
     within(Duration::from_secs(1)..=YEAR * 10)(text)
-}
-
-/// Refuses what a URL's path cannot carry: it would turn into another route.
-pub(super) fn tag(text: &str) -> Result<String> {
-    let tag = text.trim();
-    ensure!(!matches!(tag, "" | "." | ".."), "a tag cannot be blank, `.` or `..`");
-    ensure!(!tag.contains(char::is_control), "a tag cannot hold a control character");
-    Ok(tag.to_owned())
 }

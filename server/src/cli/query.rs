@@ -172,7 +172,7 @@ impl Run {
         }
         let request = CreateQuery {
             query: sql,
-            targets: self.targets.to_request(),
+            targets: self.targets.to_request(api).await?,
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: user(),
         };

@@ -2,8 +2,6 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
-    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -11,7 +9,10 @@ use anyhow::{Context, Result, bail};
 use clap::error::{ContextKind, ErrorKind};
 use dispatch_queries::NewQuery;
 
-use super::text_file;
+use crate::{
+    osquery_sql::check_pasted,
+    text_file::{self, Text},
+};
 
 #[derive(Debug, clap::Args)]
 #[group(required = true, multiple = false)]
@@ -26,17 +27,20 @@ pub(super) struct SqlArgs {
 
 impl SqlArgs {
     pub(super) fn read(&self) -> Result<String> {
-        match (self.sql.as_deref(), &self.file) {
-            (Some(name), _) if name != "-" && Path::new(name).is_file() => {
+        let file = match (self.sql.as_deref(), &self.file) {
+            (Some("-"), _) | (None, None) => Path::new("-"),
+            (Some(name), _) if Path::new(name).is_file() => {
                 bail!("{name:?} is a file, and not SQL: give it with --file")
             }
-            (Some(sql), _) if sql != "-" => Ok(sql.trim_start_matches('\u{feff}').to_owned()),
-            (_, Some(file)) if file.as_os_str() != "-" => {
-                let sql = File::open(file).map_err(Into::into).and_then(read);
-                sql.with_context(|| format!("cannot read {}", file.display()))
+            (Some(sql), _) => {
+                let sql = sql.trim_start_matches('\u{feff}');
+                check_pasted(sql).map_err(anyhow::Error::msg)?;
+                return Ok(sql.to_owned());
             }
-            _ => read(io::stdin()).context("cannot read standard input"),
-        }
+            (None, Some(file)) => file,
+        };
+        let sql = Text::of_argument(file, NewQuery::MAX_SQL_BYTES).and_then(|text| in_file(&text));
+        sql.with_context(|| format!("cannot read {}", text_file::name_of(file)))
     }
 }
 
@@ -66,31 +70,37 @@ pub(super) fn parse_despite_comment<T: clap::Parser>(
     }
 }
 
-fn read(source: impl Read) -> Result<String> {
-    Ok(text_file::read(source, "the SQL", NewQuery::MAX_SQL_BYTES)?.trim().to_owned())
+fn in_file(text: &Text) -> Result<String> {
+    let sql = text.checked(|_| true)?.trim_start_matches('\u{feff}').trim_end();
+    // While its lines still have the file's numbers.
+    check_pasted(sql).map_err(anyhow::Error::msg)?;
+    Ok(sql.trim_start().to_owned())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn read(saved: &[u8]) -> Result<String, String> {
+        in_file(&Text::decode(saved)).map_err(|error| error.to_string())
+    }
+
     #[test]
     fn the_sql_is_the_same_however_it_was_saved() {
         for saved in [
-            "-- é\nSELECT 1;",
-            "-- é\nSELECT 1;\n",
-            "\u{feff}-- é\r\nSELECT 1;\r\n\r\n",
-            "\n -- é\rSELECT 1; \r",
+            "-- é\nSELECT 1;".into(),
+            "\u{feff}-- é\r\nSELECT 1;\r\n\r\n".into(),
+            "\n -- é\rSELECT 1; \r".into(),
+            text_file::utf16("-- é\r\nSELECT 1;\r\n"),
         ] {
-            assert_eq!(read(saved.as_bytes()).unwrap(), "-- é\nSELECT 1;", "{saved:?}");
+            assert_eq!(read(&saved).unwrap(), "-- é\nSELECT 1;", "{saved:?}");
         }
     }
 
     #[test]
-    fn another_encoding_or_an_endless_input_is_refused() {
-        for saved in [&b"\xff\xfeS\0"[..], b"S\0E\0", b"SELECT '\xe9'"] {
-            assert!(read(saved).unwrap_err().to_string().contains("save it as UTF-8"));
+    fn sql_that_nodes_would_misread_is_refused_with_its_line() {
+        for saved in [&b"\nS\0E\0"[..], b"\nSELECT '\xe9'", "\nSELECT\u{a0}1".as_bytes()] {
+            assert!(read(saved).unwrap_err().contains("line 2"), "{saved:?}");
         }
-        assert!(read(io::repeat(b' ')).unwrap_err().to_string().contains("over the limit"));
     }
 }

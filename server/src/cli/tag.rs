@@ -1,14 +1,13 @@
 //! `qdispatch tag`.
 
-mod host_file;
+use std::process::ExitCode;
 
-use std::{path::PathBuf, process::ExitCode};
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{
     api::Api,
     listing::{FormatArg, Item, Listing},
+    names,
     targets::{self, TargetArgs},
 };
 use crate::{
@@ -36,19 +35,11 @@ pub(super) enum Command {
 #[derive(Debug, clap::Args)]
 pub(super) struct Change {
     /// One or more tags
-    #[arg(required = true, value_name = "TAG", value_parser = super::node::tag)]
+    #[arg(required = true, value_name = "TAG", value_parser = names::tag)]
     tags: Vec<String>,
 
     #[command(flatten)]
     targets: TargetArgs,
-
-    /// A file of hosts, as a list or a CSV table; - for standard input
-    #[arg(long, value_name = "FILE", group = "Choice", conflicts_with = "all")]
-    hosts_file: Option<PathBuf>,
-
-    /// The file's column of hosts, by its heading or its number [default: found by its heading]
-    #[arg(long, requires = "hosts_file")]
-    column: Option<String>,
 
     /// Only warn of a host that no node has, and change the others
     #[arg(long)]
@@ -66,13 +57,12 @@ impl Command {
                 Ok(ExitCode::SUCCESS)
             }
             Self::Add(change) => {
-                if let Some(list) = change.tags.iter().find(|tag| tag.contains(',')) {
-                    bail!("{list:?} would be one tag: put a space between several");
-                }
-                change.send(api, ChangeTags { add: change.tags.clone(), ..change.request()? }).await
+                let request = ChangeTags { add: change.tags.clone(), ..change.request(api).await? };
+                change.send(api, request).await
             }
             Self::Remove(change) => {
-                let request = ChangeTags { remove: change.tags.clone(), ..change.request()? };
+                let request =
+                    ChangeTags { remove: change.tags.clone(), ..change.request(api).await? };
                 change.send(api, request).await
             }
         }
@@ -81,12 +71,9 @@ impl Command {
 
 impl Change {
     /// All of it but the tags.
-    fn request(&self) -> Result<ChangeTags> {
-        let mut targets = self.targets.to_request();
-        if let Some(file) = &self.hosts_file {
-            let hosts = host_file::read(file, self.column.as_deref())?;
-            targets.host_list.get_or_insert_default().extend(hosts);
-        }
+    async fn request(&self, api: &Api) -> Result<ChangeTags> {
+        names::refuse_lists(api, &self.tags).await?;
+        let targets = self.targets.to_request(api).await?;
         let skip_unknown_hosts = self.skip_unknown_hosts;
         Ok(ChangeTags { targets, skip_unknown_hosts, ..ChangeTags::default() })
     }

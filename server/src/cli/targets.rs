@@ -1,11 +1,11 @@
 //! The flags that choose nodes, and what to say when they chose fewer than was meant.
 
-use std::{io, process::ExitCode, time::Duration};
+use std::{io, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Result, bail};
 use clap::builder::BoolishValueParser;
 
-use super::{api::Api, listing::Listing};
+use super::{api::Api, hosts, listing::Listing, names};
 use crate::{
     output::{self, Format, counted, text::printable, warn},
     settings::duration::{YEAR, within},
@@ -21,6 +21,9 @@ const PARTLY_TARGETED: u8 = 5;
 pub(super) struct TargetArgs {
     #[command(flatten)]
     choice: Choice,
+    /// The file's column of hosts, by its heading or its number [default: found by its heading]
+    #[arg(long, requires = "hosts_file")]
+    column: Option<String>,
     /// Leave out the nodes that have not been seen for this long, such as sleeping laptops
     #[arg(long, value_name = "TIME", value_parser = within(Duration::from_secs(1)..=YEAR))]
     seen_within: Option<Duration>,
@@ -33,42 +36,55 @@ pub(super) struct TargetArgs {
 #[group(required = true)]
 struct Choice {
     /// Every node
-    #[arg(long, conflicts_with_all = ["host", "tag", "platform", "all_tags"])]
+    #[arg(long, conflicts_with_all = ["host", "hosts_file", "tag", "platform", "all_tags"])]
     all: bool,
     /// A host name or identifier. Repeat it for any of several
-    #[arg(long)]
+    #[arg(long, value_parser = names::host)]
     host: Option<Vec<String>>,
+    /// A file of hosts, as a list or a CSV table; - for standard input
+    #[arg(long, value_name = "FILE")]
+    hosts_file: Option<PathBuf>,
     /// A tag. Repeat it for any of several
-    #[arg(long)]
+    #[arg(long, value_parser = names::tag)]
     tag: Option<Vec<String>>,
     /// linux, darwin (or macos), windows, freebsd or posix. Repeat it for any of several
     #[arg(long)]
     platform: Option<Vec<String>>,
     /// A tag that a node must have. Repeat it for every one of several
-    #[arg(long, alias = "all-tag", value_name = "TAG")]
+    #[arg(long, alias = "all-tag", value_name = "TAG", value_parser = names::tag)]
     all_tags: Option<Vec<String>>,
     /// A tag that a node must not have. Repeat it for none of several
-    #[arg(long, alias = "not-tag", value_name = "TAG")]
+    #[arg(long, alias = "not-tag", value_name = "TAG", value_parser = names::tag)]
     not_tags: Option<Vec<String>>,
 }
 
 impl TargetArgs {
-    pub(super) fn to_request(&self) -> Targets {
-        let Choice { all, host, tag, platform, all_tags, not_tags } = self.choice.clone();
-        Targets {
+    /// It reads `--hosts-file`, so call it once.
+    pub(super) async fn to_request(&self, api: &Api) -> Result<Targets> {
+        let Choice { all, host, hosts_file, tag, platform, all_tags, not_tags } =
+            self.choice.clone();
+        for tags in [&tag, &all_tags, &not_tags].into_iter().flatten() {
+            names::refuse_lists(api, tags).await?;
+        }
+        Ok(Targets {
             all,
-            host_list: host,
+            host_list: hosts::given(
+                host.as_deref(),
+                hosts_file.as_deref(),
+                self.column.as_deref(),
+            )?,
             tag_list: tag,
             platform_list: platform,
             all_tags,
             not_tags,
             seen_within: self.seen_within.map(|time| time.as_secs()),
-        }
+        })
     }
 
     /// Shows what the flags match, and ends as a command that acted on them would.
     pub(super) async fn dry_run(&self, api: &Api, format: Format) -> Result<ExitCode> {
-        let checked: CheckedTargets = api.post(&["targets"], &self.to_request()).await?;
+        let request = self.to_request(api).await?;
+        let checked: CheckedTargets = api.post(&["targets"], &request).await?;
         if format == Format::Jsonl {
             output::write_json(&mut io::stdout(), &checked)?;
         } else if !checked.nodes.is_empty() {

@@ -7,6 +7,8 @@ use dispatch_tls::Certificate;
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use crate::text_file::Text;
+
 /// The certificates in a file, of which there is at least one.
 pub(crate) fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all = read(file, dispatch_tls::pem::certificates)?;
@@ -27,8 +29,12 @@ pub(crate) fn text(certificates: &[CertificateDer]) -> String {
     certificates.iter().map(section).collect()
 }
 
+/// A file's PEM text, for a parser, which refuses any section that did not decode.
+pub(crate) fn contents(file: &Path) -> Result<Vec<u8>> {
+    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(Text::decode(&bytes).as_str().into())
+}
+
 fn read<T>(file: &Path, parse: fn(&[u8]) -> Result<T, &'static str>) -> Result<T> {
-    let name = file.display();
-    let text = fs::read(file).with_context(|| format!("cannot read {name}"))?;
-    parse(&text).map_err(|problem| anyhow!("{name} {problem}"))
+    parse(&contents(file)?).map_err(|problem| anyhow!("{} {problem}", file.display()))
 }

@@ -1,13 +1,12 @@
 //! The `--cache` flags, and the backend that they name.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
 use dispatch_cache_moka::MokaCache;
 use dispatch_cache_null::NullCache;
@@ -96,9 +95,7 @@ impl CacheArgs {
     }
 
     fn redis(&self, url: &str) -> Result<RedisCacheBuilder> {
-        let read = |file: &PathBuf| {
-            fs::read(file).with_context(|| format!("cannot read {}", file.display()))
-        };
+        let read = crate::pki::pem_files::contents;
         let mut builder = RedisCache::builder(url).near_cache(self.near_cache);
         if let Some(ca) = &self.cache_ca {
             builder = builder.ca_pem(read(ca)?);

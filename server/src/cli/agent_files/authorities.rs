@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use dispatch_tls::{Certificate, Flaw, Rules, TrustStore};
 use rustls::pki_types::{CertificateDer, UnixTime};
 
@@ -28,9 +28,18 @@ pub(super) fn choose(
     folder: &DataDir,
     serving: Option<&Serving>,
 ) -> Result<Authorities> {
+    let file = given.map_or_else(|| folder.ca(), Path::to_owned);
+    let cannot_use = || format!("cannot use {} as the agents' CA", file.display());
     let given = given.map(pem_files::certificates).transpose()?;
+    if let Some(given) = &given {
+        ensure_a_current_root(given).with_context(cannot_use)?;
+    }
     if let Some(chain) = serving.map(Serving::own_chain).transpose()?.flatten() {
-        let certificates = for_own_chain(&chain, given, host)?;
+        let certificates = match given {
+            Some(given) => for_own_chain(&chain, Some(given), host)
+                .with_context(|| format!("with --ca {}", file.display()))?,
+            None => for_own_chain(&chain, None, host)?,
+        };
         return Ok(Authorities { certificates, include_generated: false });
     }
     let presented = serving.map(|serving| &serving.certificate);
@@ -52,7 +61,7 @@ pub(super) fn choose(
             proxy with a certificate from that CA",
         );
     }
-    ensure_a_current_root(&certificates)?;
+    ensure_a_current_root(&certificates).with_context(cannot_use)?;
     Ok(Authorities { certificates, include_generated })
 }
 
@@ -96,10 +105,19 @@ fn for_own_chain(
 
 /// All that can be checked without the server's certificate.
 fn ensure_a_current_root(certificates: &[CertificateDer]) -> Result<()> {
-    let mut problem = "none of its certificates is a self-signed root: add the root".to_owned();
-    for root in Certificate::parse_all(certificates).iter().filter(|it| it.is_root()) {
+    let certificates = Certificate::parse_all(certificates);
+    let kind = if certificates.iter().all(Certificate::may_issue) {
+        "an intermediate CA"
+    } else {
+        "a server's own certificate"
+    };
+    let mut problem = format!(
+        "it holds {kind}, and no self-signed root: give its root with --ca, which for the \
+        generated certificate is ca.pem in the data folder"
+    );
+    for root in certificates.iter().filter(|it| it.is_root()) {
         let Some(words) = root.out_of_date(UnixTime::now()) else { return Ok(()) };
         problem = format!("{:?} {words}", root.subject_name());
     }
-    bail!("agents cannot use the CA, because {problem}")
+    bail!(problem)
 }

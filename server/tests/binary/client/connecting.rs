@@ -17,10 +17,13 @@ async fn by_folder_by_flags_or_by_environment() {
     server.enroll("web").await;
     let (elsewhere, data) = (TempDir::new().unwrap(), server.data_dir());
     let (here, url, token) = (elsewhere.path(), server.url(), server.api_token());
-    // As an editor on Windows saves them.
+    // As PowerShell saves them.
     let ca = fs::read_to_string(data.join("ca.pem")).unwrap().replace('\n', "\r\n");
-    fs::write(here.join("ca"), format!("\u{feff}{ca}")).unwrap();
-    fs::write(here.join("token"), format!("\u{feff}{token}\r\n")).unwrap();
+    for (file, text) in [("ca", format!("\u{feff}{ca}")), ("token", format!("\u{feff}{token}\r\n"))]
+    {
+        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        fs::write(here.join(file), utf16).unwrap();
+    }
 
     let mut by_environment = command(here, &["node", "list"]);
     by_environment.envs([
@@ -46,6 +49,7 @@ async fn by_folder_by_flags_or_by_environment() {
         (&["--url", url, "--api-token", "hunter2"], "give its CA with --ca"),
         (&["--url", url, "--api-token", "hunter2", "--ca", "token"], "no PEM certificate"),
         (&["--url", url, "--api-token-file", "missing"], "cannot read missing"),
+        (&["--url", &url.replace("https", "http"), "--api-token", "hunter2"], "use https://"),
         (&["--url", "localhost:8443"], "expected a URL such as https://"),
         (&["--url", "https://me:hunter2@127.0.0.1"], "no user name, password"),
     ] {

@@ -43,6 +43,13 @@ async fn a_doubtful_name_or_tag_changes_nothing() {
     for tag in ["..", ".\t.", " "] {
         run(server.folder(), &["node", "untag", "a", tag]).await.exited(2).said("a tag cannot");
     }
+    let with_a_list =
+        ["node tag a", "node untag a", "tag add --all", "tag remove --all", "node list --tag"];
+    for command in with_a_list.into_iter().chain(["query run SQL --all --not-tags"]) {
+        beside(&server, &format!("{command} x,y")).await.exited(1).said("would be one tag");
+    }
+    server.tag("a", "x,y").await;
+    beside(&server, "tag remove X,Y --host \u{200b}a").await.exited(0).said("off 1 node");
     // A number is an id, even if a node has taken it as its name.
     beside(&server, "node tag 1 chosen").await.exited(0);
     assert_eq!(field(&server, "tags").await, json!([["chosen"], [], []]));
@@ -71,8 +78,9 @@ async fn nodes_are_filtered_and_tagged_by_target() {
 #[tokio::test]
 async fn a_file_of_hosts_is_read_as_it_was_saved_or_refused_with_the_cause() {
     let server = Server::start(&["--plain-http"]).await;
+    let mut agents = Vec::new();
     for identifier in ["a", "b", "c"] {
-        server.enroll(identifier).await;
+        agents.push(server.enroll(identifier).await);
     }
     let tag_from = async |file: &[u8], more: &str| {
         std::fs::write(server.folder().join("hosts"), file).unwrap();
@@ -83,18 +91,14 @@ async fn a_file_of_hosts_is_read_as_it_was_saved_or_refused_with_the_cause() {
         ("Host name\ra\rb", "t1"),
         ("sep=;\nOur fleet;;\n;;\nName;HostName;Note\nc;a;\"1,5;\nc\"\nc;b;\n", "t2"),
         ("c\ta\nc\tb\n", "t3 --column 2"),
-        ("host,Asset tag\nc, \"a\"\nc,b\n", "t4 --column asset_tag"),
+        ("Ticket,Hostname\n#5120,a\n", "t4 --host b"),
         ("a\nb\nnobody\n", "t5 --skip-unknown-hosts"),
     ] {
         tag_from(file.as_bytes(), more).await.exited(0);
     }
     for (file, cause) in [
         (&b"c\nnobody\n"[..], "no node has the host \"nobody\""),
-        (b"\n# none\n", "it holds no host"),
-        (b"c,a\n", "line 1 has several values"),
-        (b"host\nc,a\n", "line 2 has several values"),
-        (b"host,note\nc,\n\n,lost\n", "line 4 has no host in column 1"),
-        (b"\xff\xfec\0", "save it as UTF-8"),
+        (b"host,note\nc,\"open\na,x\n", "from hosts: line 2 opens a quote"),
     ] {
         tag_from(file, "refused").await.exited(1).said(cause);
     }
@@ -103,4 +107,20 @@ async fn a_file_of_hosts_is_read_as_it_was_saved_or_refused_with_the_cause() {
 
     let own = beside(&server, "node list --format csv").await.exited(0).stdout;
     tag_from(own.as_bytes(), "own").await.exited(0).said("to 3 nodes.");
+
+    // The hosts of results are the nodes that gave them, whatever the query's columns are called.
+    let id = server.create(json!({"query": "SELECT 1", "host_list": ["a"]})).await;
+    agents[0].answer(&server, &id, json!([{"host": "b", "hostname": "c"}])).await;
+    let results = beside(&server, &format!("query results {id} --format csv")).await.exited(0);
+    tag_from(results.stdout.as_bytes(), "found").await.exited(0).said("to 1 node.");
+    for filter in ["--tag found", "--hosts-file hosts", "--host a --host a.example"] {
+        let listed = beside(&server, &format!("node list {filter} --format jsonl")).await.json();
+        assert_eq!((listed.len(), &listed[0]["id"]), (1, &json!(1)), "{filter}");
+    }
+    for command in ["query run SQL", "carve run /etc/motd"] {
+        let sent = beside(&server, &format!("{command} --hosts-file hosts --host b")).await;
+        sent.exited(0).said("2 nodes");
+    }
+    beside(&server, "query run - --hosts-file -").await.exited(1).said("- is given twice");
+    beside(&server, "query run SELECT\u{a0}1 --all").await.exited(1).said("line 1, column 7");
 }

@@ -114,6 +114,8 @@ async fn the_files_follow_a_move_to_your_own_certificate_and_back() {
         let refused = beside(&server, &format!("agent-files localhost{ca}")).await;
         refused.exited(1).said("give its root with --ca");
     }
+    let own = beside(&server, "agent-files localhost --ca chain").await.exited(1);
+    own.said("cannot use chain as the agents' CA").said("a server's own certificate");
     beside(&server, "agent-files proxy.example --ca other_root --unchecked").await.exited(0);
 
     // The root may be a public one.
