@@ -24,7 +24,7 @@ mod write_body;
 use std::sync::Arc;
 
 pub(crate) use holds::HoldArgs;
-pub(crate) use paths::{OtherServer, with_paths_of};
+pub(crate) use paths::with_paths_of;
 pub(crate) use state::Agents;
 use utoipa_axum::{router::OpenApiRouter, routes};
 

@@ -6,6 +6,7 @@ mod answers;
 mod api;
 mod carve;
 mod client;
+mod config;
 mod creating;
 mod follow;
 mod hosts;
@@ -47,6 +48,9 @@ enum Command {
     Migrate(migrate::Args),
     /// Writes the three files that an osquery agent needs in order to join
     AgentFiles(agent_files::Args),
+    /// Checks a folder of agents' config
+    #[command(subcommand)]
+    Config(config::Command),
     /// Sends SQL to nodes, and reads their results
     Query(client::QueryArgs),
     /// Lists, tags and removes nodes
@@ -72,6 +76,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::AgentFiles(args) => agent_files::run(args),
+            Self::Config(command) => command.run(),
             Self::Query(args) => unless_pipe_closed(args.run().await),
             Self::Node(args) => unless_pipe_closed(args.run().await),
             Self::Carve(args) => unless_pipe_closed(args.run().await),

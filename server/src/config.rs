@@ -6,9 +6,12 @@
 mod folder;
 mod layers;
 mod merge;
+mod options;
 mod parse;
-mod scheduled;
+mod references;
+mod schema;
 mod text;
+mod values;
 mod watch;
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
@@ -16,10 +19,22 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use axum::body::Bytes;
 use dispatch_queries::{NodeId, NodeRegistry};
+use folder::Snapshot;
+use layers::Layers;
+use parking_lot::Mutex;
 use tokio::sync::watch::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use watch::Tags;
 use watch::{InForce, Watcher};
+
+use crate::wire::paths::OtherServer;
+
+/// Judges a folder as a server does when it starts, and returns the warnings.
+pub(crate) fn check(folder: &Path, also_served: &[OtherServer]) -> Result<Vec<String>> {
+    let layers = Layers::parse(&Snapshot::take(folder), also_served)?;
+    layers.check_sizes()?;
+    Ok(layers.warnings().to_vec())
+}
 
 /// Why there is no config to give.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,13 +43,15 @@ pub(crate) enum Withheld {
     TagsOverdue,
     /// An agent would drop its schedule, and then refuse this. The text names the files.
     TooLarge(Arc<str>),
+    /// The files of two of the node's tags disagree. The text names them.
+    Conflict(Arc<str>),
 }
 
 impl fmt::Display for Withheld {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::TagsOverdue => "the nodes' tags cannot be read",
-            Self::TooLarge(cause) => cause,
+            Self::TooLarge(cause) | Self::Conflict(cause) => cause,
         })
     }
 }
@@ -43,6 +60,8 @@ impl fmt::Display for Withheld {
 #[derive(Debug)]
 pub(crate) struct AgentConfig {
     in_force: Receiver<InForce>,
+    /// Health asks for its config again, so a fault lasts just as long as its cause.
+    last_refused: Mutex<Option<NodeId>>,
     _watcher: AbortOnDropHandle<()>,
 }
 
@@ -50,15 +69,17 @@ impl AgentConfig {
     /// Fails if any file is broken. Every period is a multiple of `max_staleness`.
     pub(crate) async fn start(
         folder: &Path,
+        also_served: &[OtherServer],
         registry: &NodeRegistry,
         tags: Tags,
         max_staleness: Duration,
     ) -> Result<Self> {
-        let watcher = Watcher::start(folder, registry, tags, max_staleness).await;
+        let watcher = Watcher::start(folder, also_served, registry, tags, max_staleness).await;
         let watcher =
             watcher.with_context(|| format!("cannot use --agent-config {}", folder.display()))?;
         let in_force = watcher.subscribe();
-        Ok(Self { in_force, _watcher: AbortOnDropHandle::new(tokio::spawn(watcher.run())) })
+        let watcher = AbortOnDropHandle::new(tokio::spawn(watcher.run()));
+        Ok(Self { in_force, last_refused: Mutex::default(), _watcher: watcher })
     }
 
     /// The JSON for a node, by the tags in memory. `None` if its key may be newer than those, so
@@ -68,13 +89,10 @@ impl AgentConfig {
         if in_force.tags_overdue() {
             return Some(Err(Withheld::TagsOverdue));
         }
-        match &in_force.holders {
-            None => Some(in_force.layers.merged(|_| false)),
-            Some(holders) if holders.covers(key) => {
-                Some(in_force.layers.merged(|tag| holders.has(tag, node)))
-            }
-            Some(_) => None,
+        if in_force.holders.as_ref().is_some_and(|holders| !holders.covers(key)) {
+            return None;
         }
+        Some(in_force.of_node(node).inspect_err(|_| *self.last_refused.lock() = Some(node)))
     }
 
     /// The JSON for a node that has these tags.
@@ -85,8 +103,17 @@ impl AgentConfig {
 
     /// What keeps the folder, as it stands, from reaching every agent. It quotes no file's content.
     pub(crate) fn fault(&self) -> Option<String> {
-        let in_force = self.in_force.borrow();
-        let in_files = in_force.broken.as_deref().or(in_force.layers.too_large()).map(Into::into);
-        in_files.or_else(|| in_force.tags_overdue().then(|| Withheld::TagsOverdue.to_string()))
+        let in_force = self.in_force.borrow().clone();
+        if let Some(cause) = &in_force.broken {
+            return Some(cause.to_string());
+        }
+        if let Err(cause) = in_force.layers.check_sizes() {
+            return Some(cause.to_string());
+        }
+        if in_force.tags_overdue() {
+            return Some(Withheld::TagsOverdue.to_string());
+        }
+        let node = (*self.last_refused.lock())?;
+        in_force.of_node(node).err().map(|cause| format!("node {node} gets no config: {cause}"))
     }
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod access;
 pub(crate) mod carves;
+pub(crate) mod paths;
 mod tags;
 mod targets;
 

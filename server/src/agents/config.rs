@@ -64,6 +64,7 @@ async fn poll(agents: &Agents, body: Body) -> Result<Response, Denial> {
         // The names of the files are for operators.
         Refusal::unavailable(match withheld {
             Withheld::TagsOverdue => "the database is unavailable; try again",
+            Withheld::Conflict(_) => "the files of this node's tags disagree",
             Withheld::TooLarge(_) => "this node's config is over the limit that agents have",
         })
         .into()

@@ -4,24 +4,10 @@ use axum::{Router, extract::Request, http::Uri, response::IntoResponse, routing:
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
-use crate::http::reply::Refusal;
-
-/// Each route under `/osquery`, and what osctrl and Fleet call it.
-const ROUTES: [[&str; 3]; 7] = [
-    ["enroll", "enroll", "enroll"],
-    ["config", "config", "config"],
-    ["log", "log", "log"],
-    ["read", "read", "distributed/read"],
-    ["write", "write", "distributed/write"],
-    ["carve/start", "init", "carve/begin"],
-    ["carve/block", "block", "carve/block"],
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum OtherServer {
-    Osctrl,
-    Fleet,
-}
+use crate::{
+    http::reply::Refusal,
+    wire::paths::{OtherServer, ROUTES},
+};
 
 /// Adds the paths of these servers, each of which hands its request to one of `routes`.
 pub(crate) fn with_paths_of(servers: &[OtherServer], routes: Router) -> Router {

@@ -3,38 +3,29 @@
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, OnceLock},
-};
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail};
 use axum::body::Bytes;
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::{
     Withheld,
     folder::{DEFAULT, Snapshot},
     merge::merge,
-    parse, scheduled,
+    parse::{Layer, Parser},
+    references,
 };
-use crate::limits;
+use crate::{limits, wire::paths::OtherServer};
 
 #[derive(Debug)]
 pub(super) struct Layers {
-    default: Value,
-    /// In the order in which they are merged.
+    default: Layer,
     by_tag: BTreeMap<String, Layer>,
     merged: Mutex<Merged>,
-    /// The first merge that was found to be too large.
-    too_large: OnceLock<Arc<str>>,
-}
-
-#[derive(Debug)]
-struct Layer {
-    file: String,
-    config: Value,
+    /// The first config that is too large with no tag, or with only one.
+    too_large: Option<Withheld>,
+    warnings: Vec<String>,
 }
 
 /// Each config that has been asked for, by which of the tags went into it.
@@ -45,24 +36,31 @@ struct Merged {
 }
 
 impl Layers {
-    pub(super) fn parse(folder: &Snapshot) -> Result<Self> {
-        folder.check_listed()?;
-        let default = parse::config(folder, DEFAULT)?;
+    pub(super) fn parse(folder: &Snapshot, also_served: &[OtherServer]) -> Result<Self> {
+        folder.check_layout()?;
+        let parser = Parser::new(folder, also_served);
+        let default = parser.layer(DEFAULT)?;
         let mut by_tag = BTreeMap::new();
         for (tag, file) in folder.tags() {
-            let layer = Layer { file: file.to_owned(), config: parse::config(folder, file)? };
-            if let Some(twin) = by_tag.insert(tag, layer) {
+            if let Some(twin) = by_tag.insert(tag, parser.layer(file)?) {
                 bail!("{file}: {} is for the same tag, since letter case is ignored", twin.file);
             }
         }
-        let tag_files = by_tag.values().map(|layer| (layer.file.as_str(), &layer.config));
-        scheduled::check_each_has_sql(&Vec::from_iter(tag_files.chain([(DEFAULT, &default)])))?;
-        let layers = Self { default, by_tag, merged: Mutex::default(), too_large: OnceLock::new() };
-        // Finds what is too large before any node asks, but for combinations of tags.
-        _ = layers.merged(|_| false);
-        for tag in layers.tags() {
-            _ = layers.merged(|other| other == tag);
-        }
+        let tags: Vec<_> = by_tag.values().collect();
+        references::check(&default, &tags)?;
+
+        let mut warnings = parser.warnings();
+        // Tags such as `prod` and `dev` disagree by design, so only a node with both is a fault.
+        let (_, conflicts) = merge(&default, &tags);
+        let warning = |conflict| format!("{conflict}, so a node with both tags gets no config");
+        warnings.extend(conflicts.iter().map(warning));
+
+        let mut layers =
+            Self { default, by_tag, merged: Mutex::default(), too_large: None, warnings };
+        let with_one_tag = |tag| layers.merged(|other| other == tag).err();
+        let too_large =
+            layers.merged(|_| false).err().or_else(|| layers.tags().find_map(with_one_tag));
+        layers.too_large = too_large;
         Ok(layers)
     }
 
@@ -71,8 +69,13 @@ impl Layers {
         self.by_tag.keys().map(String::as_str)
     }
 
-    pub(super) fn too_large(&self) -> Option<&str> {
-        self.too_large.get().map(|cause| &**cause)
+    pub(super) fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Finds what is too large before any node asks, but for combinations of tags.
+    pub(super) fn check_sizes(&self) -> Result<()> {
+        self.too_large.as_ref().map_or(Ok(()), |cause| bail!("{cause}"))
     }
 
     pub(super) fn merged(&self, has_tag: impl Fn(&str) -> bool) -> Result<Bytes, Withheld> {
@@ -92,12 +95,11 @@ impl Layers {
     }
 
     fn merge(&self, chosen: &[bool]) -> Result<Bytes, Withheld> {
-        let mut config = Value::Null;
-        let mut files = vec![DEFAULT];
-        merge(&mut config, &self.default);
-        for (layer, _) in self.by_tag.values().zip(chosen).filter(|(_, chosen)| **chosen) {
-            merge(&mut config, &layer.config);
-            files.push(&layer.file);
+        let layers = self.by_tag.values().zip(chosen).filter(|(_, chosen)| **chosen);
+        let layers: Vec<_> = layers.map(|(layer, _)| layer).collect();
+        let (config, conflicts) = merge(&self.default, &layers);
+        if let Some(conflict) = conflicts.first() {
+            return Err(Withheld::Conflict(conflict.to_string().into()));
         }
         let json = config.to_string();
         let bytes = json.len();
@@ -105,9 +107,9 @@ impl Layers {
         if bytes <= limit {
             return Ok(json.into_bytes().into_boxed_slice().into());
         }
+        let files: Vec<_> = [&self.default].into_iter().chain(layers).map(|it| &*it.file).collect();
         let files = files.join(" + ");
-        let cause = format!("{files}: the config is {bytes} bytes, and agents take {limit}").into();
-        self.too_large.get_or_init(|| Arc::clone(&cause));
-        Err(Withheld::TooLarge(cause))
+        let cause = format!("{files}: the config is {bytes} bytes, and agents take {limit}");
+        Err(Withheld::TooLarge(cause.into()))
     }
 }

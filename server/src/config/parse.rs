@@ -3,150 +3,167 @@
 //! It refuses what an agent would pass over in silence, having dropped the schedule that it had.
 //! The checks are made while parsing, so that each fault has its line.
 
-use std::{cell::Cell, fmt};
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use serde::{
     Deserializer,
     de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Map, Value};
-use strsim::osa_distance;
 
-use super::{folder::Snapshot, scheduled, text::Text};
-use crate::{limits, output::text::excerpt};
+use super::{
+    folder::Snapshot,
+    schema::{MANY, Place},
+    text::Json,
+};
+use crate::{limits, output::text::excerpt, wire::paths::OtherServer};
 
-/// The name under which `packs` takes many packs at once.
-const MANY: &str = "*";
-
-/// The keys at the top whose members have names of the user's choice.
-const OPEN_SECTIONS: [&str; 8] = [
-    "auto_table_construction",
-    "exclude_paths",
-    "feature_vectors",
-    "file_paths",
-    "file_paths_query",
-    "options",
-    "views",
-    "yara",
-];
-
-pub(super) fn config(folder: &Snapshot, name: &str) -> Result<Value> {
-    file(folder, name, Place::Config, 0)
+/// `default.json`, or a tag's file.
+#[derive(Debug)]
+pub(super) struct Layer {
+    pub(super) file: String,
+    pub(super) config: Value,
+    /// The packs that it takes from files.
+    pub(super) whole_packs: BTreeSet<String>,
 }
 
-fn file(folder: &Snapshot, name: &str, place: Place, depth: usize) -> Result<Value> {
-    let bytes = folder.file(name)?;
-    ensure!(!bytes.contains(&0), "{name}: it holds a NUL, as UTF-16 does; save it as UTF-8");
-    let text = Text::new(bytes);
-    let in_pack = Cell::new(None);
-    let mut json = serde_json::Deserializer::from_slice(text.json());
-    let value = Reader { folder, place, depth, in_pack: &in_pack }.deserialize(&mut json);
-    value.and_then(|value| json.end().map(|()| value)).map_err(|error| {
-        let line = error.line();
-        let column = error.column();
-        let cause = error.to_string().replace(&format!(" at line {line} column {column}"), "");
-        let here = || anyhow!("{name}, line {}: {cause}", text.line_of(line, column));
-        in_pack.take().unwrap_or_else(here)
-    })
+/// Parses the files of one folder.
+pub(super) struct Parser<'a> {
+    folder: &'a Snapshot,
+    also_served: &'a [OtherServer],
+    /// Those of the layer in hand.
+    whole_packs: RefCell<BTreeSet<String>>,
+    /// A fault in a pack's file, which has its own name and line.
+    in_pack: Cell<Option<anyhow::Error>>,
+    packs_read: RefCell<BTreeSet<&'a str>>,
+    /// Where each file first has each key that osquery does not know.
+    unknown_keys: RefCell<BTreeMap<(&'a str, String), String>>,
 }
 
-/// What a value is to osquery, as far as that decides whether queries are scheduled.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Config,
-    Packs,
-    ManyPacks,
-    Pack,
-    PackFile,
-    Queries,
-    Query,
-    /// Under a key that may be a wrapper, such as another server puts around a config.
-    Unknown,
-    Other,
-}
+impl<'a> Parser<'a> {
+    pub(super) fn new(folder: &'a Snapshot, also_served: &'a [OtherServer]) -> Self {
+        Self {
+            folder,
+            also_served,
+            whole_packs: RefCell::default(),
+            in_pack: Cell::default(),
+            packs_read: RefCell::default(),
+            unknown_keys: RefCell::default(),
+        }
+    }
 
-impl Place {
-    fn of_member(self, key: &str) -> Result<Self, &'static str> {
-        const MISSPELT: &str = "osquery would not know this key here, or in this spelling";
-        let folded = key.trim().to_ascii_lowercase();
-        let is = |name: &str| folded == name;
-        let is_near = |name: &str| key != name && osa_distance(&folded, name) <= 1;
-        Ok(match (self, key) {
-            (Self::Config, "schedule") | (Self::Pack | Self::PackFile, "queries") => Self::Queries,
-            (Self::Config, "packs") => Self::Packs,
-            (Self::Config, "error" | "node_invalid") => {
-                return Err("an agent would take this key for a refusal");
-            }
-            (Self::Config, "queries") => {
-                return Err("only a pack has `queries`: call it `schedule`, or move it to packs/");
-            }
-            (Self::Config | Self::Pack | Self::PackFile, _)
-                if ["schedule", "packs", "queries"].into_iter().any(is) =>
-            {
-                return Err(MISSPELT);
-            }
-            (Self::Config, _) if is_near("schedule") || is_near("packs") => return Err(MISSPELT),
-            (Self::Query, _) if is_near("interval") || is_near("query") => return Err(MISSPELT),
-            (Self::Unknown, "schedule" | "packs") => {
-                return Err("osquery looks for this key only at the top of a config");
-            }
-            (Self::Config, _) if !OPEN_SECTIONS.contains(&key) => Self::Unknown,
-            (Self::Unknown, _) => Self::Unknown,
-            (Self::Packs, MANY) => Self::ManyPacks,
-            (Self::Packs | Self::ManyPacks, _) => Self::Pack,
-            (Self::Queries, _) => Self::Query,
-            _ => Self::Other,
+    pub(super) fn layer(&self, file: &'a str) -> Result<Layer> {
+        let config = self.file(file, Place::Config, 0)?;
+        Ok(Layer { file: file.to_owned(), config, whole_packs: self.whole_packs.take() })
+    }
+
+    /// What has no effect on osquery itself, and may be meant to have none.
+    pub(super) fn warnings(self) -> Vec<String> {
+        let packs_read = self.packs_read.into_inner();
+        let unread = self.folder.likely_packs().filter(|file| !packs_read.contains(file));
+        let unread = unread.map(|file| format!("{file}: no config names it, so no agent gets it"));
+        let keys = self.unknown_keys.into_inner().into_iter();
+        keys.map(|((file, _), path)| format!("{file}: osquery ignores {path}"))
+            .chain(unread)
+            .collect()
+    }
+
+    fn file(&self, file: &'a str, place: Place, depth: usize) -> Result<Value> {
+        let text =
+            Json::new(self.folder.file(file)?).map_err(|cause| anyhow!("{file}, {cause}"))?;
+        let mut json = serde_json::Deserializer::from_slice(text.bytes());
+        let reader = Reader { parser: self, file, place, depth, keys: &[] };
+        let value = reader.deserialize(&mut json);
+        value.and_then(|value| json.end().map(|()| value)).map_err(|error| {
+            self.in_pack.take().unwrap_or_else(|| anyhow!("{file}, {}", text.describe(&error)))
         })
     }
 }
 
 #[derive(Clone, Copy)]
-struct Reader<'a> {
-    folder: &'a Snapshot,
+struct Reader<'a, 'p> {
+    parser: &'p Parser<'a>,
+    file: &'a str,
     place: Place,
     depth: usize,
-    /// A fault in a pack's file, which has its own name and line.
-    in_pack: &'a Cell<Option<anyhow::Error>>,
+    /// Those that lead here from the top of the file.
+    keys: &'p [&'p str],
 }
 
-impl Reader<'_> {
-    fn within(self, place: Place) -> Self {
-        Self { place, depth: self.depth + 1, ..self }
-    }
-
-    /// Takes a value that is not an object, where one may stand.
-    fn plain<E: Error>(self, value: impl Into<Value>) -> Result<Value, E> {
-        match self.place {
-            Place::Unknown | Place::Other => Ok(value.into()),
-            _ => Err(E::custom("expected an object")),
+impl<'a> Reader<'a, '_> {
+    /// With the keys too, since a file may be all on one line.
+    fn fault<E: Error>(&self, cause: impl fmt::Display) -> E {
+        match self.keys {
+            [] => E::custom(cause),
+            keys => E::custom(format!("{cause} (at {})", path(keys))),
         }
     }
 
-    /// The files in `packs/` that a path names. One `*` in it stands for any text, if `wild`.
-    fn pack_files<E: Error>(&self, path: &str, wild: bool) -> Result<Vec<&str>, E> {
+    fn wrong_shape<E: Error>(&self) -> E {
+        self.fault(format_args!("expected {}", self.place.expected()))
+    }
+
+    /// Takes a value that is neither an object nor a list, where one may stand.
+    fn plain<E: Error>(self, value: impl Into<Value>) -> Result<Value, E> {
+        match self.place {
+            Place::Unknown | Place::Any => Ok(value.into()),
+            Place::One(kind) => {
+                kind.check(value.into(), self.parser.also_served).map_err(|it| self.fault(it))
+            }
+            _ => Err(self.wrong_shape()),
+        }
+    }
+
+    /// The files in `packs/` that a path names. One `*` in it stands for any name, if `wild`.
+    fn pack_files<E: Error>(&self, path: &str, wild: bool) -> Result<Vec<&'a str>, E> {
         let path = path.trim().trim_start_matches("./");
         let matches = |name: &&str| match path.split_once(['*', '%']) {
             Some((start, end)) if wild => {
-                name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end))
+                let middle = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+                middle.is_some_and(|middle| !middle.contains('/'))
             }
             _ => *name == path,
         };
-        let names: Vec<_> = self.folder.packs().filter(matches).collect();
-        let cause = "this names no file in the folder's packs/. Agents do not read a pack from \
-            their own disk: copy it there, and give its path as packs/FILE";
-        if names.is_empty() { Err(E::custom(cause)) } else { Ok(names) }
+        let names: Vec<_> = self.parser.folder.packs().filter(matches).collect();
+        let cause = if !wild && path.contains(['*', '%']) {
+            "this names no file: a path with a wildcard goes under the name \"*\""
+        } else {
+            "this names no file in the folder's packs/. Agents do not read a pack from their own \
+            disk: copy it there, and give its path as packs/FILE"
+        };
+        if names.is_empty() { Err(self.fault(cause)) } else { Ok(names) }
     }
 
-    fn pack<E: Error>(self, name: &str) -> Result<Value, E> {
-        file(self.folder, name, Place::PackFile, self.depth).map_err(|fault| {
-            self.in_pack.set(Some(fault));
+    fn pack<E: Error>(self, name: &str, file: &'a str) -> Result<Value, E> {
+        self.parser.whole_packs.borrow_mut().insert(name.to_owned());
+        self.parser.packs_read.borrow_mut().insert(file);
+        self.parser.file(file, Place::PackFile, self.depth).map_err(|fault| {
+            self.parser.in_pack.set(Some(fault));
             E::custom("a pack is broken")
         })
     }
+
+    /// The place of the value under this reader's last key, which is new in `object`.
+    fn place_in<E: Error>(&self, object: &Map<String, Value>, key: &str) -> Result<Place, E> {
+        // Of two that share a name, osquery keeps the first in some places and the last in others.
+        if object.contains_key(key) {
+            return Err(self.fault("this name is given twice"));
+        }
+        let place = self.place.of_member(key).map_err(|cause| self.fault(cause))?;
+        if place == Place::Unknown && self.place != Place::Unknown {
+            let mut unknown = self.parser.unknown_keys.borrow_mut();
+            unknown.entry((self.file, key.to_owned())).or_insert_with(|| path(self.keys));
+        }
+        Ok(place)
+    }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
+impl<'de> DeserializeSeed<'de> for Reader<'_, '_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Value, D::Error> {
@@ -160,7 +177,7 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Reader<'_> {
+impl<'de> Visitor<'de> for Reader<'_, '_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -168,10 +185,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_unit<E: Error>(self) -> Result<Value, E> {
-        if matches!(self.place, Place::Config | Place::PackFile) {
-            return self.plain(Value::Null);
-        }
-        Ok(Value::Null)
+        if self.keys.is_empty() { Err(self.wrong_shape()) } else { Ok(Value::Null) }
     }
 
     fn visit_bool<E: Error>(self, value: bool) -> Result<Value, E> {
@@ -191,14 +205,16 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Value, E> {
-        match self.place {
-            Place::Pack => self.pack(self.pack_files(text, false)?[0]),
-            Place::ManyPacks => {
+        match (self.place, self.keys) {
+            (Place::Pack, [.., name]) => self.pack(name, self.pack_files(text, false)?[0]),
+            (Place::ManyPacks, _) => {
                 let mut packs = Map::new();
-                for name in self.pack_files(text, true)? {
-                    let file = name.split_once('/').map_or(name, |(_, file)| file);
-                    let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
-                    insert(&mut packs, stem.to_owned(), self.pack(name)?)?;
+                for file in self.pack_files(text, true)? {
+                    let name = file.rsplit_once('/').map_or(file, |(_, name)| name);
+                    let name = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+                    if packs.insert(name.to_owned(), self.pack(name, file)?).is_some() {
+                        return Err(self.fault(format_args!("two files give the pack {name:?}")));
+                    }
                 }
                 Ok(packs.into())
             }
@@ -207,24 +223,38 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        self.plain::<A::Error>(Value::Null)?;
-        let mut array = Vec::new();
-        while let Some(item) = items.next_element_seed(self.within(Place::Other))? {
-            array.push(item);
+        let place = match self.place {
+            Place::List(kind) => Place::One(kind),
+            Place::Unknown | Place::Any => self.place,
+            Place::Config | Place::PackFile | Place::Pack | Place::Query | Place::One(_) => {
+                return Err(self.wrong_shape());
+            }
+            // Some programs write an empty object so.
+            _ => {
+                let wrong_shape = self.wrong_shape();
+                let is_empty = matches!(items.next_element::<()>(), Ok(None));
+                return if is_empty { Ok(Map::new().into()) } else { Err(wrong_shape) };
+            }
+        };
+        let mut list = Vec::new();
+        let item = Reader { place, depth: self.depth + 1, ..self };
+        while let Some(value) = items.next_element_seed(item)? {
+            list.push(value);
         }
-        Ok(array.into())
+        Ok(list.into())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
+        if matches!(self.place, Place::List(_) | Place::One(_)) {
+            return Err(self.wrong_shape());
+        }
         let mut object = Map::new();
         while let Some(key) = members.next_key::<String>()? {
-            let at_key = |cause| Error::custom(format!("{cause}: {:?}", excerpt(&key)));
-            let place = self.place.of_member(&key).map_err(at_key)?;
-            insert(&mut object, key.clone(), Value::Null)?;
-            object[&key] = members.next_value_seed(self.within(place))?;
-            if self.place == Place::Query {
-                scheduled::check_field(&key, &object[&key]).map_err(Error::custom)?;
-            }
+            let keys = [self.keys, &[&key]].concat();
+            let mut member = Reader { keys: &keys, depth: self.depth + 1, ..self };
+            member.place = member.place_in(&object, &key)?;
+            let value = members.next_value_seed(member)?;
+            object.insert(key, value);
         }
         // Under their own names, so that a tag can change one. Those named here take precedence.
         if self.place == Place::Packs
@@ -238,11 +268,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 }
 
-/// Of two that share a name, osquery keeps the first in some places and the last in others.
-fn insert<E: Error>(object: &mut Map<String, Value>, key: String, value: Value) -> Result<(), E> {
-    if object.contains_key(&key) {
-        return Err(E::custom(format!("this name is given twice: {:?}", excerpt(&key))));
-    }
-    object.insert(key, value);
-    Ok(())
+/// Keys within keys, for a message.
+pub(super) fn path(keys: &[&str]) -> String {
+    keys.iter().map(|key| excerpt(key)).collect::<Vec<_>>().join(".")
 }

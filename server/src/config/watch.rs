@@ -6,16 +6,17 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
-use dispatch_queries::{NodeRegistry, TagHolders};
+use anyhow::{Context, Result};
+use axum::body::Bytes;
+use dispatch_queries::{NodeId, NodeRegistry, TagHolders};
 use tokio::{
     sync::watch::{Receiver, Sender},
     task::spawn_blocking,
     time::{Instant, sleep, timeout},
 };
 
-use super::{folder::Snapshot, layers::Layers};
-use crate::{limits, output::causes, telemetry::throttled_warning};
+use super::{Withheld, folder::Snapshot, layers::Layers};
+use crate::{limits, output::causes, telemetry::throttled_warning, wire::paths::OtherServer};
 
 /// How many looks in a row must agree. One alone may catch a save or a checkout half done.
 const LOOKS_TO_SETTLE: u32 = 2;
@@ -45,6 +46,11 @@ pub(super) struct InForce {
 }
 
 impl InForce {
+    pub(super) fn of_node(&self, node: NodeId) -> Result<Bytes, Withheld> {
+        self.layers
+            .merged(|tag| self.holders.as_ref().is_some_and(|holders| holders.has(tag, node)))
+    }
+
     pub(super) fn tags_overdue(&self) -> bool {
         self.tags_expire.is_some_and(|expiry| Instant::now() > expiry)
     }
@@ -52,6 +58,7 @@ impl InForce {
 
 pub(super) struct Watcher {
     folder: PathBuf,
+    also_served: Vec<OtherServer>,
     /// `None` if tags are ignored.
     registry: Option<NodeRegistry>,
     look_every: Duration,
@@ -62,18 +69,18 @@ pub(super) struct Watcher {
 impl Watcher {
     pub(super) async fn start(
         folder: &Path,
+        also_served: &[OtherServer],
         registry: &NodeRegistry,
         tags: Tags,
         max_staleness: Duration,
     ) -> Result<Self> {
         let snapshot = Snapshot::take(folder);
-        let layers = Arc::new(Layers::parse(&snapshot)?);
-        if let Some(cause) = layers.too_large() {
-            bail!("{cause}");
-        }
+        let layers = Arc::new(Layers::parse(&snapshot, also_served)?);
+        layers.check_sizes()?;
         let first = Arc::clone(&layers);
         let watcher = Self {
             folder: folder.to_owned(),
+            also_served: also_served.to_vec(),
             registry: (tags == Tags::Follow).then(|| registry.clone()),
             look_every: max_staleness * 2 / 5,
             settling: Settling::new(snapshot),
@@ -125,7 +132,8 @@ impl Watcher {
 
     async fn parse(&self) -> Option<Arc<Layers>> {
         let snapshot = Arc::clone(&self.settling.seen);
-        let parsed = spawn_blocking(move || Layers::parse(&snapshot)).await.ok()?;
+        let also_served = self.also_served.clone();
+        let parsed = spawn_blocking(move || Layers::parse(&snapshot, &also_served)).await.ok()?;
         let broken = parsed.as_ref().err().map(|error| Arc::<str>::from(error.to_string()));
         if let Some(error) = broken.as_deref() {
             tracing::error!(error, "the agents' config is broken, so the last good one stays");
@@ -158,8 +166,11 @@ impl Watcher {
 
 fn announce(layers: &Layers) {
     tracing::info!(tags = ?layers.tags().collect::<Vec<_>>(), "loaded the agents' config");
-    if let Some(error) = layers.too_large() {
-        tracing::error!(error, "a config is too large, so its nodes keep the one that they have");
+    for warning in layers.warnings() {
+        tracing::warn!(warning, "part of the agents' config may not do what was meant");
+    }
+    if let Err(error) = layers.check_sizes() {
+        tracing::error!(%error, "a config is too large, so its nodes keep the one that they have");
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use crate::{agents::OtherServer, logs::Destination};
+use crate::{logs::Destination, wire::paths::OtherServer};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct AgentArgs {

@@ -36,7 +36,10 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
         .await?;
     let tags = if args.role.has_agents() { Tags::Follow } else { Tags::Ignore };
     let config = match &args.agents.agent_config {
-        Some(folder) => Some(AgentConfig::start(folder, &nodes, tags, args.max_staleness).await?),
+        Some(folder) => {
+            let paths = &args.agents.agent_paths;
+            Some(AgentConfig::start(folder, paths, &nodes, tags, args.max_staleness).await?)
+        }
         None => None,
     };
     let logs = args.agents.agent_logs.as_ref().filter(|_| args.role.has_agents());

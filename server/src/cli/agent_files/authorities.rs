@@ -112,8 +112,8 @@ fn ensure_a_current_root(certificates: &[CertificateDer]) -> Result<()> {
         "a server's own certificate"
     };
     let mut problem = format!(
-        "it holds {kind}, and no self-signed root: give its root with --ca, which for the \
-        generated certificate is ca.pem in the data folder"
+        "it holds {kind}, and no self-signed root: add the root, or give its root with --ca. The \
+        generated certificate's is ca.pem in the data folder"
     );
     for root in certificates.iter().filter(|it| it.is_root()) {
         let Some(words) = root.out_of_date(UnixTime::now()) else { return Ok(()) };

@@ -1,14 +1,21 @@
-use serde_json::json;
+mod checks;
+mod overrides;
+
+use serde_json::{Value, json};
 
 use super::*;
 
+fn parse(files: &[(&str, &str)]) -> Result<Layers> {
+    Layers::parse(&Snapshot::of(files), &[])
+}
+
 fn config(files: &[(&str, &str)], tags: &[&str]) -> Value {
-    let layers = Layers::parse(&Snapshot::of(files)).unwrap();
+    let layers = parse(files).unwrap();
     serde_json::from_slice(&layers.merged(|tag| tags.contains(&tag)).unwrap()).unwrap()
 }
 
 fn fault(files: &[(&str, &str)]) -> String {
-    Layers::parse(&Snapshot::of(files)).unwrap_err().to_string()
+    parse(files).unwrap_err().to_string()
 }
 
 fn laid_over(base: &Value, over: &Value) -> Value {
@@ -19,9 +26,19 @@ fn laid_over(base: &Value, over: &Value) -> Value {
 fn comments_and_continued_lines_are_read_however_the_file_was_saved() {
     let file =
         "# one\n{\n  // two \\\n  still two\n  \"a\": \"x \\\n  y // z # \\\\\",\n\t#\n\"b\": 1}";
-    for saved in [file.to_owned(), format!("\u{feff}{}\r\n\r\n", file.replace('\n', "\r\n"))] {
-        assert_eq!(config(&[(DEFAULT, &saved)], &[]), json!({"a": "x   y // z # \\", "b": 1}));
+    for saved in [
+        file.into(),
+        format!("\u{feff}{}\r\n\r\n", file.replace('\n', "\r\n")).into(),
+        file.replace('\n', "\r").into(),
+        crate::text_file::utf16(file),
+        [b"// S\xf8ren\n", file.as_bytes()].concat(),
+    ] {
+        let layers = Layers::parse(&Snapshot::of(&[(DEFAULT, saved)]), &[]).unwrap();
+        assert_eq!(layers.default.config, json!({"a": "x   y // z # \\", "b": 1}));
     }
+    let damaged = Snapshot::of(&[(DEFAULT, b"{\n\"a\": \"S\xf8ren\"}")]);
+    let fault = Layers::parse(&damaged, &[]).unwrap_err().to_string();
+    assert!(fault.starts_with("default.json, line 2: it is not UTF-8"), "{fault}");
 }
 
 #[test]
@@ -46,18 +63,16 @@ fn a_fault_is_named_with_the_line_that_an_editor_shows() {
         ("{\"node_invalid\": false}", "line 1: an agent would take"),
         ("{\"queries\": {}}", "line 1: only a pack"),
         ("{\"Schedule\": {}}", "line 1: osquery would not know"),
-        ("{\"packs\": {\"p\": {\"schedule\": {}}}}", "line 1: osquery would not know"),
-        ("{\"tls_plugin\": {\n\"schedule\": {}}}", "line 2: osquery looks for this key only"),
-        ("{\"spec\": {\"config\": {\"packs\": {}}}}", "line 1: osquery looks for this key only"),
+        ("{\"packs\": {\"p\": {\"schedule\": {}}}}", "line 1: osquery would ignore"),
         (r#"{"schedul": {}}"#, "line 1: osquery would not know"),
         (r#"{"schedule": {"q": {"Interval": 5}}}"#, "line 1: osquery would not know"),
-        (r#"{"schedule": {"q": {"query": " "}}}"#, "line 1: `query` must be"),
+        (r#"{"schedule": {"q": {"query": " "}}}"#, "line 1: expected a string of SQL"),
         (&deep, "line 2: agents refuse more than 32 levels"),
     ] {
         let fault = fault(&[(DEFAULT, file)]);
         assert!(fault.starts_with(&format!("default.json, {expected}")), "{file:?}: {fault}");
     }
-    assert!(fault(&[(DEFAULT, "{\0}\0")]).contains("UTF-16"));
+    assert!(fault(&[(DEFAULT, "{\0}\0")]).contains("not UTF-8"));
     config(&[(DEFAULT, &deep.replacen('[', "", 1).replacen(']', "", 1))], &[]);
 }
 
@@ -75,7 +90,7 @@ fn an_interval_is_one_that_an_agent_reads_as_it_was_meant() {
 
 #[test]
 fn a_fault_in_a_file_of_one_line_names_its_key() {
-    assert!(fault(&[(DEFAULT, r#"{"tls": {"packs": {}}}"#)]).ends_with(r#": "packs""#));
+    assert!(fault(&[(DEFAULT, r#"{"tls": {"packs": {}}}"#)]).ends_with("(at tls.packs)"));
 }
 
 #[test]
@@ -84,23 +99,21 @@ fn a_query_needs_sql_from_one_of_the_files() {
     let defines = ("tags/a.json", r#"{"schedule": {"up": {"query": "SELECT 1", "interval": 9}}}"#);
     let adjusts = ("tags/b.json", r#"{"schedule": {"up": {"interval": 5}}}"#);
     assert_eq!(config(&[default, defines, adjusts], &["a", "b"])["schedule"]["up"]["interval"], 5);
-    assert!(fault(&[default, adjusts]).starts_with(r#"tags/b.json: "up" in the schedule has no"#));
+    assert!(fault(&[default, adjusts]).starts_with("tags/b.json: schedule.up has no `query`"));
 
     let misspelt = (DEFAULT, r#"{"packs": {"p": {"queries": {"up": {"sql": "SELECT 1"}}}}}"#);
-    assert!(fault(&[misspelt, defines]).starts_with(r#"default.json: "up" in the pack "p" has"#));
+    assert!(fault(&[misspelt, defines]).starts_with("default.json: packs.p.queries.up has no"));
 }
 
 #[test]
-fn tags_apply_in_the_order_of_their_names_in_any_letter_case() {
+fn a_tags_file_may_be_in_any_letter_case() {
     let files = [
-        (DEFAULT, r#"{"last": "default", "all": ["default"]}"#),
-        ("tags/Web.JSON", r#"{"last": "web", "all": ["web"]}"#),
-        ("tags/web-2.json", r#"{"last": "web-2", "all": ["web-2"]}"#),
-        ("tags/db.json", r#"{"last": "db", "all": ["db"]}"#),
+        (DEFAULT, r#"{"all": ["default"]}"#),
+        ("tags/Web.JSON", r#"{"all": ["web"]}"#),
+        ("tags/db.json", r#"{"all": ["db"]}"#),
     ];
-    let all = json!({"last": "web-2", "all": ["default", "db", "web", "web-2"]});
-    assert_eq!(config(&files, &["web-2", "web", "db", "other"]), all);
-    assert_eq!(config(&files, &["other"]), json!({"last": "default", "all": ["default"]}));
+    assert_eq!(config(&files, &["web", "db", "other"]), json!({"all": ["default", "db", "web"]}));
+    assert_eq!(config(&files, &["other"]), json!({"all": ["default"]}));
     assert!(fault(&[files[0], files[1], ("tags/web.json", "{}")]).contains("the same tag"));
 }
 
@@ -122,7 +135,7 @@ fn each_of_osquerys_keys_merges_as_its_meaning_asks() {
         "decorators": {"load": ["a", "b"], "always": null},
         "file_paths": {"etc": ["/etc/%%"]},
         "feature_vectors": {"v": [0.0, 0.5]},
-        "auto_table_construction": {"t": {"query": "q", "columns": ["a", "b"]}},
+        "auto_table_construction": {"t": {"query": "q", "path": "/db", "columns": ["a", "b"]}},
     });
     let over = json!({
         "options": {"b": 2, "custom_list": [2]},
@@ -140,7 +153,7 @@ fn each_of_osquerys_keys_merges_as_its_meaning_asks() {
         "decorators": {"load": ["a", "b", "c"]},
         "file_paths": {"etc": ["/etc/%%", "/opt/etc/%%"], "web": ["/srv/%%"]},
         "feature_vectors": {"v": [0.0, 0.0]},
-        "auto_table_construction": {"t": {"query": "q", "columns": ["b", "a"]}},
+        "auto_table_construction": {"t": {"query": "q", "path": "/db", "columns": ["b", "a"]}},
     });
     assert_eq!(laid_over(&base, &over), merged);
 }
@@ -173,9 +186,12 @@ fn a_packs_path_names_a_file_in_the_folder_and_nothing_else() {
 fn only_the_nodes_whose_config_is_too_large_go_without() {
     let half = |key: &str| json!({key: "x".repeat(limits::CONFIG_BYTES / 2)}).to_string();
     let files = [(DEFAULT, "{}"), ("tags/a.json", &half("a")), ("tags/b.json", &half("b"))];
-    let layers = Layers::parse(&Snapshot::of(&files)).unwrap();
-    assert_eq!(layers.too_large(), None);
-    assert!(matches!(layers.merged(|_| true), Err(Withheld::TooLarge(_))));
-    assert!(layers.too_large().unwrap().starts_with("default.json + tags/a.json + tags/b.json: "));
+    let layers = parse(&files).unwrap();
+    layers.check_sizes().unwrap();
+    let cause = layers.merged(|_| true).unwrap_err().to_string();
+    assert!(
+        cause.starts_with("default.json + tags/a.json + tags/b.json: the config is"),
+        "{cause}"
+    );
     assert!(layers.merged(|tag| tag == "a").is_ok());
 }

@@ -202,6 +202,56 @@ async fn a_broken_file_keeps_the_last_good_config_and_stops_a_start() {
 }
 
 #[tokio::test]
+async fn the_command_judges_a_folder_with_no_server() {
+    let folder = Folder::new(&["web"]);
+    let check = async |flags: &[&str]| {
+        run(folder.0.path(), &[&["config", "check", "."], flags].concat()).await
+    };
+    folder.write("renovate.json", r#"{"schedule": ["weekly"]}"#);
+    folder.write(".github/ci.yml", "query: x");
+    folder.write("_old/osquery.conf", &scheduling("old"));
+    folder.write("tags/web.json.bak", "not JSON");
+    folder.write("shared/db.json", &scheduling("db"));
+    symlink("../shared/db.json", folder.path("tags/db.json")).unwrap();
+    check(&["--strict"]).await.exited(0).said("with 0 warnings");
+
+    let strays = ["osquery.conf", "Tags/a.json", "tags/a.conf", "tags/a", "tags/a.json.json"];
+    for stray in strays.into_iter().chain(["tags/eu/a.json", "hosts/a.json"]) {
+        folder.write(stray, &scheduling("lost"));
+        check(&[]).await.exited(1).said(&format!("{stray}: only "));
+        fs::remove_file(folder.path(stray)).unwrap();
+    }
+
+    let fleets = json!({"options": {"logger_tls_endpoint": "/api/osquery/log"}});
+    folder.write("tags/moved.json", &fleets.to_string());
+    check(&[]).await.exited(1).said("tags/moved.json, line 1: this server does not answer");
+    folder.write("packs/vendor/unused.conf", "{}");
+    check(&["--agent-paths=fleet"]).await.exited(0).said("unused.conf: no config names it");
+    check(&["--agent-paths=fleet", "--strict"]).await.exited(1);
+}
+
+#[tokio::test]
+async fn a_node_whose_tags_disagree_is_a_fault_for_as_long_as_it_has_both() {
+    let folder = Folder::new(&[]);
+    for (tag, interval) in [("prod", 10), ("dev", 20)] {
+        let file = json!({"schedule": {"default": {"interval": interval}}});
+        folder.write(&format!("tags/{tag}.json"), &file.to_string());
+    }
+    let server = folder.serve(&[]).await;
+    let agent = server.enroll("a").await;
+    server.tag("a", "prod").await;
+    server.tag("a", "dev").await;
+    eventually("a refusal", async || poll(&server, &agent).await.0 == 503).await;
+    let cause = "tags/dev.json and tags/prod.json disagree about schedule.default.interval";
+    fault_names(&server, cause).await;
+    run(server.folder(), &["node", "config", "a"]).await.exited(1).said(cause);
+
+    run(server.folder(), &["node", "untag", "a", "dev"]).await.exited(0);
+    eventually("health to recover", async || server.health().await["config"] == "ok").await;
+    assert_eq!(poll(&server, &agent).await.1["schedule"]["default"]["interval"], 10);
+}
+
+#[tokio::test]
 async fn a_swap_of_links_as_kubernetes_makes_it_is_one_change() {
     let (old, new, mount) = (Folder::new(&["web"]), Folder::new(&[]), TempDir::new().unwrap());
     // The query moves from one file to the other.
