@@ -117,6 +117,27 @@ impl Tables {
         self.0.begin_clearing().await
     }
 
+    /// The same, for one whose deleted rows must not stay readable in SQLite's file. They are
+    /// overwritten with zeros, which takes as much room in its log, so delete a little at a time.
+    /// Then call [`empty_log`](Self::empty_log).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`read`](Self::read).
+    pub async fn begin_erasing(&self) -> Result<Transaction<'_>, Error> {
+        self.0.begin_for(Purpose::Erase).await
+    }
+
+    /// Copies SQLite's log into its file and empties it, so that it keeps no old rows. Returns
+    /// `false` if a long reader prevented that. On PostgreSQL it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`read`](Self::read).
+    pub async fn empty_log(&self) -> Result<bool, Error> {
+        Ok(self.0.driver.empty_log().await?)
+    }
+
     /// If SQLite's disk is all but full, gives up the room that was kept for deleting, and says so.
     /// Call it when a [clearing](Self::begin_clearing) has failed, and try again if it says yes.
     pub fn spend_reserve(&self) -> bool {

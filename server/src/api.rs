@@ -62,6 +62,8 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(carves::create_carve))
         .routes(routes!(carves::list_carves))
         .routes(routes!(carves::get_carve))
+        .routes(routes!(carves::cancel_carve))
+        .routes(routes!(carves::delete_carve))
         .routes(routes!(carves::list_carve_nodes))
         .routes(routes!(carves::get_archive))
         .routes(routes!(stats::get_stats))

@@ -5,40 +5,64 @@
 //! The answer and the upload may come in either order, to any instance. An answer is stored as
 //! any query's result is, so `progress` matches the two whenever a carve is read, and once a minute.
 
+mod answer;
 mod archive;
+mod blocks;
 mod clearing;
 mod decoder;
+mod left_out;
 mod limits;
+mod members;
 mod progress;
 mod request;
+mod seal;
+mod search;
 mod statements;
+mod stopping;
+mod turns;
 mod upload;
 
 use std::sync::Arc;
 
 pub(crate) use archive::Archive;
+pub(crate) use blocks::Block;
 pub(crate) use decoder::Decoder;
+use dispatch_merge::Merger;
 use dispatch_queries::{Error, ErrorKind, NewQuery, NodeId, QueryId, tables::Tables};
+use left_out::Omissions;
 pub(crate) use limits::{BLOCK_BYTES, CarveArgs};
 pub(crate) use request::Wanted;
 pub(crate) use statements::carves::{Carve, Finished};
 use statements::{carves, targets};
-use tokio::sync::Semaphore;
-pub(crate) use upload::{Announcement, Block, Rejected};
+use tokio::sync::{Mutex, Semaphore};
+use turns::{Spacing, Turns};
+pub(crate) use upload::{Announcement, Rejected};
 
 use crate::{access::Signature, services::Services, wire::carves::CarveState};
 
-/// Uploads that write at once. A fleet begins its uploads on the same second, and must not take
-/// every connection, or every turn at SQLite's one writer, from the results of queries.
-const WRITERS: usize = 2;
+/// Starts that write at once, and archives that are read through at once. Neither may take every
+/// connection, or every turn at SQLite's one writer, from the results of queries.
+const AT_ONCE: usize = 2;
 const TARGETS_PER_INSERT: usize = 50_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Carves {
     services: Services,
     tables: Tables,
     limits: limits::Limits,
-    writers: Arc<Semaphore>,
+    shared: Arc<Shared>,
+}
+
+/// What an instance's requests have in common.
+struct Shared {
+    turns: Turns,
+    spacing: Spacing,
+    starters: Semaphore,
+    blocks: Merger<blocks::Writer>,
+    sealers: Semaphore,
+    sealing_the_rest: Mutex<()>,
+    /// Whether SQLite's log may hold bytes of an archive that has been deleted.
+    has_log_to_empty: Mutex<bool>,
 }
 
 /// How a carve stands on one node.
@@ -48,6 +72,8 @@ pub(crate) struct Target {
     pub(crate) cause: Option<String>,
     /// The size of its archive, and how much of that has come.
     pub(crate) bytes: Option<(u64, u64)>,
+    pub(crate) sha256: Option<[u8; 32]>,
+    pub(crate) omissions: Omissions,
 }
 
 impl Carves {
@@ -55,10 +81,25 @@ impl Carves {
     pub(crate) fn new(services: Services, args: &CarveArgs, buffer_share: usize) -> Self {
         let tables = Tables::of(services.queries.store());
         let limits = args.limits(buffer_share);
-        Self { services, tables, limits, writers: Arc::new(Semaphore::new(WRITERS)) }
+        let shared = Arc::new(Shared {
+            turns: Turns::new(tables.clone(), limits),
+            spacing: Spacing::new(limits.uploads),
+            starters: Semaphore::new(AT_ONCE),
+            blocks: blocks::Writer::merger(tables.clone(), limits.timeout),
+            sealers: Semaphore::new(AT_ONCE),
+            sealing_the_rest: Mutex::new(()),
+            // The last process may have stopped before it could.
+            has_log_to_empty: Mutex::new(true),
+        });
+        Self { services, tables, limits, shared }
     }
 
-    /// Creates a carve and its query, both or neither. `query` has the SQL of `wanted`.
+    /// What a carve's query asks.
+    pub(crate) fn sql(&self, wanted: &Wanted) -> String {
+        search::sql(wanted, self.limits.archive_bytes)
+    }
+
+    /// Creates a carve and its query, both or neither. `query` has the [SQL](Self::sql) of `wanted`.
     pub(crate) async fn create(
         &self,
         wanted: &Wanted,
@@ -69,7 +110,7 @@ impl Carves {
         let running = carves::count_running(&mut self.tables.read().await?).await?;
         if running >= limits::RUNNING_CARVES {
             let cause = format!(
-                "{} carves are running, which is the limit: wait, or cancel the query of one",
+                "{} carves are running, which is the limit: wait, or cancel one",
                 limits::RUNNING_CARVES
             );
             return Err(Error::new(ErrorKind::Overloaded, cause));
@@ -113,7 +154,15 @@ impl Carves {
     ) -> Result<Vec<Target>, Error> {
         let carve = self.get(id).await?;
         let after = after.unwrap_or(i64::MIN);
-        targets::after(&mut self.tables.read().await?, carve.seq, after, limit).await
+        let read =
+            async || targets::after(&mut self.tables.read().await?, carve.seq, after, limit).await;
+        let targets = read().await?;
+        // A release without seals left them so.
+        if targets.iter().any(|it| it.state == CarveState::Done && it.sha256.is_none()) {
+            self.seal_the_rest_soon().await;
+            return read().await;
+        }
+        Ok(targets)
     }
 
     async fn stored(&self, id: QueryId) -> Result<Carve, Error> {

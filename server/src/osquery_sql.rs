@@ -27,8 +27,17 @@ pub(crate) fn warning(sql: &str) -> Option<String> {
 /// alone within quotes of any kind, since a string does for a name where no value can stand.
 pub(crate) fn way_to_carve(sql: &str) -> Option<&'static str> {
     // With the last, an old osquery lets SQL write a view's text as a computed string.
-    const NAMES: [&str; 3] = ["carves", "carve", "writable_schema"];
-    let is = |text: &str| NAMES.into_iter().find(|name| text.eq_ignore_ascii_case(name));
+    first_named(sql, &["carves", "carve", "writable_schema"])
+}
+
+/// Whether the SQL names the column or the function that starts a carve. Reading the table
+/// `carves` takes neither.
+pub(crate) fn starts_a_carve(sql: &str) -> bool {
+    first_named(sql, &["carve"]).is_some()
+}
+
+fn first_named(sql: &str, names: &[&'static str]) -> Option<&'static str> {
+    let is = |text: &str| names.iter().copied().find(|name| text.eq_ignore_ascii_case(name));
     for token in tokens(sql) {
         let found = match token {
             // `?1carve` is two tokens.
@@ -38,7 +47,7 @@ pub(crate) fn way_to_carve(sql: &str) -> Option<&'static str> {
             // use in a query for nodes, so here any mention counts.
             Token::Mark('$' | '@' | ':' | '#') => {
                 let sql = sql.to_ascii_lowercase();
-                return NAMES.into_iter().find(|name| sql.contains(name));
+                return names.iter().copied().find(|name| sql.contains(name));
             }
             Token::Mark(_) => None,
         };

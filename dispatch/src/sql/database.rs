@@ -57,7 +57,7 @@ impl Database {
         self.begin_for(Purpose::Clear).await
     }
 
-    async fn begin_for(&self, purpose: Purpose) -> Result<Transaction<'_>, Error> {
+    pub(crate) async fn begin_for(&self, purpose: Purpose) -> Result<Transaction<'_>, Error> {
         let mut connection = self.note_write(self.connection(purpose).await)?;
         self.note_write(connection.inner.begin().await)?;
         Ok(Transaction(connection))
@@ -199,7 +199,7 @@ impl Connection<'_> {
     ) -> Result<u64, driver::Error> {
         let result = self.inner.run(statement, each_row).await;
         match self.purpose {
-            Purpose::Write | Purpose::Clear => self.db.note_write(result),
+            Purpose::Write | Purpose::Clear | Purpose::Erase => self.db.note_write(result),
             Purpose::Read | Purpose::CheckIn | Purpose::Repair => result,
         }
     }

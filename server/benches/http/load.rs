@@ -58,19 +58,7 @@ impl Load {
         polls: usize,
         reply_end: &str,
     ) -> Duration {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(server.ca()).unwrap()).unwrap();
-        #[allow(deprecated, reason = "ring is the provider that the binary uses")]
-        let mut crypto = rustls::crypto::ring::default_provider();
-        // The group that OpenSSL, and so osqueryd, sends a key share for.
-        crypto.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
-        let mut config = ClientConfig::builder_with_provider(crypto.into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        config.resumption = Resumption::disabled();
-        let connector = TlsConnector::from(Arc::new(config));
+        let connector = TlsConnector::from(Arc::new(without_resumption(server)));
         self.time(polls, async |next| {
             while let Some(request) = next() {
                 let tls = connector.connect("localhost".try_into().unwrap(), connect(server).await);
@@ -112,4 +100,21 @@ async fn exchange(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), request: &
     let length = stream.read(&mut buffer).await.unwrap();
     let reply = str::from_utf8(&buffer[..length]).unwrap();
     assert!(reply.starts_with("HTTP/1.1 200") && reply.ends_with(end), "{reply}");
+}
+
+/// TLS as osqueryd speaks it.
+pub(crate) fn without_resumption(server: &Server) -> ClientConfig {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(server.ca()).unwrap()).unwrap();
+    #[allow(deprecated, reason = "ring is the provider that the binary uses")]
+    let mut crypto = rustls::crypto::ring::default_provider();
+    // The group that OpenSSL, and so osqueryd, sends a key share for.
+    crypto.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
+    let mut config = ClientConfig::builder_with_provider(crypto.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.resumption = Resumption::disabled();
+    config
 }

@@ -2,6 +2,7 @@
 
 mod carve;
 mod empty_route;
+mod fleet_carve;
 mod hunt;
 mod live;
 mod load;
@@ -40,6 +41,7 @@ async fn main() {
     if is_wanted("carve") {
         carve::run().await;
     }
+    fleet_carve::run().await;
     if is_wanted("logs") {
         logs::run().await;
     }

@@ -10,16 +10,17 @@ use std::{borrow::Cow, sync::Arc};
 use axum::{
     body::Body,
     extract::State,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, header::USER_AGENT},
     response::Response,
 };
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
+use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use self::body::{BlockBody, SplitBlock};
 use super::{
-    denial::{Denial, in_time},
+    denial::{Denial, within},
     splitter::Splitter,
     state::Agents,
 };
@@ -27,6 +28,7 @@ use crate::{
     carves::{Announcement, Block, Rejected},
     http::{
         json,
+        peer::{Client, Peer},
         reply::{self, Refusal, json_text},
     },
     limits,
@@ -72,8 +74,12 @@ struct UploadBlock<'a> {
         (status = 503, description = "A passing failure, in plain text", body = String),
     ),
 )]
-pub(super) async fn start(State(agents): State<Arc<Agents>>, body: Body) -> Response {
-    let outcome = reply::unless_it_panics(start_upload(&agents, body)).await;
+pub(super) async fn start(
+    State(agents): State<Arc<Agents>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let outcome = reply::unless_it_panics(start_upload(&agents, &headers, body)).await;
     agents.carve_starts.reply(outcome.map_err(|denial| match denial {
         Denial::Error(refusal) if refusal.clients_fault().is_none() => {
             refusal.in_plain_text().into()
@@ -106,19 +112,25 @@ pub(super) async fn block(
     }))
 }
 
-async fn start_upload(agents: &Agents, body: Body) -> Result<Response, Denial> {
+async fn start_upload(
+    agents: &Agents,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Response, Denial> {
     let body = agents.bodies.receive(body).whole(limits::READ_BYTES).await?;
     let body = String::from_utf8_lossy(json::object(&body)?);
     let start: UploadStart = json::fields(&body)?;
     let key = text("node_key", start.node_key).map_err(|_| Denial::NodeInvalid)?;
 
-    in_time(async {
+    // It may be held, to spread out a herd.
+    within(limits::REQUEST_TIME, async {
         let node = agents.node(Some(&key)).await?;
         let announced = Announcement {
             guid: &text("carve_id", start.carve_id)?,
             size: number("carve_size", start.carve_size)?,
             block_size: number("block_size", start.block_size)?,
             block_count: number("block_count", start.block_count)?,
+            old_agent: old_agent(headers),
         };
         let session = agents.carves.start_upload(node, &key, announced).await?;
         Ok(json_text(json!({ "session_id": session }).to_string()))
@@ -127,6 +139,7 @@ async fn start_upload(agents: &Agents, body: Body) -> Result<Response, Denial> {
 }
 
 async fn store_block(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
+    let began = Instant::now();
     let mut receiving = agents.receive(headers, body).await;
     let mut splitter = Splitter::new(BlockBody::default());
     while let Some(part) = receiving.next().await? {
@@ -138,8 +151,19 @@ async fn store_block(agents: &Agents, headers: &HeaderMap, body: Body) -> Result
     let UploadBlock { session_id, block_id, data } = json::fields(&envelope)?;
     text("data", data)?;
     let block = Block::new(&text("session_id", session_id)?, number("block_id", block_id)?, pieces);
-    in_time(async { Ok(agents.carves.store_block(block).await?) }).await?;
+    // It has cost much to receive, and an old agent would not send it again.
+    let time_left = limits::REQUEST_TIME.saturating_sub(began.elapsed()).max(limits::AGENT_TIME);
+    within(time_left, async { Ok(agents.carves.store_block(block).await?) }).await?;
     Ok(json_text("{}"))
+}
+
+/// The version in `User-Agent`, if it is of an osquery that never sends a block twice.
+fn old_agent(headers: &HeaderMap) -> Option<&str> {
+    let agent = headers.get(USER_AGENT)?.to_str().ok()?.strip_prefix("osquery/")?;
+    let version = agent.split(|it: char| !it.is_ascii_digit() && it != '.').next()?;
+    let mut numbers = version.split('.').map(str::parse::<u32>);
+    let (major, minor) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+    ((major, minor) < (5, 22) && version.len() <= 32).then_some(version)
 }
 
 fn text<'a>(name: &str, field: Option<&'a RawValue>) -> Result<Cow<'a, str>, Refusal> {
@@ -156,8 +180,14 @@ fn number(name: &str, field: Option<&RawValue>) -> Result<u64, Refusal> {
 impl From<Rejected> for Denial {
     fn from(rejected: Rejected) -> Self {
         match rejected {
-            Rejected::Unwanted(cause) => {
-                throttled_warning!(cause, "refused part of a carve's upload");
+            Rejected::Unwanted { node, cause } => {
+                let peer = Peer::current();
+                if let Some(node) = node {
+                    peer.identify(Client::Node(node));
+                }
+                let node = node.map(|node| node.get());
+                let address = peer.address();
+                throttled_warning!(node, %address, cause, "refused part of a carve's upload");
                 Refusal::new(StatusCode::CONFLICT, cause).into()
             }
             Rejected::Database(error) => error.into(),

@@ -61,7 +61,7 @@ async fn check_in(agents: &Arc<Agents>, request: Request) -> Result<Response, De
     let CheckIn { node_key } = json::fields(&body)?;
     let key = node_key.and_then(|key| json::string(key.get().as_bytes()));
 
-    let (node, pending, accelerate) = if wait.is_zero() {
+    let (node, mut pending, mut accelerate) = if wait.is_zero() {
         let (node, pending) = in_time(look(agents, key.as_deref())).await?;
         if pending.is_empty() {
             return Ok(json_text(r#"{"queries":{}}"#));
@@ -72,6 +72,10 @@ async fn check_in(agents: &Arc<Agents>, request: Request) -> Result<Response, De
         let limit = (wait + limits::AGENT_TIME).min(limits::REQUEST_TIME);
         Box::pin(within(limit, hold(agents, key.as_deref(), wait))).await?
     };
+    if Box::pin(agents.carves.hold_back(node, &mut pending)).await && pending.is_empty() {
+        // A whole fleet may be waiting for its turn at a carve, and must not hurry back.
+        accelerate = (!wait.is_zero()).then_some(WHEN_NOT_HELD);
+    }
     Box::pin(offer::reply(agents, node, pending, accelerate, has_header)).await
 }
 

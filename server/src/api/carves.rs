@@ -53,7 +53,7 @@ pub(super) async fn create_carve(
     let request: CreateCarve = targets::request(&receiving.whole(limits::API_BYTES).await?)?;
     let wanted = Wanted::new(&request.path, request.glob)?;
     let created_by = request.created_by.as_deref();
-    let query = new_query(wanted.sql(), request.expires_in, created_by)?;
+    let query = new_query(api.carves.sql(&wanted), request.expires_in, created_by)?;
 
     let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
     doubts.warnings.extend(wanted.warning().map(str::to_owned));
@@ -97,6 +97,37 @@ pub(super) async fn get_carve(
     Ok(Json(described(carve, api.access.trail.origins(&[id]).await?.remove(&id))))
 }
 
+/// Stops a carve and its uploads, and keeps the archives that are whole. One that has ended stays
+/// as it is.
+#[utoipa::path(post, path = "/api/v1/carves/{id}/cancel", tag = "carves",
+    params(("id" = String, Path, format = "uuid")),
+    responses((status = 200, description = "The carve", body = Carve)),
+)]
+pub(super) async fn cancel_carve(
+    State(api): State<Arc<Api>>,
+    InPath(id): InPath<String>,
+) -> Result<Json<Carve>, Refusal> {
+    let id = carve_id(&id)?;
+    let carve = api.carves.cancel(id).await?;
+    tracing::info!(carve = %id, "asked to cancel a carve");
+    Ok(Json(described(carve, api.access.trail.origins(&[id]).await?.remove(&id))))
+}
+
+/// Stops a carve, and deletes it with its archives. Its query stays.
+#[utoipa::path(delete, path = "/api/v1/carves/{id}", tag = "carves",
+    params(("id" = String, Path, format = "uuid")),
+    responses((status = 204, description = "The archives are gone, and their room is free")),
+)]
+pub(super) async fn delete_carve(
+    State(api): State<Arc<Api>>,
+    InPath(id): InPath<String>,
+) -> Result<StatusCode, Refusal> {
+    let id = carve_id(&id)?;
+    api.carves.delete(id).await?;
+    tracing::info!(carve = %id, "deleted a carve");
+    Ok(StatusCode::NO_CONTENT)
+}
+
 /// Lists how a carve stands on each of its nodes, by id.
 #[utoipa::path(get, path = "/api/v1/carves/{id}/nodes", tag = "carves",
     params(("id" = String, Path, format = "uuid"), Paging),
@@ -121,6 +152,9 @@ pub(super) async fn list_carve_nodes(
         size: target.bytes.map(|(size, _)| size),
         received: target.bytes.map(|(_, received)| received),
         error: target.cause,
+        sha256: target.sha256.map(hex::encode),
+        left_out: target.omissions.named,
+        left_out_count: target.omissions.count,
     });
     Ok(Json(List { items: items.collect(), next, unmatched: Vec::new() }))
 }
@@ -165,12 +199,17 @@ fn carve_id(text: &str) -> Result<QueryId, Refusal> {
 }
 
 fn described(carve: carves::Carve, origin: Option<Origin>) -> Carve {
-    let carves::Finished { done, no_such_file, failed } = carve.finished;
+    let carves::Finished { done, no_such_file, failed, incomplete, .. } = carve.finished;
+    let status = match (carve.has_ended, carve.is_cancelled) {
+        (false, _) => CarveStatus::Running,
+        (true, false) => CarveStatus::Completed,
+        (true, true) => CarveStatus::Cancelled,
+    };
     Carve {
         id: carve.id.to_string(),
         path: carve.path,
         glob: carve.is_glob,
-        status: if carve.has_ended { CarveStatus::Completed } else { CarveStatus::Running },
+        status,
         created_by: carve.created_by,
         created_at: timestamp(carve.created_at),
         expires_at: timestamp(carve.expires_at),
@@ -180,6 +219,7 @@ fn described(carve: carves::Carve, origin: Option<Origin>) -> Carve {
         done,
         no_such_file,
         failed,
+        incomplete,
         doubts: origin.and_then(|origin| origin.doubts),
     }
 }

@@ -42,6 +42,12 @@ pub(super) async fn create(
         }
     }
     let Draft { query, nodes, mut doubts } = draft.await?;
+    if osquery_sql::starts_a_carve(query.sql()) {
+        return Err(Refusal::bad_request(
+            "the SQL names `carve`, so it could start an upload that the server would not keep: \
+            use `qdispatch carve run`, or POST /api/v1/carves",
+        ));
+    }
     doubts.warnings.extend(osquery_sql::warning(query.sql()));
 
     let id = QueryId::unique();

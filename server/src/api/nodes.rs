@@ -90,7 +90,7 @@ pub(super) async fn get_node(
     Ok(Json(describe::node(found.iter().find(|node| !node.is_removed()).ok_or_else(missing)?)?))
 }
 
-/// Removes a node: its key ends, its pending queries fail, and its results stay.
+/// Removes a node: its key ends, its pending queries and uploads fail, and its results stay.
 #[utoipa::path(delete, path = "/api/v1/nodes/{id}", tag = "nodes", params(("id" = i64, Path)),
     responses((status = 204, description = "The node is removed")),
 )]
@@ -98,6 +98,7 @@ pub(super) async fn remove_node(
     State(api): State<Arc<Api>>,
     InPath(id): InPath<i64>,
 ) -> Result<StatusCode, Refusal> {
+    api.carves.stop_waiting_for(id.into()).await?;
     api.services.nodes.remove(id.into()).await?;
     tracing::info!(node = id, "removed a node");
     Ok(StatusCode::NO_CONTENT)

@@ -128,6 +128,7 @@ pub(super) async fn cancel_query(
     let id = id.parse()?;
     let store = api.services.queries.store();
     permit_carve(&caller, store.status(id).await?.sql())?;
+    api.carves.cancel_if_any(id).await?;
     let status = store.cancel(id).await?;
     tracing::info!(query = %status.id(), status = %status.state(), "asked to cancel a query");
     Ok(Json(describe::query_with_origin(&api, &status).await?))

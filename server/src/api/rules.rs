@@ -40,6 +40,8 @@ const RULES: &[(&str, Role, Audit)] = &[
     ("POST /carves", Admin, Always),
     ("GET /carves", Admin, Refusals),
     ("GET /carves/{id}", Admin, Refusals),
+    ("POST /carves/{id}/cancel", Admin, Always),
+    ("DELETE /carves/{id}", Admin, Always),
     ("GET /carves/{id}/nodes", Admin, Refusals),
     ("GET /carves/{id}/nodes/{node_id}/archive", Admin, Always),
     // Access.

@@ -1,4 +1,4 @@
-//! Giving an archive back, a part at a time. It is never unpacked.
+//! Giving an archive back, a part at a time. It is never unpacked to disk.
 
 use dispatch_queries::{Error, ErrorKind, NodeId, QueryId, tables::Tables};
 
@@ -29,11 +29,15 @@ impl Carves {
         }
         let missing = || format!("carve {id} has no whole archive from node {node}");
         let upload = upload.ok_or_else(|| Error::new(ErrorKind::NotFound, missing()))?;
-        Ok(Archive { tables: self.tables.clone(), upload, position: 0 })
+        Ok(Archive::new(self.tables.clone(), upload))
     }
 }
 
 impl Archive {
+    pub(super) fn new(tables: Tables, upload: Upload) -> Self {
+        Self { tables, upload, position: 0 }
+    }
+
     pub(crate) fn size(&self) -> u64 {
         self.upload.size
     }

@@ -1,21 +1,53 @@
 //! Ending carves that nobody is watching, and deleting what is no longer wanted, in steps that are
-//! small enough for a full disk.
+//! small enough for a full disk. On SQLite, nothing of a deleted archive stays in any file.
 
 use std::time::Duration;
 
-use dispatch_queries::Error;
+use dispatch_queries::{Error, ErrorKind, QueryId};
 
 use super::{
     Carves,
-    statements::{carves, pieces, targets, uploads},
+    statements::{
+        carves::{self, Seq},
+        pieces, targets, uploads,
+    },
 };
 use crate::telemetry;
 
 const TARGETS_AT_A_TIME: usize = 2_000;
 const UPLOADS_AT_A_TIME: usize = 1_000;
-const BYTES_AT_A_TIME: usize = 4 << 20;
+/// SQLite needs as much room in its log, for the zeros that it writes over them.
+const BYTES_AT_A_TIME: usize = 1 << 20;
 
 impl Carves {
+    /// Stops a carve, and deletes it with its archives. That goes on if the caller gives up.
+    pub(crate) async fn delete(&self, id: QueryId) -> Result<(), Error> {
+        let carves = self.clone();
+        let deleting = tokio::spawn(async move {
+            let carve = carves.stored(id).await?;
+            match carves.erase(id, carve.seq).await {
+                Err(_) if carves.tables.spend_reserve() => carves.erase(id, carve.seq).await?,
+                erased => erased?,
+            }
+            // Another instance may have done some of the deleting.
+            *carves.shared.has_log_to_empty.lock().await = true;
+            carves.empty_log().await
+        });
+        if deleting.await.map_err(Error::database)?? {
+            return Ok(());
+        }
+        let cause = "the carve is deleted, but a long read of the database, such as a backup, \
+            keeps its bytes in SQLite's files until a minute after that ends";
+        Err(Error::new(ErrorKind::Overloaded, cause))
+    }
+
+    async fn erase(&self, id: QueryId, carve: Seq) -> Result<(), Error> {
+        // This also reads its answers, and only they show which uploads are its own.
+        self.cancel_if_any(id).await?;
+        self.delete_carve(carve).await?;
+        self.delete_unwanted_uploads().await
+    }
+
     /// Deletes the carves that ended at least `age` ago, and returns how many. With nothing to do,
     /// it is one statement.
     pub(crate) async fn clear_away(&self, age: Option<Duration>) -> Result<u64, Error> {
@@ -31,13 +63,20 @@ impl Carves {
         telemetry::carve_bytes().set(chores.reserved as f64);
         let mut deleted = 0;
         if chores.old {
-            while let Some(is_gone) = self.delete_part_of_a_carve(age).await? {
-                deleted += u64::from(is_gone);
+            let oldest = async || carves::oldest(&mut self.tables.read().await?, age).await;
+            while let Some(carve) = oldest().await? {
+                deleted += u64::from(self.delete_carve(carve).await?);
             }
         }
         // Deleting comes first, since ending a carve needs a little room of its own.
         if chores.old || chores.loose_uploads {
             self.delete_unwanted_uploads().await?;
+        }
+        if !self.empty_log().await? {
+            tracing::warn!("a long read keeps the bytes of deleted archives in SQLite's files");
+        }
+        if chores.unsealed_uploads {
+            self.seal_the_rest().await?;
         }
         if chores.running {
             let running = carves::running(&mut self.tables.read().await?).await?;
@@ -48,19 +87,31 @@ impl Carves {
         Ok(deleted)
     }
 
-    /// Returns whether that was its last part, or `None` if no carve is old enough.
-    async fn delete_part_of_a_carve(&self, age: Duration) -> Result<Option<bool>, Error> {
-        let mut db = self.tables.begin_clearing().await?;
-        let Some(carve) = carves::lock_for_deleting(&mut db, age).await? else {
-            return db.commit().await.map(|()| None);
-        };
-        let uploads = targets::delete_some(&mut db, carve, TARGETS_AT_A_TIME).await?;
-        let is_last = uploads.len() < TARGETS_AT_A_TIME;
-        uploads::set_kept(&mut db, uploads.into_iter().flatten().collect(), false).await?;
-        if is_last {
-            carves::delete(&mut db, carve).await?;
+    /// Leaves its uploads unwanted. Returns `false` if another caller finished the work.
+    async fn delete_carve(&self, carve: Seq) -> Result<bool, Error> {
+        loop {
+            let mut db = self.tables.begin_clearing().await?;
+            if !carves::hide(&mut db, carve).await? {
+                return db.commit().await.map(|()| false);
+            }
+            let uploads = targets::delete_some(&mut db, carve, TARGETS_AT_A_TIME).await?;
+            let is_last = uploads.len() < TARGETS_AT_A_TIME;
+            uploads::set_kept(&mut db, uploads.into_iter().flatten().collect(), false).await?;
+            if is_last {
+                carves::delete(&mut db, carve).await?;
+                return db.commit().await.map(|()| true);
+            }
+            db.commit().await?;
         }
-        db.commit().await.map(|()| Some(is_last))
+    }
+
+    /// Returns whether nothing that was deleted is left in SQLite's log.
+    async fn empty_log(&self) -> Result<bool, Error> {
+        let mut has_log_to_empty = self.shared.has_log_to_empty.lock().await;
+        if *has_log_to_empty {
+            *has_log_to_empty = !self.tables.empty_log().await?;
+        }
+        Ok(!*has_log_to_empty)
     }
 
     async fn delete_unwanted_uploads(&self) -> Result<(), Error> {
@@ -81,7 +132,7 @@ impl Carves {
 
     /// Returns whether the upload is gone.
     async fn delete_part_of(&self, upload: uploads::Id) -> Result<bool, Error> {
-        let mut db = self.tables.begin_clearing().await?;
+        let mut db = self.tables.begin_erasing().await?;
         uploads::reserve(&mut db, 0).await?;
         let mut is_gone = true;
         if let Some(block_size) = uploads::close(&mut db, upload).await? {
@@ -92,6 +143,8 @@ impl Carves {
             let reserved = uploads::delete(&mut db, upload).await?;
             uploads::reserve(&mut db, -reserved).await?;
         }
-        db.commit().await.map(|()| is_gone)
+        let committed = db.commit().await;
+        *self.shared.has_log_to_empty.lock().await = true;
+        committed.map(|()| is_gone)
     }
 }

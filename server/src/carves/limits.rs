@@ -16,6 +16,13 @@ pub(crate) const BLOCK_BYTES: usize = 16 * MIB;
 /// Uploads that no answer has named yet, for each carve that the node was asked. There can be
 /// several, since a node that runs the query again makes another.
 pub(super) const UNNAMED_UPLOADS: u64 = 4;
+/// Each takes a step of the SQL.
+pub(super) const WILDCARD_PARTS: usize = 16;
+pub(super) const DEFAULT_UPLOADS: u64 = 1_000;
+/// The least that an upload counts for. By default, one block of each comes to 400 MB.
+pub(super) const UPLOAD_WEIGHT: u64 = 400 << 10;
+/// What a node with large files is taken to send at a time, until its upload shows: Fleet's block.
+pub(super) const LARGE_BLOCK: u64 = 8_000_000;
 /// How long after a carve expires its uploads may still go on.
 pub(super) const OVERTIME: Duration = DAY;
 
@@ -31,6 +38,12 @@ pub(crate) struct CarveArgs {
     #[arg(value_parser = value_parser!(u32).range(1..))]
     carve_storage_mib: u32,
 
+    /// How many nodes may upload together, over all instances. One that sends blocks of over
+    /// 400 KiB counts as several. Lower it if the server's link or disk takes under 20 MB/s
+    #[arg(long, env = "QDISPATCH_MAX_CARVE_UPLOADS", value_name = "COUNT")]
+    #[arg(default_value_t = DEFAULT_UPLOADS, value_parser = value_parser!(u64).range(1..=100_000))]
+    max_carve_uploads: u64,
+
     /// How long a node that has taken a carve may send nothing, before it counts as failed
     #[arg(long, env = "QDISPATCH_CARVE_TIMEOUT", value_name = "TIME", default_value = "10m")]
     #[arg(value_parser = within(Duration::from_secs(1)..=DAY))]
@@ -42,6 +55,7 @@ pub(super) struct Limits {
     pub(super) archive_bytes: u64,
     pub(super) stored_bytes: u64,
     pub(super) block_bytes: u64,
+    pub(super) uploads: u64,
     pub(super) timeout: Duration,
 }
 
@@ -54,6 +68,7 @@ impl CarveArgs {
             archive_bytes: bytes(self.max_carve_mib),
             stored_bytes: bytes(self.carve_storage_mib),
             block_bytes: fitting.min(BLOCK_BYTES) as u64,
+            uploads: self.max_carve_uploads,
             timeout: self.carve_timeout,
         }
     }

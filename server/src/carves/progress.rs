@@ -3,17 +3,21 @@
 //! Each step is a transaction of its own that can be repeated, so any instance may do this at any
 //! time, and stop anywhere.
 
-use dispatch_queries::{Error, ErrorKind, NodeId, PageRequest, QueryState};
+use dispatch_queries::{Error, ErrorKind, PageRequest, QueryResult, QueryState};
 
 use super::{
-    Carve, Carves, limits,
-    request::Answer,
+    Carve, Carves,
+    answer::{Answer, Finding},
+    blocks,
+    left_out::Omissions,
+    limits,
     statements::{
         carves,
-        targets::{self, Due, Next, Open},
+        targets::{self, Change, Due, Next, Open},
         uploads::{self, Upload},
     },
 };
+use crate::telemetry::throttled_warning;
 
 const TARGETS_AT_A_TIME: usize = 1_000;
 
@@ -32,8 +36,13 @@ impl Carves {
         if has_changed {
             self.read_answers(&mut carve).await?;
         }
-        let unanswered = match status.map(|status| status.state()) {
-            Some(QueryState::Expired) => Some("the node did not answer before the carve expired"),
+        let state = status.map(|status| status.state());
+        if state == Some(QueryState::Cancelled) && !carve.is_cancelled {
+            self.mark_cancelled(&carve).await?;
+            carve.is_cancelled = true;
+        }
+        let unanswered = match state {
+            Some(QueryState::Expired) => Some("the carve expired before the node answered"),
             Some(QueryState::Cancelled) => Some("the carve was cancelled before the node answered"),
             None => Some("the carve's query was deleted before the node's answer was read"),
             Some(_) => None,
@@ -55,16 +64,8 @@ impl Carves {
             let Some(last) = page.items().last() else { return Ok(()) };
             carve.read.cursor = Some(last.cursor());
             carve.read.answers += page.items().len() as u64;
-            let changes = page.items().iter().map(|result| {
-                let deadline = result.answered_at() + self.limits.timeout;
-                let next = match Answer::of(result.outcome()) {
-                    Answer::Scheduled(guid) => Next::Scheduled { guid, deadline },
-                    Answer::NoSuchFile => Next::NoSuchFile,
-                    Answer::Failed(cause) => Next::Failed(cause),
-                };
-                (result.node(), next)
-            });
-            self.advance(carve, Open::Asked, changes.collect(), Vec::new()).await?;
+            let changes: Vec<_> = page.items().iter().map(answered).collect();
+            self.advance(carve, Open::Asked, &changes, Vec::new()).await?;
             if page.next().is_none() {
                 return Ok(());
             }
@@ -80,8 +81,8 @@ impl Carves {
             drop(db);
             let Some(last) = nodes.last() else { return Ok(after != i64::MIN) };
             after = last.get();
-            let changes = nodes.into_iter().map(|node| (node, Next::Failed(cause.to_owned())));
-            self.advance(carve, Open::Asked, changes.collect(), Vec::new()).await?;
+            let changes: Vec<_> = nodes.iter().map(|&node| Change::failed(node, cause)).collect();
+            self.advance(carve, Open::Asked, &changes, Vec::new()).await?;
         }
     }
 
@@ -97,45 +98,115 @@ impl Carves {
             }
             found_any = true;
             let uploads = due.iter().filter_map(|due| due.upload.as_ref());
-            let whole = uploads.filter(|upload| is_whole(upload)).map(|upload| upload.id).collect();
-            let changes = due.into_iter().map(|due| (due.node, verdict(due))).collect();
-            self.advance(carve, Open::Scheduled, changes, whole).await?;
+            let whole =
+                uploads.filter(|upload| upload.is_whole()).map(|upload| upload.id).collect();
+            let mut changes = Vec::new();
+            for due in due {
+                changes.push(self.verdict(carve, due).await?);
+            }
+            self.advance(carve, Open::Scheduled, &changes, whole).await?;
         }
     }
 
-    async fn advance(
+    async fn verdict(&self, carve: &Carve, due: Due) -> Result<Change, Error> {
+        let Due { node, guid, upload } = due;
+        let Some(upload) = upload.as_ref().filter(|upload| upload.is_whole()) else {
+            return Ok(Change::failed(node, failure(carve, upload)));
+        };
+        // Without its one file, the archive of a plain path is empty, and that is a failure.
+        let omissions = match carve.is_glob {
+            true => self.omissions(carve, upload).await?,
+            false => Omissions::default(),
+        };
+        let weight = upload.block_size.min(upload.size);
+        Ok(Change { node, next: Next::Done { guid, weight }, omissions })
+    }
+
+    /// What the node's answer left out, and what it promised that its archive lacks.
+    async fn omissions(&self, carve: &Carve, upload: &Upload) -> Result<Omissions, Error> {
+        let mut db = self.tables.read().await?;
+        let answer = db.outcome(carve.id, upload.node).await?.as_ref().map(Answer::of);
+        let Some(Answer { finding: Finding::Scheduled(promise), mut omissions }) = answer else {
+            let mut omissions = Omissions::default();
+            omissions.add(&carve.path, "the node's list of matches was deleted before its upload");
+            return Ok(omissions);
+        };
+        let paths: Vec<_> = promise.paths.split(',').collect();
+        if paths.len() == 1 {
+            return Ok(omissions);
+        }
+        match uploads::members(&mut db, upload.id).await? {
+            Some(members) => {
+                for path in members.lacking(&paths) {
+                    omissions.add(path, "the agent could not read or copy it");
+                }
+            }
+            None => {
+                omissions.add(&carve.path, "the archive is no tar, so any match may be missing")
+            }
+        }
+        Ok(omissions)
+    }
+
+    pub(super) async fn advance(
         &self,
         carve: &Carve,
         from: Open,
-        changes: Vec<(NodeId, Next)>,
+        changes: &[Change],
         archives: Vec<uploads::Id>,
     ) -> Result<(), Error> {
         // A carve must be able to end on a full disk, or it could never be deleted.
-        let mut transaction = self.tables.begin_clearing().await?;
-        if carves::lock(&mut transaction, carve.seq, carve.read).await? {
-            let finished = targets::advance(&mut transaction, carve.seq, from, &changes).await?;
-            carves::count(&mut transaction, carve.seq, finished).await?;
-            uploads::set_kept(&mut transaction, archives, true).await?;
+        let mut db = self.tables.begin_clearing().await?;
+        if !carves::lock(&mut db, carve.seq, carve.read).await? {
+            return db.commit().await;
         }
-        transaction.commit().await
+        let timeout = self.limits.timeout;
+        let finished = targets::advance(&mut db, carve.seq, from, changes, timeout).await?;
+        let failed = finished.failed;
+        carves::count(&mut db, carve.seq, finished).await?;
+        uploads::set_kept(&mut db, archives, true).await?;
+        db.commit().await?;
+        if failed > 0 && !carve.is_cancelled {
+            report_failures(carve, changes, failed);
+        }
+        Ok(())
     }
 }
 
-fn is_whole(upload: &Upload) -> bool {
-    upload.failure.is_none() && upload.received == upload.size
+fn answered(result: &QueryResult) -> Change {
+    let Answer { finding, omissions } = Answer::of(result.outcome());
+    let next = match finding {
+        Finding::Scheduled(promise) => Next::Scheduled {
+            guid: promise.guid,
+            answered_at: result.answered_at(),
+            weight: promise.bytes.map_or(0, |bytes| bytes.clamp(1, limits::LARGE_BLOCK)),
+        },
+        Finding::NoSuchFile => Next::NoSuchFile,
+        Finding::Failed(cause) => Next::Failed(cause),
+    };
+    Change { node: result.node(), next, omissions }
 }
 
-fn verdict(Due { guid, upload, .. }: Due) -> Next {
+/// Why a scheduled target has no archive.
+fn failure(carve: &Carve, upload: Option<Upload>) -> String {
     match upload {
-        Some(upload) if is_whole(&upload) => Next::Done { guid },
-        Some(Upload { failure: Some(cause), .. }) => Next::Failed(cause),
-        Some(Upload { received, size, .. }) => {
-            Next::Failed(format!("the upload stalled after {received} of {size} bytes"))
-        }
-        None => Next::Failed(
-            "the node took the carve but began no upload: it may have been asleep, or busy with \
-            another upload, or its carver's endpoints may be wrong"
-                .to_owned(),
-        ),
+        Some(Upload { failure: Some(cause), .. }) => cause,
+        _ if carve.is_cancelled => "the carve was cancelled before the archive came".to_owned(),
+        Some(upload) => blocks::skipped(&upload).unwrap_or_else(|| {
+            format!("the upload stalled after {} of {} bytes", upload.received, upload.size)
+        }),
+        None => "the node took the carve but began no upload: it may have been asleep, or busy \
+            with another upload, or its carver's endpoints may be wrong"
+            .to_owned(),
+    }
+}
+
+fn report_failures(carve: &Carve, changes: &[Change], nodes: u64) {
+    let first = changes.iter().find_map(|change| match &change.next {
+        Next::Failed(cause) => Some((change.node.get(), cause)),
+        _ => None,
+    });
+    if let Some((node, cause)) = first {
+        throttled_warning!(carve = %carve.id, nodes, node, cause, "a carve failed on some nodes");
     }
 }

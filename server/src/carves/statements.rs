@@ -4,4 +4,5 @@
 pub(super) mod carves;
 pub(super) mod pieces;
 pub(super) mod targets;
+pub(super) mod turns;
 pub(super) mod uploads;

@@ -1,20 +1,23 @@
-//! Taking an archive from a node: its start, and then its blocks.
+//! Taking the start of an upload.
 
 use dispatch_queries::{Error, NodeId};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Carves, archive, limits,
-    request::{Answer, is_guid},
+    Carves,
+    answer::{Answer, is_guid},
+    limits,
     statements::{
         carves::Seq,
-        pieces, targets,
-        uploads::{self, NewUpload, SessionHash},
+        targets,
+        uploads::{self, NewUpload},
     },
 };
 
-const EMPTY: &str = "the archive is empty: the agent could not read or copy what it found";
-const NOT_ASKED: &str = "no carve is waiting for this upload";
+pub(super) const EMPTY: &str =
+    "the archive is empty: the agent could not read or copy what it found";
+pub(super) const NOT_ASKED: &str =
+    "no carve is waiting for this upload: it has been cancelled or has ended, or none asked for it";
 
 /// What a node says of an upload as it starts it.
 pub(crate) struct Announcement<'a> {
@@ -22,26 +25,17 @@ pub(crate) struct Announcement<'a> {
     pub(crate) size: u64,
     pub(crate) block_size: u64,
     pub(crate) block_count: u64,
-}
-
-/// The bytes of one block.
-pub(crate) struct Block {
-    session: SessionHash,
-    number: u64,
-    pieces: Vec<Vec<u8>>,
-}
-
-impl Block {
-    /// Takes the pieces from a [`Decoder`](super::Decoder).
-    pub(crate) fn new(session: &str, number: u64, pieces: Vec<Vec<u8>>) -> Self {
-        Self { session: Sha256::digest(session).into(), number, pieces }
-    }
+    /// The agent's version, if it is one that never sends a block twice.
+    pub(crate) old_agent: Option<&'a str>,
 }
 
 /// Why a start or a block was not taken.
 pub(crate) enum Rejected {
     /// It never will be.
-    Unwanted(String),
+    Unwanted {
+        node: Option<NodeId>,
+        cause: String,
+    },
     Database(Error),
 }
 
@@ -51,8 +45,10 @@ impl From<Error> for Rejected {
     }
 }
 
-fn unwanted<T>(cause: impl Into<String>) -> Result<T, Rejected> {
-    Err(Rejected::Unwanted(cause.into()))
+impl Rejected {
+    pub(super) fn by(node: NodeId, cause: impl Into<String>) -> Self {
+        Self::Unwanted { node: Some(node), cause: cause.into() }
+    }
 }
 
 /// What a node's carves make of a guid.
@@ -72,12 +68,17 @@ impl Carves {
         node_key: &str,
         announced: Announcement<'_>,
     ) -> Result<String, Rejected> {
-        let Announcement { guid, size, block_size, .. } = announced;
+        let Announcement { guid, size, block_size, old_agent, .. } = announced;
         let session = format!("{:x}", Sha256::digest(format!("carve {guid} {node_key}")));
         let hash = Sha256::digest(&session).into();
-        let _turn = self.writers.acquire().await;
-        let Some(claim) = self.claim(node, guid).await? else { return unwanted(NOT_ASKED) };
+        let Some(claim) = self.claim(node, guid).await? else {
+            return Err(Rejected::by(node, NOT_ASKED));
+        };
+        if self.fault(&announced, 0).is_none() {
+            self.shared.spacing.wait(block_size.min(size)).await;
+        }
 
+        let _turn = self.shared.starters.acquire().await;
         let mut db = self.tables.begin().await?;
         let reserved = uploads::reserve(&mut db, 0).await?;
         let failure = if let Some((known, its_hash)) = uploads::by_guid(&mut db, node, guid).await?
@@ -101,7 +102,16 @@ impl Carves {
             };
             let session = hash;
             let failure = fault.as_deref();
-            let new = NewUpload { node, guid, up_to_carve, session, size, block_size, failure };
+            let new = NewUpload {
+                node,
+                guid,
+                up_to_carve,
+                session,
+                size,
+                block_size,
+                failure,
+                old_agent,
+            };
             uploads::insert(&mut db, new, self.limits.timeout).await?;
             if fault.is_none() {
                 uploads::reserve(&mut db, size.cast_signed()).await?;
@@ -109,7 +119,7 @@ impl Carves {
             fault
         };
         db.commit().await?;
-        failure.map_or(Ok(session), unwanted)
+        failure.map_or(Ok(session), |cause| Err(Rejected::by(node, cause)))
     }
 
     async fn claim(&self, node: NodeId, guid: &str) -> Result<Option<Claim>, Error> {
@@ -119,16 +129,18 @@ impl Carves {
         let mut db = self.tables.read().await?;
         let mut unanswered = Vec::new();
         for carve in targets::open_for(&mut db, node).await? {
-            let answer = match carve.guid {
-                Some(guid) => Some(Answer::Scheduled(guid)),
-                None => db.outcome(carve.id, node).await?.as_ref().map(Answer::of),
+            let named = match carve.guid {
+                Some(guid) => Some(guid),
+                None => match db.outcome(carve.id, node).await? {
+                    Some(outcome) => Answer::of(&outcome).guid(),
+                    None => {
+                        unanswered.push(carve.seq);
+                        continue;
+                    }
+                },
             };
-            match answer {
-                Some(Answer::Scheduled(named)) if named == guid => {
-                    return Ok(Some(Claim::Named(carve.seq)));
-                }
-                Some(_) => {}
-                None => unanswered.push(carve.seq),
+            if named.as_deref() == Some(guid) {
+                return Ok(Some(Claim::Named(carve.seq)));
             }
         }
         let carves = unanswered.len() as u64;
@@ -157,39 +169,5 @@ impl Carves {
         } else {
             return None;
         })
-    }
-
-    /// Returns once the block is committed. If it has come before, the first one stays.
-    pub(crate) async fn store_block(&self, block: Block) -> Result<(), Rejected> {
-        let _turn = self.writers.acquire().await;
-        let upload = uploads::by_session(&mut self.tables.read().await?, block.session).await?;
-        let Some(upload) = upload else { return unwanted(NOT_ASKED) };
-        if let Some(cause) = upload.failure {
-            return unwanted(cause);
-        }
-        let mut start = block.number.saturating_mul(upload.block_size);
-        let expected = upload.size.saturating_sub(start).min(upload.block_size);
-        let length = block.pieces.iter().map(|piece| piece.len() as u64).sum();
-        if expected == 0 {
-            return unwanted(format!("the upload has no block {}", block.number));
-        } else if length != expected {
-            return unwanted(format!("the block has {length} bytes, and should have {expected}"));
-        }
-        let is_empty = start == 0 && archive::is_empty(&block.pieces[0], upload.size);
-
-        let mut db = self.tables.begin().await?;
-        for piece in block.pieces {
-            let next = start + piece.len() as u64;
-            if !pieces::insert(&mut db, upload.id, start, piece).await? {
-                // A block is stored whole or not at all, so this is its first piece.
-                return Ok(db.commit().await?);
-            }
-            start = next;
-        }
-        let failure = is_empty.then_some(EMPTY);
-        if !uploads::count_block(&mut db, upload.id, length, failure, self.limits.timeout).await? {
-            return unwanted("the upload stalled, or is no longer wanted");
-        }
-        Ok(db.commit().await?)
     }
 }

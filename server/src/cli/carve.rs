@@ -1,6 +1,7 @@
 //! `qdispatch carve`.
 
 mod download;
+mod summary;
 
 use std::{
     env,
@@ -12,13 +13,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
-use indicatif::HumanCount;
+use reqwest::Method;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
+use self::summary::summarise;
 use super::{
     api::Api,
-    follow::{FAILED_ON_NODES, Outage, POLL_EVERY, UNANSWERED},
+    follow::{Outage, POLL_EVERY},
     listing::{FormatArg, Item, Listing, host},
     targets::{self, TargetArgs},
 };
@@ -30,7 +32,8 @@ use crate::{
 };
 
 const EXIT_STATUSES: &str = "Exit status, when it shows nodes or saves archives: 0 if every node \
-    is done, 3 if some are still waiting or uploading, 4 if some failed or have no such file.";
+    is done, 3 if some are still waiting or uploading, 4 if some failed, have no such file, or \
+    left out a match.";
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -59,6 +62,16 @@ pub(super) enum Command {
     /// Saves the archive of each node that is done, and prints the files' names
     #[command(after_help = EXIT_STATUSES)]
     Get(Get),
+    /// Stops a carve and its uploads, and keeps the archives that are whole
+    Cancel {
+        /// The carve's id
+        id: Uuid,
+    },
+    /// Stops a carve, and deletes it with its archives for good
+    Delete {
+        /// The carve's id
+        id: Uuid,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -121,6 +134,19 @@ impl Command {
             Self::Get(get) => {
                 let id = get.id.to_string();
                 interruptible(&id, recalling(api, &id, get.run(api))).await
+            }
+            Self::Cancel { id } => {
+                let id = id.to_string();
+                api.change(Method::POST, &["carves", &id, "cancel"]).await?;
+                let Carve { status, done, .. } = api.get(&["carves", &id]).await?;
+                let kept = counted(done, "whole archive");
+                output::note(format_args!("Carve {id} is {status}, with {kept}."));
+                Ok(ExitCode::SUCCESS)
+            }
+            Self::Delete { id } => {
+                api.change(Method::DELETE, &["carves", &id.to_string()]).await?;
+                output::note(format_args!("Deleted carve {id} and its archives."));
+                Ok(ExitCode::SUCCESS)
             }
         }
     }
@@ -224,7 +250,7 @@ impl Wait {
             let mut outage = Outage::default();
             loop {
                 match api.get::<Carve>(&["carves", id]).await {
-                    Ok(carve) if carve.status == CarveStatus::Completed => return Ok(()),
+                    Ok(carve) if carve.status != CarveStatus::Running => return Ok(()),
                     Ok(carve) => {
                         outage = Outage::default();
                         progress.set_length(carve.expected);
@@ -281,30 +307,6 @@ async fn nodes(api: &Api, id: &str) -> Result<Vec<CarveNode>> {
     Ok(nodes)
 }
 
-/// Says how many nodes are in each state, and returns the exit status for that.
-fn summarise(id: &str, nodes: &[CarveNode]) -> ExitCode {
-    use CarveState::{Done, Failed, NoSuchFile, Uploading, Waiting};
-
-    let count = |state| nodes.iter().filter(|node| node.state == state).count() as u64;
-    let states = [Done, NoSuchFile, Failed, Uploading, Waiting].into_iter();
-    let counts = states.filter(|&state| count(state) > 0);
-    let counts: Vec<_> =
-        counts.map(|state| format!("{} {state}", HumanCount(count(state)))).collect();
-    output::note(format_args!(
-        "Of {}: {}.",
-        counted(nodes.len() as u64, "node"),
-        counts.join(", ")
-    ));
-    if count(Waiting) + count(Uploading) > 0 {
-        output::note(format_args!("To keep waiting: qdispatch carve show {id} --wait"));
-        UNANSWERED.into()
-    } else if count(Done) < nodes.len() as u64 {
-        FAILED_ON_NODES.into()
-    } else {
-        ExitCode::SUCCESS
-    }
-}
-
 impl Item for Carve {
     const COLUMNS: &[&str] = &[
         "id",
@@ -332,7 +334,8 @@ impl Item for Carve {
 }
 
 impl Item for CarveNode {
-    const COLUMNS: &[&str] = &["node_id", "node_host", "state", "received", "size", "error"];
+    const COLUMNS: &[&str] =
+        &["node_id", "node_host", "state", "received", "size", "error", "left_out", "sha256"];
 
     fn cells(&self) -> Vec<String> {
         let bytes = |bytes: Option<u64>| bytes.map(|bytes| bytes.to_string()).unwrap_or_default();
@@ -343,6 +346,8 @@ impl Item for CarveNode {
             bytes(self.received),
             bytes(self.size),
             self.error.clone().unwrap_or_default(),
+            self.left_out_count.to_string(),
+            self.sha256.clone().unwrap_or_default(),
         ]
     }
 }

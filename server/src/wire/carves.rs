@@ -15,7 +15,8 @@ pub(crate) struct CreateCarve {
     #[schema(min_length = 1, max_length = 4096, example = "/etc/hosts")]
     #[schema(pattern = r"^[\s\x85\uFEFF]*(/|[A-Za-z]:[/\\]|\\\\)[^,\x00]*$")]
     pub(crate) path: String,
-    /// Whether `*` and `%` in the path match any part of a name. Otherwise it is taken as written.
+    /// Whether `*` and `%` in the path match any part of a name, even a leading dot, and a
+    /// final `**` all that lies below. Otherwise it is taken as written.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) glob: bool,
     #[serde(flatten)]
@@ -61,6 +62,9 @@ pub(crate) struct Carve {
     pub(crate) done: u64,
     pub(crate) no_such_file: u64,
     pub(crate) failed: u64,
+    /// How many of those that are done have left out a match.
+    #[serde(default)]
+    pub(crate) incomplete: u64,
     /// Present if its maker was warned that it may not do what was meant. The reply to a create has
     /// the same fields at its top level instead.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,6 +77,8 @@ pub(crate) struct Carve {
 pub(crate) enum CarveStatus {
     Running,
     Completed,
+    /// It was stopped before every node had finished.
+    Cancelled,
 }
 
 impl fmt::Display for CarveStatus {
@@ -94,6 +100,21 @@ pub(crate) struct CarveNode {
     pub(crate) received: Option<u64>,
     /// Why it failed.
     pub(crate) error: Option<String>,
+    /// Of its archive as it came, in hexadecimal, once it is done.
+    pub(crate) sha256: Option<String>,
+    /// The matches that it did not send, and the folders that may hide more: the first 16 KiB.
+    #[serde(default)]
+    pub(crate) left_out: Vec<LeftOut>,
+    /// How many of those there are in all.
+    #[serde(default)]
+    pub(crate) left_out_count: u64,
+}
+
+/// A path that a node did not send.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct LeftOut {
+    pub(crate) path: String,
+    pub(crate) cause: String,
 }
 
 /// The last three are final.

@@ -1,5 +1,7 @@
 //! The real agent, with only the files that `agent-files` writes and flags that make it quick.
 
+mod carves;
+
 use std::{
     env, fs,
     path::Path,
@@ -20,6 +22,16 @@ const PROGRAM: &str = "DISPATCH_TEST_OSQUERYD";
 /// Starts an agent with these options of `agent-files` and flags of its own. It has enrolled when
 /// this returns.
 async fn join(server: &Server, options: &[&str], flags: &[&str]) -> Running {
+    join_under(&[], server, options, flags).await
+}
+
+/// The same, by way of a command that becomes the agent.
+async fn join_under(
+    wrapper: &[&str],
+    server: &Server,
+    options: &[&str],
+    flags: &[&str],
+) -> Running {
     let folder = server.folder().join("agent");
     let path = folder.to_str().unwrap();
     let address = server.address().replace("127.0.0.1", "localhost");
@@ -28,7 +40,8 @@ async fn join(server: &Server, options: &[&str], flags: &[&str]) -> Running {
     fs::write(folder.join("empty.conf"), "{}").unwrap();
 
     let program = env::var_os(PROGRAM).unwrap_or_else(|| panic!("set {PROGRAM} to an osqueryd"));
-    let mut command = Command::new(program);
+    let mut command = Command::new("env");
+    command.args(wrapper).arg(program);
     command.current_dir(&folder).env("TMPDIR", &folder).stdin(Stdio::null());
     command.args(["--flagfile=osquery.flags", "--config_path=empty.conf", "--logger_path=."]);
     command.args([format!("--pidfile={path}/pid"), format!("--database_path={path}/db")]);

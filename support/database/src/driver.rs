@@ -32,6 +32,8 @@ pub enum Purpose {
     Write,
     /// Writes that clear away what has ended, and so may use the last room on a disk.
     Clear,
+    /// The same, where what is deleted must not stay readable in the database's file.
+    Erase,
     /// Status, listings and targeting.
     Read,
     /// What a node waits for.
@@ -65,6 +67,11 @@ pub trait Driver: Send + Sync {
     /// Whether a long reader has left a log that the next commit may be able to empty.
     fn has_long_log(&self) -> bool {
         false
+    }
+
+    /// Empties a log of the driver's own keeping. Returns `false` if a long reader prevents that.
+    async fn empty_log(&self) -> Result<bool, Error> {
+        Ok(true)
     }
 
     /// Gives up any room on the disk that was kept for deleting.

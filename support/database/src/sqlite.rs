@@ -63,6 +63,8 @@ impl Sqlite {
         } else {
             Disk::make_room_to_open(options.get_filename());
         }
+        // A row that moves between pages then leaves no copy behind, which takes no more writes.
+        let options = options.pragma("secure_delete", "FAST");
         let options = options.create_if_missing(true).disable_statement_logging();
         let path = match is_secret {
             true => "the file, whose name is not shown as it may hold a password".into(),
@@ -139,7 +141,7 @@ impl Driver for Sqlite {
         _patience: Duration,
     ) -> Result<Box<dyn Connection>, Error> {
         let pool = match purpose {
-            Purpose::Write | Purpose::Clear => &self.write,
+            Purpose::Write | Purpose::Clear | Purpose::Erase => &self.write,
             Purpose::Read => &self.read,
             Purpose::CheckIn => &self.check_in,
             Purpose::Repair => &self.repair,
@@ -159,6 +161,14 @@ impl Driver for Sqlite {
 
     fn has_long_log(&self) -> bool {
         self.disk.as_ref().is_some_and(|disk| disk.has_long_log())
+    }
+
+    async fn empty_log(&self) -> Result<bool, Error> {
+        let mut connection = self.write.acquire().await.map_err(pool_failure)?;
+        let checkpoint = sqlx::query_scalar("PRAGMA wal_checkpoint(TRUNCATE)");
+        let is_busy: bool =
+            checkpoint.fetch_one(&mut *connection).await.map_err(Error::database)?;
+        Ok(!is_busy)
     }
 
     fn spend_reserve(&self) {

@@ -11,7 +11,10 @@ use super::{
     carves::{Finished, Seq},
     uploads::{self, Upload},
 };
-use crate::{carves::Target, wire::carves::CarveState};
+use crate::{
+    carves::{Target, left_out::Omissions},
+    wire::carves::CarveState,
+};
 
 /// The states that a target can leave.
 #[derive(Clone, Copy)]
@@ -22,10 +25,22 @@ pub(crate) enum Open {
 
 /// The states that a target can enter.
 pub(crate) enum Next {
-    Scheduled { guid: String, deadline: SystemTime },
-    Done { guid: String },
+    Scheduled { guid: String, answered_at: SystemTime, weight: u64 },
+    Done { guid: String, weight: u64 },
     NoSuchFile,
     Failed(String),
+}
+
+pub(crate) struct Change {
+    pub(crate) node: NodeId,
+    pub(crate) next: Next,
+    pub(crate) omissions: Omissions,
+}
+
+impl Change {
+    pub(crate) fn failed(node: NodeId, cause: impl Into<String>) -> Self {
+        Self { node, next: Next::Failed(cause.into()), omissions: Omissions::default() }
+    }
 }
 
 pub(crate) async fn insert(
@@ -41,58 +56,74 @@ pub(crate) async fn insert(
     db.execute(sql.bind(carve).bind(nodes)).await.map(drop)
 }
 
-/// Moves on those of these targets that are still in the state `from`, and counts them.
+/// Moves on those of these targets that are still in the state `from`, and counts them. One that is
+/// scheduled gets the timeout of the instance that gave it its turn, or else `timeout`.
 pub(crate) async fn advance(
     db: &mut Connection<'_>,
     carve: Seq,
     from: Open,
-    changes: &[(NodeId, Next)],
+    changes: &[Change],
+    timeout: Duration,
 ) -> Result<Finished, Error> {
     // It inserts nothing. An UPDATE would need a join, whose order the planner could choose.
     macro_rules! upsert {
         ($given:literal) => {
             concat!(
-                "INSERT INTO dispatch_carve_targets
-                    (carve_seq, node_id, state, guid, deadline, cause)
+                "INSERT INTO dispatch_carve_targets AS target
+                    (carve_seq, node_id, state, guid, deadline, cause, weight, left_out)
                 SELECT $1, given.* FROM ",
                 $given,
                 " WHERE $2 = (SELECT state FROM dispatch_carve_targets
                     WHERE carve_seq = $1 AND node_id = given.node)
                 ON CONFLICT (carve_seq, node_id) DO UPDATE SET state = excluded.state,
-                    guid = excluded.guid, deadline = excluded.deadline, cause = excluded.cause
-                RETURNING state"
+                    guid = excluded.guid, cause = excluded.cause, weight = excluded.weight,
+                    left_out = excluded.left_out,
+                    deadline = excluded.deadline + coalesce(nullif(target.patience, 0), $3)
+                RETURNING state, weight, CAST(length(left_out) AS BIGINT) AS left_out"
             )
         };
     }
     let sql = Sql {
         postgres: upsert!(
-            "unnest($3, $4, $5, $6, $7) AS given(node, state, guid, deadline, cause)"
+            "unnest($4, $5, $6, $7, $8, $9, $10)
+                AS given(node, state, guid, deadline, cause, weight, left_out)"
         ),
         sqlite: upsert!(
-            "(SELECT value ->> 0 AS node, value ->> 1, value ->> 2, value ->> 3, value ->> 4
-                FROM json_each($3)) given"
+            "(SELECT value ->> 0 AS node, value ->> 1, value ->> 2, value ->> 3, value ->> 4,
+                value ->> 5, value ->> 6 FROM json_each($4)) given"
         ),
     };
-    let rows: Vec<_> = changes.iter().map(|(node, next)| (node.get(), next.columns())).collect();
     let rows = Argument::rows(vec![
-        List::ints(&rows, |&(node, _)| node),
-        List::texts(&rows, |(_, columns)| columns.state.to_owned()),
-        List::texts(&rows, |(_, columns)| columns.guid.to_owned()),
-        List::ints(&rows, |(_, columns)| columns.deadline),
-        List::texts(&rows, |(_, columns)| columns.cause.to_owned()),
+        List::ints(changes, |change| change.node.get()),
+        List::texts(changes, |change| change.next.columns().state.to_owned()),
+        List::texts(changes, |change| change.next.columns().guid.to_owned()),
+        List::ints(changes, |change| change.next.columns().answered_at),
+        List::texts(changes, |change| change.next.columns().cause.to_owned()),
+        List::ints(changes, |change| change.next.columns().weight.cast_signed()),
+        List::texts(changes, |change| change.omissions.to_text()),
     ]);
     let from = match from {
         Open::Asked => "asked",
         Open::Scheduled => "scheduled",
     };
-    let states: Vec<String> =
-        db.all(sql.bind(carve).bind(from).bind(rows), |row| row.get("state")).await?;
-    let count = |name| states.iter().filter(|&state| state == name).count() as u64;
-    Ok(Finished {
-        done: count("done"),
-        no_such_file: count("no_such_file"),
-        failed: count("failed"),
-    })
+    let upsert = sql.bind(carve).bind(from).bind(timeout).bind(rows);
+    let moved: Vec<(String, u64, u64)> = db
+        .all(upsert, |row| Ok((row.get("state")?, row.get("weight")?, row.get("left_out")?)))
+        .await?;
+    let mut finished = Finished::default();
+    for (state, weight, left_out) in moved {
+        match &*state {
+            "done" => {
+                finished.done += 1;
+                finished.done_weight += weight;
+                finished.incomplete += u64::from(left_out > 0);
+            }
+            "no_such_file" => finished.no_such_file += 1,
+            "failed" => finished.failed += 1,
+            _ => {}
+        }
+    }
+    Ok(finished)
 }
 
 /// Notes the guid in a target's answer, unless that has been read. This changes none of the
@@ -115,7 +146,8 @@ pub(crate) async fn schedule(
 struct Columns<'a> {
     state: &'a str,
     guid: &'a str,
-    deadline: i64,
+    answered_at: i64,
+    weight: u64,
     cause: &'a str,
 }
 
@@ -123,11 +155,12 @@ impl Next {
     fn columns(&self) -> Columns<'_> {
         let blank = Columns::default();
         match self {
-            Self::Scheduled { guid, deadline } => {
-                let deadline = deadline.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-                Columns { state: "scheduled", guid, deadline: deadline.as_millis() as i64, ..blank }
+            &Self::Scheduled { ref guid, answered_at, weight } => {
+                let since = answered_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+                let answered_at = since.as_millis() as i64;
+                Columns { state: "scheduled", guid, answered_at, weight, ..blank }
             }
-            Self::Done { guid } => Columns { state: "done", guid, ..blank },
+            &Self::Done { ref guid, weight } => Columns { state: "done", guid, weight, ..blank },
             Self::NoSuchFile => Columns { state: "no_such_file", ..blank },
             Self::Failed(cause) => Columns { state: "failed", cause, ..blank },
         }
@@ -142,7 +175,8 @@ pub(crate) async fn after(
     limit: usize,
 ) -> Result<Vec<Target>, Error> {
     let sql = Sql::same(
-        "SELECT target.node_id, state, cause, size, received FROM dispatch_carve_targets target
+        "SELECT target.node_id, state, cause, left_out, size, received, sha256
+        FROM dispatch_carve_targets target
         LEFT JOIN dispatch_uploads upload
             ON upload.node_id = target.node_id AND upload.guid = target.guid
         WHERE carve_seq = $1 AND target.node_id > $2 ORDER BY target.node_id LIMIT $3",
@@ -157,7 +191,10 @@ pub(crate) async fn after(
             _ => CarveState::Waiting,
         };
         let cause = (state == CarveState::Failed).then_some(row.get("cause")?);
-        Ok(Target { node: row.get("node_id")?, state, cause, bytes })
+        let sha256 = row.optional("sha256")?.filter(|_| state == CarveState::Done);
+        let omissions = Omissions::from_text(&row.get::<String>("left_out")?);
+        let omissions = omissions.map_err(Error::database)?;
+        Ok(Target { node: row.get("node_id")?, state, cause, bytes, sha256, omissions })
     })
     .await
 }
@@ -184,7 +221,7 @@ pub(crate) struct Due {
 }
 
 /// An agent makes one upload at a time, so a target may wait for as long as another goes on.
-/// Nothing waits once the carve has been expired for `overtime`.
+/// A whole upload waits for its seal. Nothing waits once the carve has been expired for `overtime`.
 pub(crate) async fn due(
     db: &mut Connection<'_>,
     carve: Seq,
@@ -192,14 +229,16 @@ pub(crate) async fn due(
     limit: usize,
 ) -> Result<Vec<Due>, Error> {
     let sql = Sql::same(
-        "SELECT target.node_id, target.guid, id, size, block_size, received, failure
+        "SELECT target.node_id, target.guid, id, size, block_size, received, failure, old_agent
         FROM dispatch_carve_targets target
         LEFT JOIN dispatch_uploads upload
             ON upload.node_id = target.node_id AND upload.guid = target.guid
         WHERE carve_seq = $1 AND state = 'scheduled' AND CASE
             WHEN (SELECT expires_at FROM dispatch_carves WHERE seq = $1) + $2 < dispatch_now() THEN TRUE
-            WHEN id IS NOT NULL
-                THEN failure IS NOT NULL OR received = size OR upload.deadline < dispatch_now()
+            WHEN failure IS NOT NULL OR sha256 IS NOT NULL THEN TRUE
+            WHEN received = size THEN FALSE
+            WHEN (SELECT is_cancelled FROM dispatch_carves WHERE seq = $1) = 1 THEN TRUE
+            WHEN id IS NOT NULL THEN upload.deadline < dispatch_now()
             ELSE target.deadline < dispatch_now() AND (SELECT coalesce(max(other.deadline), 0)
                 FROM dispatch_uploads other WHERE other.node_id = target.node_id) < dispatch_now()
         END
@@ -240,7 +279,7 @@ pub(crate) async fn archive(
     node: NodeId,
 ) -> Result<Option<Upload>, Error> {
     let sql = Sql::same(
-        "SELECT id, size, block_size, received, failure FROM dispatch_uploads
+        "SELECT id, node_id, size, block_size, received, failure, old_agent FROM dispatch_uploads
         WHERE node_id = $2 AND guid = (SELECT guid FROM dispatch_carve_targets
             WHERE carve_seq = $1 AND node_id = $2 AND state = 'done')",
     );

@@ -65,11 +65,22 @@ async fn an_archive_is_saved_whole_under_a_safe_name_or_not_at_all() {
     assert!(fs::read(&file).unwrap() == upload.bytes);
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
 
-    fs::write(&file, "mine").unwrap();
+    let mine = vec![0; upload.bytes.len()];
+    fs::write(&file, &mine).unwrap();
     run(here, &get).await.exited(1).said("is not this archive");
-    assert_eq!(fs::read(&file).unwrap(), b"mine");
+    assert!(fs::read(&file).unwrap() == mine);
     fs::remove_file(file).unwrap();
+    let damage =
+        "UPDATE dispatch_upload_pieces SET bytes = zeroblob(length(bytes)) WHERE start > 0";
+    database.execute(damage).await;
+    run(here, &get).await.exited(1).said("has changed since it came");
     database.execute("DELETE FROM dispatch_upload_pieces WHERE start > 700000").await;
     run(here, &get).await.exited(1).said("broke off");
     assert!(names_in(&out).is_empty());
+
+    run(here, &["carve", "cancel", &id]).await.exited(0).said("is cancelled, with 1 whole archive");
+    let shown = run(here, &["carve", "show", &id, "--wait"]).await;
+    shown.exited(4).said("asleep.example failed: the carve was cancelled");
+    run(here, &["carve", "delete", &id]).await.exited(0);
+    run(here, &["carve", "delete", &id]).await.exited(1).said("there is no carve");
 }

@@ -1,12 +1,15 @@
 //! Carves, as agents and the API see them.
 
+mod evidence;
 mod faults;
 mod limits;
+mod turns;
 
 use dispatch_tests::{ScratchDatabase, eventually};
 use futures_util::future::join_all;
 use reqwest::{Method, Response};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::column;
 use crate::harness::{Server, Upload, send};
@@ -62,7 +65,7 @@ mod states {
             assert!(node["error"].as_str().unwrap().contains(cause), "{node}");
             assert_eq!(archive(&server, &id, &node["node_id"]).await.status(), 404);
         }
-        assert_eq!(counts(&server, &id).await, json!(["completed", 0, 0, 0, 1, 7]));
+        assert_eq!(counts(&server, &id).await, json!(["cancelled", 0, 0, 0, 1, 7]));
     }
 }
 
@@ -124,6 +127,12 @@ async fn an_archive_comes_back_whole_whichever_instance_takes_each_part(database
     assert_eq!(reply.headers()["content-type"], "application/x-tar");
     assert_eq!(reply.content_length(), Some(1_100_001));
     assert!(reply.bytes().await.unwrap() == upload.bytes);
+    // An archive that a release without hashes stored gets one too.
+    for _ in 0..2 {
+        let sha256 = hex::encode(Sha256::digest(&upload.bytes));
+        eventually("the hash", async || nodes(&one, &id).await[0]["sha256"] == sha256).await;
+        database.execute("UPDATE dispatch_uploads SET sha256 = NULL").await;
+    }
     assert_eq!(counts(&other, &id).await, json!(["completed", 0, 0, 1, 0, 0]));
 
     // A late copy of a block is taken, and changes nothing.

@@ -41,6 +41,15 @@ impl PooledSqlite {
     fn connection(&mut self) -> &mut SqliteConnection {
         self.connection.as_mut().expect("not yet dropped")
     }
+
+    /// Zeroing freed pages takes as much room in the log, which a purge on a full disk lacks. So it
+    /// is on only while erasing.
+    async fn set_erasing(&mut self, pragma: &'static str) -> Result<(), Error> {
+        if self.purpose == Purpose::Erase {
+            self.connection().execute(pragma).await.map_err(Error::database)?;
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -51,6 +60,7 @@ impl Connection for PooledSqlite {
             let purpose = self.purpose;
             disk.before_write(self.connection(), purpose).await.map_err(Error::database)?;
         }
+        self.set_erasing("PRAGMA secure_delete = ON").await?;
         self.context.count(1);
         self.connection().execute(BEGIN).await.map(drop).map_err(Error::database)
     }
@@ -58,6 +68,7 @@ impl Connection for PooledSqlite {
     async fn commit(&mut self) -> Result<(), Error> {
         self.context.count(1);
         self.connection().execute("COMMIT").await.map_err(Error::database)?;
+        self.set_erasing("PRAGMA secure_delete = FAST").await?;
         if let Some(disk) = self.disk.clone() {
             disk.after_write(self.connection()).await;
         }

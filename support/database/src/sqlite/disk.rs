@@ -165,7 +165,8 @@ impl Room {
     /// What the database may grow into. A reserve that was spent is still only for clearing away,
     /// which can need new pages too: SQLite writes a changed row before it frees the old one.
     fn spare_for(&self, purpose: Purpose) -> u64 {
-        self.available.saturating_sub(if purpose == Purpose::Clear { 0 } else { self.missing })
+        let is_clearing = matches!(purpose, Purpose::Clear | Purpose::Erase);
+        self.available.saturating_sub(if is_clearing { 0 } else { self.missing })
     }
 }
 

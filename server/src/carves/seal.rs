@@ -1,0 +1,118 @@
+//! Reading an upload through once it is whole, for its SHA-256 and its members.
+//!
+//! Its blocks may have come in any order and to any instance, so this reads what was stored.
+
+use std::{
+    io::{self, BufReader, Cursor, Read},
+    time::Duration,
+};
+
+use dispatch_queries::{Error, ErrorKind};
+use sha2::{Digest, Sha256};
+use tokio::{sync::mpsc, task, time::timeout};
+
+use super::{
+    Archive, Carves,
+    members::Members,
+    statements::uploads::{self, Upload},
+};
+use crate::telemetry::throttled_warning;
+
+/// How long a request waits for a seal, which goes on without it.
+const PATIENCE: Duration = Duration::from_secs(1);
+const UPLOADS_AT_A_TIME: usize = 1_000;
+
+impl Carves {
+    pub(super) async fn seal_soon(&self, upload: Upload) {
+        let carves = self.clone();
+        briefly(async move { carves.seal(upload).await }).await;
+    }
+
+    pub(super) async fn seal_the_rest_soon(&self) {
+        let carves = self.clone();
+        briefly(async move { carves.seal_the_rest().await }).await;
+    }
+
+    /// Seals what an instance left when it stopped, and what a release without seals stored.
+    pub(super) async fn seal_the_rest(&self) -> Result<(), Error> {
+        let Ok(_only_one) = self.shared.sealing_the_rest.try_lock() else {
+            return Ok(());
+        };
+        let mut after = 0;
+        loop {
+            let mut db = self.tables.read().await?;
+            let unsealed = uploads::unsealed(&mut db, after, UPLOADS_AT_A_TIME).await?;
+            drop(db);
+            let Some(last) = unsealed.last() else { return Ok(()) };
+            after = last.id;
+            for upload in unsealed {
+                self.seal(upload).await?;
+            }
+        }
+    }
+
+    async fn seal(&self, upload: Upload) -> Result<(), Error> {
+        let _turn = self.shared.sealers.acquire().await;
+        let id = upload.id;
+        let (parts, receiver) = mpsc::channel(1);
+        // Twice, since headers come on top of the files that a node may pack.
+        let most_bytes = 2 * self.limits.archive_bytes;
+        let reading = task::spawn_blocking(move || read_through(receiver, most_bytes));
+        let mut archive = Archive::new(self.tables.clone(), upload);
+        loop {
+            match archive.next().await {
+                Ok(Some(part)) => _ = parts.send(part).await,
+                Ok(None) => break drop(parts),
+                // It is being deleted.
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+        let (sha256, members) = reading.await.map_err(Error::database)?;
+        // A carve must be able to end on a full disk.
+        let mut db = self.tables.begin_clearing().await?;
+        uploads::seal(&mut db, id, sha256, members).await?;
+        db.commit().await
+    }
+}
+
+async fn briefly(sealing: impl Future<Output = Result<(), Error>> + Send + 'static) {
+    let sealing = tokio::spawn(async {
+        if let Err(error) = sealing.await {
+            throttled_warning!(%error, "cannot take an archive's SHA-256 yet");
+        }
+    });
+    _ = timeout(PATIENCE, sealing).await;
+}
+
+fn read_through(receiver: mpsc::Receiver<Vec<u8>>, most_bytes: u64) -> ([u8; 32], Option<Members>) {
+    let mut parts = HashedParts { receiver, part: Cursor::default(), hash: Sha256::new() };
+    let members = Members::of(BufReader::with_capacity(64 << 10, &mut parts), most_bytes);
+    while parts.advance() {}
+    (parts.hash.finalize().into(), members)
+}
+
+struct HashedParts {
+    receiver: mpsc::Receiver<Vec<u8>>,
+    part: Cursor<Vec<u8>>,
+    hash: Sha256,
+}
+
+impl HashedParts {
+    /// Returns whether there was another part.
+    fn advance(&mut self) -> bool {
+        let Some(part) = self.receiver.blocking_recv() else { return false };
+        self.hash.update(&part);
+        self.part = Cursor::new(part);
+        true
+    }
+}
+
+impl Read for HashedParts {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.part.read(buffer)? {
+            0 if !buffer.is_empty() && self.advance() => self.part.read(buffer),
+            length => Ok(length),
+        }
+    }
+}
