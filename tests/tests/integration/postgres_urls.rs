@@ -23,6 +23,7 @@ const RULES: &str = "
     host      all by_password     127.0.0.1/32 scram-sha-256
     host      all in_the_clear    127.0.0.1/32 password
     host      all postgres        127.0.0.1/32 trust
+    host      all +odd            127.0.0.1/32 scram-sha-256
 ";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -176,6 +177,39 @@ async fn hosts_and_logins_are_read_as_psql_reads_them() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/run"]
+async fn any_user_and_password_log_in_as_with_psql() {
+    let rig = Rig::start().await;
+    rig.present("usual").await;
+    rig.server.administer("CREATE ROLE odd");
+    let long = "🈚".repeat(17);
+    let logins = [
+        ("a=b,c", "plain"),
+        ("crab🦀", "🦀 claws"),
+        ("tab", "a\tb"),
+        // SASLprep changes the first, and would change the others if it did not prohibit them.
+        ("prepared", "ﬁ\u{a0}Ⅸ\u{ad}"),
+        ("squared", "🈚"),
+        ("long", &long),
+        ("nothing", "\u{ad}"),
+        ("שם", "א™"),
+    ];
+    let encoded = |text: &str| text.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>();
+    let ways =
+        [("", Encrypted), ("sslmode=disable", Plain), ("channel_binding=require", Encrypted)];
+    for (turn, (user, password)) in logins.into_iter().enumerate() {
+        rig.server.administer(&format!(
+            r#"SET client_encoding = UTF8; CREATE ROLE "{user}" LOGIN PASSWORD '{password}' IN ROLE odd"#
+        ));
+        let login = format!("user={}&password={}", encoded(user), encoded(password));
+        let (way, verdict) = ways[turn % ways.len()];
+        rig.assert_both(&[(&format!("{login}&{way}"), verdict)]).await;
+    }
+    let wrong = format!("user=tab&password={}", encoded("🦀"));
+    rig.assert_both(&[(&wrong, Refused("authentication failed"))]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/run"]
 async fn tls_is_negotiated_as_psql_negotiates_it() {
     let rig = Rig::start().await;
     rig.present("usual").await;
@@ -191,7 +225,6 @@ async fn tls_is_negotiated_as_psql_negotiates_it() {
         ("sslrootcert=~/other_root&user=tls_only", UNTRUSTED),
         ("sslmode=require&sslrootcert=~/root&host=other.test", Encrypted),
         ("sslmode=require&sslrootcert=~/other_root", UNTRUSTED),
-        ("sslmode=require&sslrootcert=~/absent", Encrypted),
         ("sslmode=require&sslrootcert=~/pgpass", Refused("`sslrootcert`")),
         ("sslmode=verify-ca", Refused("`sslrootcert`")),
         ("sslmode=verify-ca&sslrootcert=~/root&host=other.test", Encrypted),
@@ -228,6 +261,21 @@ async fn tls_is_negotiated_as_psql_negotiates_it() {
         ("user=in_the_clear&password=a+b#?&require_auth=scram-sha-256", Refused("`require_auth`")),
         ("host=~&hostaddr=&require_auth=none", Plain),
         ("host=~&hostaddr=&require_auth=!none", Refused("`require_auth`")),
+    ])
+    .await;
+
+    // `psql` goes on without these files, and under `prefer` even without TLS.
+    rig.assert_ours(&[
+        ("sslmode=require&sslrootcert=~/absent", Refused("`sslrootcert` does not exist")),
+        ("sslrootcert=~/absent", Refused("`sslrootcert` does not exist")),
+        ("sslmode=allow&sslrootcert=~/absent", Refused("`sslrootcert` does not exist")),
+        ("sslrootcert=~/pgpass", Refused("`sslrootcert`")),
+        ("sslrootcert=~/root&sslcrl=~/absent", Refused("`sslcrl` does not exist")),
+        ("sslcrl=~/crl", Refused("`sslcrl`")),
+        ("sslcert=~/absent&sslkey=~/key", Refused("`sslcert` does not exist")),
+        ("sslcert=~/client&sslkey=~/absent", Refused("`sslkey` does not exist")),
+        ("passfile=~/absent", Refused("`passfile` does not exist")),
+        ("sslmode=disable&sslrootcert=~/absent", Plain),
     ])
     .await;
 

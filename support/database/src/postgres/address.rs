@@ -18,12 +18,11 @@ use std::{
     env, fmt, io,
     net::IpAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Once},
     time::Duration,
 };
 
 use dispatch_tls::Certificate;
-use postgres_protocol::authentication::sasl::ScramSha256;
 use sqlx::{
     ConnectOptions, PgConnection,
     postgres::{PgConnectOptions, PgSslMode},
@@ -40,6 +39,7 @@ use self::{
     failure::{Redaction, invalid},
     parameters::{Environment, Parameters},
     relay::Relay,
+    scram::Scram,
     tls::{Mode, Tls},
 };
 use super::within;
@@ -74,10 +74,13 @@ struct Login {
     database: String,
     password: Option<String>,
     password_file: Option<PathBuf>,
+    /// Whether the URL or the service file names it.
+    needs_password_file: bool,
     tls: Tls,
     demands: Demands,
     timeout: Duration,
     redaction: Redaction,
+    downgrade_warning: Once,
 }
 
 impl Address {
@@ -190,13 +193,39 @@ impl Login {
             database,
             password: parameters.get("password").map(str::to_owned),
             password_file: parameters.get("passfile").map(PathBuf::from).or_else(default_file),
+            needs_password_file: parameters.is_explicit("passfile"),
             tls: Tls::new(parameters, environment)?,
             demands: Demands::new(parameters)?,
             timeout: seconds.map_or(DEFAULT_TIMEOUT, |seconds| {
                 Duration::from_secs(seconds.unsigned_abs().into())
             }),
             redaction: Redaction { user, has_stray_at },
+            downgrade_warning: Once::new(),
         })
+    }
+
+    /// A fault in a file that was named is an error in every mode, and never leads to a second
+    /// attempt without TLS.
+    fn check_named_files(&self, mode: Mode) -> Result<(), String> {
+        let is_missing = self.password_file.as_ref().is_some_and(|file| !file.is_file());
+        if self.needs_password_file && self.password.is_none() && is_missing {
+            return Err("the file of `passfile` does not exist".into());
+        }
+        if mode == Mode::Disable { Ok(()) } else { self.tls.check_named_files() }
+    }
+
+    /// Whether sqlx can be left to log in by itself.
+    fn suits_sqlx(&self, password: &str) -> bool {
+        self.demands.are_none() && scram::suits_sqlx(self.options.get_username(), password)
+    }
+
+    fn warn_of_downgrade(&self, cause: &str) {
+        self.downgrade_warning.call_once(|| {
+            tracing::warn!(
+                cause,
+                "TLS to the database failed, and sslmode=prefer goes on without it"
+            );
+        });
     }
 }
 
@@ -211,10 +240,18 @@ impl Host {
         let password = self.password().await.unwrap_or_default();
         // PostgreSQL offers no TLS on a socket.
         let mode = if self.socket().is_some() { Mode::Disable } else { tls.mode };
+        let login = Arc::clone(&self.login);
+        let checked = spawn_blocking(move || login.check_named_files(mode)).await;
+        let misnamed = |problem: String| redaction.one(sqlx::Error::Configuration(problem.into()));
+        checked.map_err(Error::database)?.map_err(misnamed)?;
+
         let with_tls = !matches!(mode, Mode::Disable | Mode::Allow);
         match self.attempt(with_tls, &password).await {
             Err(first) if matches!(mode, Mode::Allow | Mode::Prefer) && is_refusal(&first) => {
                 let second = self.attempt(!with_tls, &password).await;
+                if second.is_ok() && tls::has_failed(&first) {
+                    self.login.warn_of_downgrade(&first.to_string());
+                }
                 second.map_err(|second| redaction.both(first, second))
             }
             outcome => outcome.map_err(|error| redaction.one(error)),
@@ -234,7 +271,7 @@ impl Host {
             spawn_blocking(move || login.tls.load()).await.map_err(io::Error::other)??;
         // Built without TLS, sqlx would take `prefer` for `disable`.
         let sqlx_has_tls = cfg!(feature = "tls-ring");
-        if sqlx_has_tls && connector.only_encrypts && self.login.demands.are_none() {
+        if sqlx_has_tls && connector.only_encrypts && self.login.suits_sqlx(password) {
             // sqlx can do that by itself, which saves a hop, unless the certificate is version 1.
             let optional = self.login.tls.mode == Mode::Prefer;
             let mode = if optional { PgSslMode::Prefer } else { PgSslMode::Require };
@@ -246,13 +283,11 @@ impl Host {
         let server = connector.handshake(self.dial().await?, &self.name).await?;
         let certificate = server.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let certificate = certificate.and_then(|der| Certificate::parse(der).ok());
-        let scram =
-            certificate.filter(|_| !password.is_empty()).map(|it| scram::bound_to(&it, password));
-        self.relay(server, password, scram).await.map_err(tls::classify)
+        self.relay(server, password, certificate.as_ref()).await.map_err(tls::classify)
     }
 
     async fn connect_without_tls(&self, password: &str) -> sqlx::Result<PgConnection> {
-        if self.login.demands.are_none() {
+        if self.login.suits_sqlx(password) {
             return self.connect_directly(PgSslMode::Disable, password).await;
         }
         #[cfg(unix)]
@@ -294,9 +329,10 @@ impl Host {
         &self,
         server: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         password: &str,
-        scram: Option<ScramSha256>,
+        certificate: Option<&Certificate>,
     ) -> sqlx::Result<PgConnection> {
         let Login { options, database, demands, .. } = &*self.login;
+        let scram = Scram::new(password, certificate);
         let relay = Relay { database: database.clone(), demands: demands.clone(), scram };
         relay.connect(server, options.clone().password(password)).await
     }

@@ -1,11 +1,12 @@
 //! `require_auth` and `channel_binding`: what the server must do before we believe it.
 //!
-//! sqlx answers whatever it is asked, so the relay holds the server to these.
+//! sqlx answers whatever it is asked, so the relay holds the server to these. It also makes any
+//! SCRAM login itself.
 
-use postgres_protocol::authentication::sasl::ScramSha256;
+use postgres_protocol::authentication::sasl::{SCRAM_SHA_256, SCRAM_SHA_256_PLUS};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::parameters::Parameters;
+use super::{parameters::Parameters, scram::Scram};
 
 /// The methods that `require_auth` can name, with the codes of the server's requests for each.
 const METHODS: [(&str, &[u32]); 7] = [
@@ -21,7 +22,6 @@ const ACCEPTED: u32 = 0;
 const SASL_START: u32 = 10;
 const SASL_CONTINUE: u32 = 11;
 const SASL_FINAL: u32 = 12;
-const MECHANISM: &[u8] = b"SCRAM-SHA-256-PLUS";
 /// No message of a login comes near this.
 const LONGEST_MESSAGE: u32 = 1 << 20;
 
@@ -31,6 +31,9 @@ pub(super) struct Demands {
     allowed: Vec<&'static str>,
     binds_channel: bool,
 }
+
+/// The server's first message, unless it led to a login.
+pub(super) struct Opening(Option<Message>);
 
 impl Demands {
     pub(super) fn new(parameters: &Parameters) -> Result<Self, String> {
@@ -61,47 +64,62 @@ impl Demands {
         !self.binds_channel && self.allowed.len() == METHODS.len()
     }
 
-    /// Logs in with SCRAM bound to the server's certificate, if that is demanded. A refusal by the
-    /// server is passed on to `client`.
-    pub(super) async fn bind_channel(
+    /// Takes the server's first message. If that asks for SCRAM, it logs in, and passes any refusal
+    /// on to `client`.
+    pub(super) async fn open(
         &self,
-        scram: Option<ScramSha256>,
+        scram: &Scram,
         server: &mut (impl AsyncRead + AsyncWrite + Unpin),
         client: &mut (impl AsyncWrite + Unpin),
-    ) -> sqlx::Result<()> {
-        if !self.binds_channel {
-            return Ok(());
-        }
-        let offer = expect(SASL_START, server, client).await?;
+    ) -> sqlx::Result<Opening> {
+        let message = Message::receive(server).await?;
+        let Some((SASL_START, offer)) = message.request() else {
+            let skips_binding = self.binds_channel && message.kind != b'E';
+            return if skips_binding { Err(unbound()) } else { Ok(Opening(Some(message))) };
+        };
         self.allow("scram-sha-256")?;
-        let is_offered = offer.split(|byte| *byte == 0).any(|name| name == MECHANISM);
-        let mut scram = scram.filter(|_| is_offered).ok_or_else(unbound)?;
+        let offers = |name: &str| offer.split(|byte| *byte == 0).any(|it| it == name.as_bytes());
+        let (mechanism, mut exchange) = if self.binds_channel {
+            let bound = scram.bound().filter(|_| offers(SCRAM_SHA_256_PLUS));
+            (SCRAM_SHA_256_PLUS, bound.ok_or_else(unbound)?)
+        } else if offers(SCRAM_SHA_256) {
+            (SCRAM_SHA_256, scram.unbound())
+        } else {
+            return Err(unmet("the server asks for a login that is not SCRAM-SHA-256".into()));
+        };
 
-        let first = scram.message();
+        let first = exchange.message();
         let length = u32::try_from(first.len()).expect("a short message").to_be_bytes();
-        Message::reply([MECHANISM, b"\0", &length, first].concat()).send(server).await?;
+        Message::reply([mechanism.as_bytes(), b"\0", &length, first].concat()).send(server).await?;
         let challenge = expect(SASL_CONTINUE, server, client).await?;
-        scram.update(&challenge).map_err(|_| unbound())?;
-        Message::reply(scram.message().to_vec()).send(server).await?;
+        exchange.update(&challenge).map_err(|_| unproven())?;
+        Message::reply(exchange.message().to_vec()).send(server).await?;
         let proof = expect(SASL_FINAL, server, client).await?;
-        let unproven = |_| unmet("`channel_binding`: the server does not know the password".into());
-        scram.finish(&proof).map_err(unproven)
+        exchange.finish(&proof).map_err(|_| unproven())?;
+        Ok(Opening(None))
     }
 
     /// Passes the server's messages on until it is ready for queries, or asks for what it may not.
     /// sqlx would send the password in the clear even after a login that had succeeded.
     pub(super) async fn watch(
         &self,
+        Opening(mut unanswered): Opening,
         server: &mut (impl AsyncRead + Unpin),
         client: &mut (impl AsyncWrite + Unpin),
     ) -> sqlx::Result<()> {
-        let mut was_asked = self.binds_channel;
+        let has_logged_in = unanswered.is_none();
+        let mut was_asked = has_logged_in;
         loop {
-            let message = Message::receive(server).await?;
+            let message = match unanswered.take() {
+                Some(message) => message,
+                None => Message::receive(server).await?,
+            };
             let is_ready = message.kind == b'Z';
             match message.request() {
                 None | Some((ACCEPTED, _)) => {}
-                Some(_) if self.binds_channel => return Err(unbound()),
+                Some((code, _)) if has_logged_in || self.binds_channel || code == SASL_START => {
+                    return Err(unmet("the server asks for a second login".into()));
+                }
                 Some((code, _)) => {
                     let method = METHODS.iter().find(|(_, codes)| codes.contains(&code));
                     self.allow(method.map_or("unknown", |(name, _)| name))?;
@@ -139,7 +157,11 @@ async fn expect(
         None if message.kind == b'E' => message.send(client).await?,
         _ => {}
     }
-    Err(unbound())
+    Err(unproven())
+}
+
+fn unproven() -> sqlx::Error {
+    unmet("the server did not prove that it knows the password".into())
 }
 
 fn unbound() -> sqlx::Error {

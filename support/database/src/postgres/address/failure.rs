@@ -61,11 +61,6 @@ impl Redaction {
                     Box::new(Refusal { code, message })
                 })
             }
-            // sqlx would quote the character at fault.
-            sqlx::Error::Configuration(cause) if cause.to_string().contains("saslprep") => {
-                let problem = "the user name or password has a character that SCRAM prohibits";
-                sqlx::Error::Configuration(problem.into())
-            }
             // The system's errors and our own TLS errors name no host.
             error => error,
         }

@@ -186,6 +186,11 @@ impl Parameters {
         self.values.get(name).map(|value| value.text.as_str())
     }
 
+    /// Whether it was set for this connection, and not in the environment that all programs share.
+    pub(super) fn is_explicit(&self, name: &str) -> bool {
+        self.values.get(name).is_some_and(|it| it.variable.is_none() && !it.text.is_empty())
+    }
+
     pub(super) fn list(&self, name: &str) -> Vec<&str> {
         self.get(name).into_iter().flat_map(|list| list.split(',')).collect()
     }
@@ -219,6 +224,9 @@ fn read_service(service: &str, environment: &Environment) -> Result<Parameters, 
     let path = |variable| (environment.variable)(variable).map(PathBuf::from);
     let default = || environment.user_file(".pg_service.conf", ".pg_service.conf");
     let system = path("PGSYSCONFDIR").map(|folder| folder.join("pg_service.conf"));
+    if path("PGSERVICEFILE").is_some_and(|file| !file.exists()) {
+        return Err("the file of PGSERVICEFILE does not exist".into());
+    }
     let header = format!("[{service}]");
     for file in [path("PGSERVICEFILE").or_else(default), system].into_iter().flatten() {
         let text = fs::read_to_string(&file).unwrap_or_default();

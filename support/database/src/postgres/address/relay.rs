@@ -10,7 +10,6 @@
 use std::{io, net::Ipv4Addr, pin::pin};
 
 use futures_util::future::select;
-use postgres_protocol::authentication::sasl::ScramSha256;
 use sqlx::{
     ConnectOptions, PgConnection,
     postgres::{PgConnectOptions, PgSslMode},
@@ -22,7 +21,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::authentication::Demands;
+use super::{authentication::Demands, scram::Scram};
 
 /// PostgreSQL's own limit on a start-up message.
 const LONGEST_START_UP: u64 = 10_000;
@@ -31,8 +30,7 @@ const LONGEST_START_UP: u64 = 10_000;
 pub(super) struct Relay {
     pub(super) database: String,
     pub(super) demands: Demands,
-    /// For channel binding, if there is TLS and a password.
-    pub(super) scram: Option<ScramSha256>,
+    pub(super) scram: Scram,
 }
 
 impl Relay {
@@ -76,7 +74,7 @@ impl Relay {
         client.set_nodelay(true)?;
         server.write_all(&start_up(&mut client, &token, &self.database).await?).await?;
         server.flush().await?;
-        self.demands.bind_channel(self.scram, &mut server, &mut client).await?;
+        let opening = self.demands.open(&self.scram, &mut server, &mut client).await?;
 
         let (mut from_client, mut to_client) = client.split();
         let (mut from_server, mut to_server) = split(server);
@@ -85,7 +83,7 @@ impl Relay {
             Ok(to_server.shutdown().await?)
         });
         let down = pin!(async {
-            self.demands.watch(&mut from_server, &mut to_client).await?;
+            self.demands.watch(opening, &mut from_server, &mut to_client).await?;
             copy(&mut from_server, &mut to_client).await?;
             Ok(())
         });

@@ -163,7 +163,7 @@ async fn a_silent_server_is_given_up_on() {
 
 fn relay(query: &str) -> Relay {
     let demands = login(&format!("postgres://h?{query}")).demands.clone();
-    Relay { database: "db".into(), demands, scram: None }
+    Relay { database: "db".into(), demands, scram: Scram::new("", None) }
 }
 
 const ACCEPTED: &[u8] = b"R\0\0\0\x08\0\0\0\0";
@@ -202,5 +202,24 @@ async fn require_auth_holds_until_the_server_is_ready() {
         let mut received = Vec::new();
         server.read_to_end(&mut received).await.unwrap();
         assert!(!String::from_utf8_lossy(&received).contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_missing_file_is_an_error_unless_the_environment_names_it_for_our_own_login() {
+    let check = |name, url| {
+        let address =
+            parse_at(url, &[(name, "/absent/file")], None).map_err(|it| it.to_string())?;
+        address.hosts[0].login.check_named_files(Mode::Prefer)
+    };
+    for name in ["PGSSLCERT", "PGSSLKEY", "PGPASSFILE"] {
+        assert_eq!(check(name, "postgres://h"), Ok(()));
+    }
+    for (name, url) in [
+        ("PGSSLROOTCERT", "postgres://h"),
+        ("PGSSLCRL", "postgres://h"),
+        ("PGSERVICEFILE", "postgres://h?service=a"),
+    ] {
+        assert!(check(name, url).unwrap_err().contains("does not exist"), "{name}");
     }
 }

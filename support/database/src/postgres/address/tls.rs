@@ -20,6 +20,8 @@ use super::parameters::{Environment, Parameters};
 /// The message that asks a server for TLS: its length, and the code 1234.5679.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 
+const NOT_OFFERED: &str = "the server does not support TLS";
+
 /// `sslmode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mode {
@@ -41,6 +43,8 @@ pub(super) struct Tls {
     identity: Option<(PemFile, PemFile)>,
     versions: Vec<&'static SupportedProtocolVersion>,
     sends_name: bool,
+    /// sqlx reads a client's certificate from the environment, whatever we have made of it.
+    misleads_sqlx: bool,
 }
 
 /// What one connection does, given the files as they are now.
@@ -88,23 +92,37 @@ impl Tls {
                 .then(|| (file("sslcert", "postgresql.crt"), file("sslkey", "postgresql.key"))),
             versions: versions(parameters)?,
             sends_name: parameters.get("sslsni").is_none_or(|value| value.starts_with('1')),
+            misleads_sqlx: ["PGSSLCERT", "PGSSLKEY"]
+                .into_iter()
+                .any(|name| (environment.variable)(name).is_some()),
         };
-        tls.warn_of_missing_files();
+        tls.warn_of_missing_certificate();
         Ok(tls)
     }
 
-    /// libpq goes on without these, and says nothing.
-    fn warn_of_missing_files(&self) {
-        if self.mode == Mode::Disable {
+    /// Pointing PGSSLCERT at no file is the usual way to keep libpq out of a home folder.
+    fn warn_of_missing_certificate(&self) {
+        let Some((file, _)) = self.identity.as_ref().filter(|_| self.mode != Mode::Disable) else {
             return;
+        };
+        if file.is_named && !file.is_explicit && matches!(file.read(), Ok(None)) {
+            tracing::warn!("PGSSLCERT is ignored while its file does not exist");
         }
-        let roots = self.roots.as_ref().filter(|_| self.mode < Mode::VerifyCa);
-        let certificate = self.identity.as_ref().map(|(certificate, _)| certificate);
-        for file in [roots, certificate].into_iter().flatten() {
-            if file.is_named && matches!(file.read(), Ok(None)) {
-                tracing::warn!("`{}` is ignored while its file does not exist", file.parameter);
+    }
+
+    /// libpq goes on without a file that is missing, and so checks nothing after a typing error.
+    pub(super) fn check_named_files(&self) -> Result<(), String> {
+        let checks = self.roots.iter().chain([&self.revocations]).filter(|file| file.is_named);
+        let identity = self.identity.iter().flat_map(|(certificate, key)| [certificate, key]);
+        for file in checks.clone().chain(identity.filter(|file| file.is_explicit)) {
+            if file.read()?.is_none() {
+                return Err(format!("{} does not exist", file.label()));
             }
         }
+        if checks.count() > 0 {
+            self.trust()?;
+        }
+        Ok(())
     }
 
     /// Reads the files. That is done for each connection, so they can be renewed while we run.
@@ -113,7 +131,10 @@ impl Tls {
         let identity = self.identity()?;
         let is_tuned = self.versions.len() < 2 || !self.sends_name || self.identity.is_none();
         Ok(Connector {
-            only_encrypts: trust.is_none() && identity.is_none() && !is_tuned,
+            only_encrypts: trust.is_none()
+                && identity.is_none()
+                && !is_tuned
+                && !self.misleads_sqlx,
             trust,
             checks_name: self.mode == Mode::VerifyFull,
             identity,
@@ -129,7 +150,7 @@ impl Tls {
             None => system(),
             Some(file) => match file.items(pem::certificates)? {
                 None if self.mode == Mode::VerifyFull && !file.is_named => system(),
-                None if self.mode >= Mode::VerifyCa => {
+                None if self.mode >= Mode::VerifyCa || file.is_named => {
                     return Err("the file of root certificates does not exist: check \
                         the path in `sslrootcert`, or use sslrootcert=system with sslmode=verify-full"
                         .into());
@@ -221,7 +242,7 @@ impl Connector {
         // Exactly one byte, so that nothing sent in the clear can pass for encrypted.
         match socket.read_u8().await? {
             b'S' => {}
-            b'N' => return Err(failure("the server does not support TLS".into())),
+            b'N' => return Err(failure(NOT_OFFERED.into())),
             // An error's text could be anyone's. It usually means that the server cannot fork.
             _ => return Err(io::Error::other("the server did not answer the TLS request").into()),
         }
@@ -261,6 +282,11 @@ pub(super) fn classify(error: sqlx::Error) -> sqlx::Error {
     }
 }
 
+/// Whether the server offered TLS, and it did not work.
+pub(super) fn has_failed(error: &sqlx::Error) -> bool {
+    matches!(error, sqlx::Error::Tls(cause) if cause.to_string() != NOT_OFFERED)
+}
+
 /// It does not name the host, which comes from the URL.
 fn explain(flaw: &Flaw) -> String {
     match flaw {
@@ -283,6 +309,8 @@ fn failure(problem: String) -> sqlx::Error {
 struct PemFile {
     parameter: &'static str,
     is_named: bool,
+    /// It is named, and not by the environment.
+    is_explicit: bool,
     source: Option<Source>,
 }
 
@@ -309,7 +337,8 @@ impl PemFile {
                 environment.user_file(&format!(".postgresql/{default}"), default).map(Source::Path)
             }
         };
-        Self { parameter, is_named: value.is_some(), source }
+        let is_explicit = parameters.is_explicit(parameter);
+        Self { parameter, is_named: value.is_some(), is_explicit, source }
     }
 
     /// `None` if there is no such file.
