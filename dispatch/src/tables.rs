@@ -99,7 +99,8 @@ impl Tables {
         self.0.connection(Purpose::Read).await
     }
 
-    /// A write transaction. On SQLite every other write of the store waits for it to end.
+    /// A write transaction. On SQLite every other write of the store waits for it to end. On
+    /// PostgreSQL it is ended if it sits idle for 10 s, or for 3 s while another store waits for it.
     ///
     /// # Errors
     ///

@@ -48,8 +48,8 @@ pub trait Driver: Send + Sync {
     /// Which SQL it runs.
     fn dialect(&self) -> Dialect;
 
-    /// Applies the migrations in one transaction, safely beside other processes. SQLite then
-    /// forgets any statistics that it has on `tables`.
+    /// Applies the migrations in one transaction, safely beside other processes. It outwaits
+    /// any lock, and holds nobody up meanwhile. SQLite then forgets its statistics on `tables`.
     async fn migrate(&self, migrator: Migrator, tables: &[&str]) -> Result<(), Error>;
 
     /// A connection, on which a statement is given up no sooner than after `patience`.

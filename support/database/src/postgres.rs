@@ -3,17 +3,16 @@
 mod address;
 mod connection;
 mod inline;
+mod migration;
 mod pool;
 mod primary;
 mod settings;
+mod stalls;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use sqlx::{
-    Connection as _, Executor, PgPool,
-    migrate::{Migrate, Migrator},
-};
+use sqlx::{PgPool, migrate::Migrator};
 use tokio::{sync::Semaphore, time::timeout};
 
 use self::{
@@ -21,10 +20,11 @@ use self::{
     connection::{Held, PostgresConnection},
     pool::Pool,
     primary::{Primary, Source},
+    stalls::Stalls,
 };
 use crate::{
     Connection, Context, Dialect, Driver, Error, ErrorKind, Purpose, TIMEOUT,
-    pools::{RESERVED_CONNECTIONS, migration_failure, no_connection, pool_failure},
+    pools::{RESERVED_CONNECTIONS, no_connection, pool_failure},
 };
 
 /// A PostgreSQL primary, which may be behind a pooler.
@@ -33,6 +33,7 @@ pub struct Postgres {
     general: General,
     check_in: Pool,
     repair: Pool,
+    stalls: Arc<Stalls>,
     context: Context,
 }
 
@@ -71,7 +72,8 @@ impl Postgres {
         let reserved = |purpose| Pool::new(&primary, purpose, RESERVED_CONNECTIONS);
         let check_in = reserved(Purpose::CheckIn);
         let repair = reserved(Purpose::Repair);
-        Self { primary, general, check_in, repair, context }
+        let stalls = Arc::new(Stalls::new(repair.clone()));
+        Self { primary, general, check_in, repair, stalls, context }
     }
 
     async fn hold(&self, purpose: Purpose) -> Result<Held, Error> {
@@ -95,22 +97,8 @@ impl Driver for Postgres {
         Dialect::Postgres
     }
 
-    // A pooler lends a server's session for one transaction. So the lock and the prepared
-    // statements, which belong to the session, all begin and end within one.
-    async fn migrate(&self, mut migrator: Migrator, _tables: &[&str]) -> Result<(), Error> {
-        // Another process's migration, which holds the lock, may rightly take long.
-        const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 0;
-            SET LOCAL statement_timeout = 0; SET LOCAL client_min_messages = warning";
-        const COMMIT: &str = "COMMIT; SELECT pg_advisory_unlock_all()";
-
-        let mut connection = self.primary.connect().await?.connection;
-        connection.execute(BEGIN).await.map_err(Error::database)?;
-        connection.lock().await.map_err(migration_failure)?;
-        migrator.set_locking(false);
-        migrator.run_direct(None, &mut connection, false).await.map_err(migration_failure)?;
-        connection.clear_cached_statements().await.map_err(Error::database)?;
-        connection.execute(COMMIT).await.map_err(Error::database)?;
-        connection.close().await.map_err(Error::database)
+    async fn migrate(&self, migrator: Migrator, _tables: &[&str]) -> Result<(), Error> {
+        migration::run(&self.primary, migrator).await
     }
 
     async fn acquire(
@@ -120,8 +108,9 @@ impl Driver for Postgres {
     ) -> Result<Box<dyn Connection>, Error> {
         let held = timeout(TIMEOUT, self.hold(purpose)).await.map_err(|_| no_connection())??;
         let primary = Arc::clone(&self.primary);
+        let stalls = Arc::clone(&self.stalls);
         let context = self.context.clone();
-        Ok(Box::new(PostgresConnection::new(held, purpose, patience, primary, context)))
+        Ok(Box::new(PostgresConnection::new(held, purpose, patience, primary, stalls, context)))
     }
 
     async fn close(&self) {

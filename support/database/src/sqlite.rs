@@ -128,7 +128,16 @@ impl Driver for Sqlite {
     async fn migrate(&self, migrator: Migrator, tables: &[&str]) -> Result<(), Error> {
         let mut connection = self.write.acquire().await.map_err(pool_failure)?.detach();
         // sqlx's own lock does nothing on SQLite.
-        let mut transaction = connection.begin_with(BEGIN).await.map_err(Error::database)?;
+        let mut transaction = loop {
+            match connection.begin_with(BEGIN).await {
+                Err(error) if is_busy(&error) => {}
+                outcome => break outcome.map_err(Error::database)?,
+            }
+            tracing::warn!(
+                "the migration cannot lock a file that another process is writing to, so it will try again"
+            );
+            sleep(Duration::from_secs(1)).await;
+        };
         migrator.run_direct(None, &mut *transaction, false).await.map_err(migration_failure)?;
         transaction.commit().await.map_err(Error::database)?;
         forget_statistics(&mut connection, &self.context, tables).await;
@@ -207,15 +216,18 @@ async fn forget_statistics(connection: &mut SqliteConnection, context: &Context,
 
 /// Lets readers run beside the writer. The switch ignores the busy timeout, so it is retried.
 async fn enable_wal(connection: &mut SqliteConnection) -> Result<(), sqlx::Error> {
-    const SQLITE_BUSY: i32 = 5;
     let deadline = Instant::now() + TIMEOUT;
     loop {
         let result = sqlx::query("PRAGMA journal_mode = WAL").execute(&mut *connection).await;
-        let code = result.as_ref().err().and_then(|error| error.as_database_error()?.code());
-        let busy = code.and_then(|code| code.parse::<i32>().ok()).map(|code| code & 0xff);
-        if busy != Some(SQLITE_BUSY) || Instant::now() >= deadline {
+        if !result.as_ref().is_err_and(is_busy) || Instant::now() >= deadline {
             return result.map(drop);
         }
         sleep(Duration::from_millis(10)).await;
     }
+}
+
+fn is_busy(error: &sqlx::Error) -> bool {
+    const SQLITE_BUSY: i32 = 5;
+    let code = error.as_database_error().and_then(|refusal| refusal.code()?.parse::<i32>().ok());
+    code.is_some_and(|code| code & 0xff == SQLITE_BUSY)
 }

@@ -1,6 +1,12 @@
 //! `qdispatch migrate`, and a server that leaves the schema to it.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+    process::{Command, Stdio},
+    sync::Arc,
+};
 
 use dispatch_tests::{ScratchDatabase, eventually};
 use futures_util::future::join_all;
@@ -10,7 +16,7 @@ use tempfile::TempDir;
 
 use super::{column, outcome, starting::mode};
 use crate::{
-    command::{Running, command, run},
+    command::{Running, command, run, start},
     harness::{POSTGRES, Server, Upload, limited_role, send},
 };
 
@@ -112,4 +118,46 @@ async fn the_manuals_grants_are_enough_for_everything_but_migrating() {
     eventually("retention", async || purging.list("/queries").await.is_empty()).await;
     eventually("carves' retention", async || purging.list("/carves").await.is_empty()).await;
     assert!(!(server.log() + &purging.log()).contains("permission denied"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/run"]
+async fn an_upgrade_gives_way_to_a_backup() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/server/0.2.0.sql");
+    let database = ScratchDatabase::from_backup(&fixture);
+    // The backup has its locks by its first byte, and cannot end until the rest is read.
+    database.execute("CREATE TABLE ballast AS SELECT generate_series(1, 100000)").await;
+    let backup = Command::new("pg_dump").arg(database.url()).stdout(Stdio::piped()).spawn();
+    let mut backup = backup.expect("pg_dump, which tests/run installs");
+    let mut dump = backup.stdout.take().unwrap();
+    dump.read_exact(&mut [0]).unwrap();
+
+    let folder = TempDir::new().unwrap();
+    let upgrade = start(folder.path(), &["migrate", "--database", database.url()]);
+    upgrade.prints("gives way").await;
+    upgrade.prints("pg_dump (pid").await;
+    database.execute("UPDATE dispatch_key_state SET id = 1; SELECT FROM dispatch_links").await;
+
+    io::copy(&mut dump, &mut io::sink()).unwrap();
+    assert!(backup.wait().unwrap().success());
+    upgrade.finish().await.exited(0).said("up to date");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/run"]
+async fn a_client_certificate_that_the_environment_names_need_not_exist() {
+    let key = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let files =
+        [("server.crt", &*key.cert.pem()), ("server.key", &*key.signing_key.serialize_pem())];
+    let postgres = dispatch_tests::servers::Postgres::start_with(&["ssl=on"], &files);
+    let url = format!("{}?sslmode=require", postgres.url("postgres"));
+    let folder = TempDir::new().unwrap();
+    for names in [&["PGSSLCERT"][..], &["PGSSLKEY"], &["PGSSLCERT", "PGSSLKEY"]] {
+        let variables = names.iter().map(|name| (name, folder.path().join("absent")));
+        let mut psql = Command::new("psql");
+        psql.args(["--no-psqlrc", "--command=", &url]).envs(variables.clone());
+        assert!(psql.status().unwrap().success());
+        let mut migrate = command(folder.path(), &["migrate", "--database", &url]);
+        Running::start(migrate.envs(variables)).finish().await.exited(0);
+    }
 }

@@ -1,9 +1,13 @@
 //! Statements and transactions on one PostgreSQL connection.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::{TryStreamExt, stream::BoxStream};
+use futures_util::{
+    TryStreamExt,
+    future::{self, select},
+    stream::BoxStream,
+};
 use sqlx::{
     Arguments, AssertSqlSafe, Either, Executor, PgConnection, Postgres, Row as _,
     error::BoxDynError,
@@ -17,6 +21,7 @@ use super::{
     pool::{Place, keep_until_noticed},
     primary::{Primary, standby},
     settings::{self, Route, Scope},
+    stalls::Stalls,
     within,
 };
 use crate::{
@@ -48,6 +53,7 @@ pub(super) struct PostgresConnection {
     /// How long the server may say nothing during a statement.
     longest_silence: Duration,
     primary: Arc<Primary>,
+    stalls: Arc<Stalls>,
     context: Context,
     in_transaction: bool,
     state: State,
@@ -78,6 +84,7 @@ impl PostgresConnection {
         purpose: Purpose,
         patience: Duration,
         primary: Arc<Primary>,
+        stalls: Arc<Stalls>,
         context: Context,
     ) -> Self {
         let route = match &held {
@@ -92,6 +99,7 @@ impl PostgresConnection {
             purpose,
             longest_silence: patience.max(LONGEST_SILENCE),
             primary,
+            stalls,
             context,
             in_transaction: false,
             state: State::Ready,
@@ -121,11 +129,19 @@ impl PostgresConnection {
             Message::Prepared { text, arguments } => {
                 self.context.count(1);
                 let arguments = bind(arguments).map_err(Error::database)?;
-                let query = sqlx::query_with(AssertSqlSafe(text), arguments);
+                let query = sqlx::query_with(AssertSqlSafe(self.stalls.signed(&text)), arguments);
                 connection.fetch_many(query.persistent(!self.route.is_pooled))
             }
         };
-        let result = receive(replies, self.longest_silence, each_row).await;
+        let reply = pin!(receive(replies, self.longest_silence, each_row));
+        let result = match self.purpose {
+            Purpose::Write | Purpose::Clear | Purpose::Erase => {
+                let future::Either::Left((result, _)) =
+                    select(reply, pin!(self.stalls.watch())).await;
+                result
+            }
+            Purpose::Read | Purpose::CheckIn | Purpose::Repair => reply.await,
+        };
         match &result {
             Ok(_) => self.state = State::Ready,
             Err(error) if error.kind() == ErrorKind::Timeout => self.primary.retire_connections(),

@@ -23,6 +23,7 @@ const LIFETIME: Duration = Duration::from_secs(30 * 60);
 /// Time for the server to notice that a statement's client has gone, and end its process.
 const TIME_TO_NOTICE: Duration = Duration::from_millis(300);
 
+#[derive(Clone)]
 pub(super) struct Pool(managed::Pool<Manager>);
 
 impl Pool {

@@ -30,8 +30,9 @@ const PLANNER: [(&str, &str); 6] = [
 
 /// One statement that applies the settings, and selects whether the server is a `standby`.
 pub(super) fn apply(route: Route, purpose: Purpose, scope: Scope) -> String {
-    // A client that gave up, or died, must not hold a lock or wait for one for good.
-    let mut settings = vec![("idle_in_transaction_session_timeout", "60s")];
+    // A client that gave up, or died, must not hold a lock or wait for one for good. One that is in
+    // another store's way is ended sooner, by `stalls`.
+    let mut settings = vec![("idle_in_transaction_session_timeout", "10s")];
     if route.watches_clients {
         settings.push(("client_connection_check_interval", "100ms"));
     }
