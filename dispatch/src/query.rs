@@ -124,12 +124,21 @@ pub struct PendingQuery {
     sql: Arc<str>,
     has_overrun: bool,
     is_recall: bool,
+    unanswered_offers: u64,
+    is_hopeless: bool,
 }
 
 impl PendingQuery {
     /// What a store or a mock returns for a check-in.
     pub fn new(id: QueryId, sql: impl Into<Arc<str>>) -> Self {
-        Self { id, sql: sql.into(), has_overrun: false, is_recall: false }
+        Self {
+            id,
+            sql: sql.into(),
+            has_overrun: false,
+            is_recall: false,
+            unanswered_offers: 0,
+            is_hopeless: false,
+        }
     }
 
     /// The id to report the result under.
@@ -152,15 +161,30 @@ impl PendingQuery {
     pub fn is_recall(&self) -> bool {
         self.is_recall
     }
+
+    /// How many of the offers that `SqlStore::note_offer` was told of have gone unanswered.
+    pub fn unanswered_offers(&self) -> u64 {
+        self.unanswered_offers
+    }
+
+    /// Whether the node has left it unanswered at least four times, two of them alone, over 20 s or
+    /// more. Report it as failed, and do not offer it again.
+    pub fn is_hopeless(&self) -> bool {
+        self.is_hopeless
+    }
 }
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl PendingQuery {
     pub(crate) fn recall(id: QueryId) -> Self {
-        Self { id, sql: "".into(), has_overrun: true, is_recall: true }
+        Self { has_overrun: true, is_recall: true, ..Self::new(id, "") }
     }
 
-    pub(crate) fn with_overrun(&self, has_overrun: bool) -> Self {
-        Self { has_overrun, ..self.clone() }
+    pub(crate) fn with_overrun(self, has_overrun: bool) -> Self {
+        Self { has_overrun, ..self }
+    }
+
+    pub(crate) fn with_unanswered(self, unanswered_offers: u64, is_hopeless: bool) -> Self {
+        Self { unanswered_offers, is_hopeless, ..self }
     }
 }

@@ -1,7 +1,7 @@
 //! [`SqlStore`], in three layers. Each uses only those below it.
 //!
-//! 1. The store's logic: `create`, `pending`, `report`, `overruns`, `ending`, `purge`, `listing`,
-//!    `filtered`, `schema` and `mending`.
+//! 1. The store's logic: `create`, `pending`, `offers`, `suspects`, `report`, `overruns`, `ending`,
+//!    `purge`, `listing`, `filtered`, `schema` and `mending`.
 //! 2. `operations`: every statement, by name. The node registry builds on these too.
 //! 3. `database` and `statement`, over the drivers in `dispatch-database`.
 
@@ -12,6 +12,7 @@ mod ending;
 mod filtered;
 mod listing;
 mod mending;
+mod offers;
 pub(crate) mod operations;
 mod overruns;
 mod page;
@@ -21,6 +22,7 @@ pub(crate) mod report;
 pub(crate) mod schema;
 pub(crate) mod statement;
 mod status;
+mod suspects;
 
 use std::{fmt, sync::Arc};
 
@@ -69,7 +71,8 @@ pub struct SqlStore {
     pub(crate) db: Arc<Database>,
     deployment_id: Arc<str>,
     check_ins: Merger<pending::ReadPending>,
-    reports: Merger<report::StoreResults>,
+    reports: report::Reports,
+    offers: Arc<offers::Offers>,
 }
 
 impl SqlStore {
@@ -94,7 +97,8 @@ impl SqlStore {
     }
 
     /// How many SQL statements this store and its clones have sent, `BEGIN` and `COMMIT` included.
-    /// Those that set a connection up, or look after SQLite's files, are left out.
+    /// Those that set a connection up, look after SQLite's files or look for a stalled instance
+    /// are left out.
     pub fn statements(&self) -> u64 {
         self.db.context.statements()
     }
@@ -104,6 +108,16 @@ impl SqlStore {
     /// A database that is read-only or full still serves check-ins, so a health check needs this.
     pub fn writes_failing(&self) -> bool {
         self.db.writes_failing()
+    }
+
+    /// All that waits for a node, oldest first, also what a check-in would hold back. The SQL of
+    /// each is left empty.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn outline(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
+        pending::check_in(&self.check_ins, node, pending::Scope::Outline).await
     }
 
     /// Closes the connections that the store opened, once they are idle. Later calls fail.
@@ -128,7 +142,7 @@ impl PendingWork for SqlStore {
     type Item = PendingQuery;
 
     async fn pending(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
-        self.check_ins.call(pending::CheckIn::new(node)).await
+        pending::check_in(&self.check_ins, node, pending::Scope::Offer).await
     }
 
     async fn newest_revision(&self) -> Result<Revision, Error> {
@@ -161,6 +175,7 @@ impl QueryStore for SqlStore {
         query: QueryId,
         outcome: Outcome,
     ) -> Result<Reported, Error> {
+        self.offers.answered(node, query);
         self.reports.call(report::Report::new(node, query, outcome)).await
     }
 }

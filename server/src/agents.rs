@@ -18,6 +18,7 @@ mod results;
 mod senders;
 mod splitter;
 mod state;
+mod unanswered;
 mod write;
 mod write_body;
 

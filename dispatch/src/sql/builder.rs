@@ -11,8 +11,9 @@ use super::{
     SqlStore,
     database::{Database, Purpose, merging},
     mending,
-    pending::ReadPending,
-    report::StoreResults,
+    offers::Offers,
+    pending::{NodeLimit, ReadPending},
+    report::Reports,
     schema,
 };
 use crate::{Error, ErrorKind, validate};
@@ -41,6 +42,7 @@ pub struct SqlStoreBuilder {
     migrate: bool,
     max_connections: u32,
     merge_limit: usize,
+    node_limit: Option<NodeLimit>,
     #[cfg(feature = "postgres")]
     transaction_pooling: Option<bool>,
 }
@@ -52,6 +54,7 @@ impl SqlStoreBuilder {
             migrate: true,
             max_connections: 8,
             merge_limit: 1_000,
+            node_limit: None,
             #[cfg(feature = "postgres")]
             transaction_pooling: None,
         }
@@ -66,6 +69,9 @@ impl SqlStoreBuilder {
     }
 
     /// Whether to create or upgrade the tables: on by default, and safe in many processes at once.
+    ///
+    /// While a table is in use, as by a backup, a migration gives way, logs a warning, and tries
+    /// again for as long as it takes.
     ///
     /// Turn it off for a database user who may not change the schema. Tables that are missing or
     /// too old are then refused.
@@ -83,6 +89,13 @@ impl SqlStoreBuilder {
     /// The most check-ins that share a statement, or results a commit: 1,000 by default.
     pub fn merge_limit(mut self, calls: usize) -> Self {
         self.merge_limit = calls;
+        self
+    }
+
+    /// Has a check-in load only a node's oldest queries: up to this many, with up to this much SQL,
+    /// or else one. The rest come as those are answered. By default it returns them all.
+    pub fn limit_per_node(mut self, queries: usize, sql_bytes: usize) -> Self {
+        self.node_limit = Some(NodeLimit { queries, bytes: sql_bytes as u64 });
         self
     }
 
@@ -177,11 +190,12 @@ impl SqlStoreBuilder {
         }
         // How many check-ins may wait is the engine's setting, which a limit here would cap.
         let unbounded = Limits { queued: usize::MAX, ..merging(2, self.merge_limit) };
+        let read_pending = ReadPending { db: Arc::clone(&db), node_limit: self.node_limit };
         Ok(SqlStore {
             deployment_id: deployment.id.into(),
-            check_ins: Merger::new(ReadPending(Arc::clone(&db)), unbounded),
-            // Results for one query take turns at its row, so a second lane would only wait.
-            reports: Merger::new(StoreResults(Arc::clone(&db)), merging(1, self.merge_limit)),
+            check_ins: Merger::new(read_pending, unbounded),
+            reports: Reports::new(&db, self.merge_limit),
+            offers: Offers::new(Arc::clone(&db)),
             db,
         })
     }
@@ -191,6 +205,9 @@ impl SqlStoreBuilder {
         let prefix = &self.table_prefix;
         validate::range(kind, "max_connections", self.max_connections, 1..=1_000)?;
         validate::range(kind, "merge_limit", self.merge_limit, 1..=10_000)?;
+        if let Some(limit) = self.node_limit {
+            validate::range(kind, "limit_per_node", limit.queries, 1..=usize::MAX)?;
+        }
         // The prefix is the one piece of a statement's text that a user chooses.
         let plain = prefix.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         if plain && prefix.len() <= 32 && prefix.starts_with(char::is_alphabetic) {

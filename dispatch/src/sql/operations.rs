@@ -25,6 +25,7 @@ pub(super) mod links;
 mod mending;
 #[cfg(feature = "nodes")]
 pub(crate) mod nodes;
+pub(super) mod offers;
 pub(super) mod overruns;
 pub(super) mod queries;
 mod removed_nodes;

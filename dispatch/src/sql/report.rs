@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use dispatch_merge::RoundTrip;
+use dispatch_merge::{Merger, RoundTrip};
 
 use super::{
-    database::{Connection, Database, overloaded},
+    database::{Connection, Database, merging, overloaded},
     operations::{
         links::Link,
-        queries::Tally,
+        queries::{Locked, OpenQuery, Tally},
         results::{Body, NewResult},
     },
 };
@@ -29,7 +29,75 @@ impl Report {
     }
 }
 
-pub(super) struct StoreResults(pub(super) Arc<Database>);
+/// Results go through two queues, so that a query which another transaction has locked holds up no
+/// result of any other.
+#[derive(Clone)]
+pub(super) struct Reports {
+    prompt: Merger<StoreUnlocked>,
+    patient: Merger<StoreResults>,
+}
+
+impl Reports {
+    pub(super) fn new(db: &Arc<Database>, merge_limit: usize) -> Self {
+        // Results for one query take turns at its row, so a second lane would only wait.
+        let limits = merging(1, merge_limit);
+        Self {
+            prompt: Merger::new(StoreUnlocked(Arc::clone(db)), limits),
+            patient: Merger::new(StoreResults(Arc::clone(db)), limits),
+        }
+    }
+
+    pub(super) async fn call(&self, report: Report) -> Result<Reported, Error> {
+        match self.prompt.call(report).await? {
+            Attempt::Done(reported) => Ok(reported),
+            Attempt::Busy(report) => self.patient.call(report).await,
+        }
+    }
+}
+
+enum Attempt {
+    Done(Reported),
+    Busy(Report),
+}
+
+/// Stores the results whose queries it can lock at once, and hands the others back.
+struct StoreUnlocked(Arc<Database>);
+
+impl RoundTrip for StoreUnlocked {
+    type Request = Report;
+    type Reply = Attempt;
+    type Error = Error;
+
+    async fn run(&self, reports: Vec<Report>) -> Result<Vec<Attempt>, Error> {
+        let mut transaction = self.0.begin().await?;
+        let Locked { open, busy } = transaction.try_lock_open_queries(&queries(&reports)).await?;
+        let mut attempts = Vec::new();
+        let mut unlocked = Vec::new();
+        for report in reports {
+            if busy.contains(&report.query) {
+                attempts.push(Some(Attempt::Busy(report)));
+            } else {
+                attempts.push(None);
+                unlocked.push(report);
+            }
+        }
+        let reported = store_locked(&mut transaction, open, unlocked).await?;
+        transaction.commit().await?;
+        let mut done = reported.into_iter().map(Attempt::Done);
+        Ok(attempts.into_iter().filter_map(|busy| busy.or_else(|| done.next())).collect())
+    }
+
+    fn overloaded(&self) -> Error {
+        overloaded()
+    }
+
+    fn weight(report: &Report) -> usize {
+        StoreResults::weight(report)
+    }
+}
+
+/// Stores results, and waits for the locks of their queries.
+struct StoreResults(Arc<Database>);
 
 impl RoundTrip for StoreResults {
     type Request = Report;
@@ -74,11 +142,23 @@ async fn store(
     transaction: &mut Connection<'_>,
     reports: Vec<Report>,
 ) -> Result<Vec<Reported>, Error> {
-    let mut reported = vec![Reported::NotPending; reports.len()];
+    let open = transaction.lock_open_queries(&queries(&reports)).await?;
+    store_locked(transaction, open, reports).await
+}
+
+fn queries(reports: &[Report]) -> Vec<QueryId> {
     let mut ids: Vec<_> = reports.iter().map(|report| report.query).collect();
     ids.sort_unstable();
     ids.dedup();
-    let open = transaction.lock_open_queries(&ids).await?;
+    ids
+}
+
+async fn store_locked(
+    transaction: &mut Connection<'_>,
+    open: Vec<OpenQuery>,
+    reports: Vec<Report>,
+) -> Result<Vec<Reported>, Error> {
+    let mut reported = vec![Reported::NotPending; reports.len()];
     let open: HashMap<_, _> = open.into_iter().map(|query| (query.id, query)).collect();
     if open.is_empty() {
         return Ok(reported);

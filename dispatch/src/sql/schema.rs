@@ -42,6 +42,7 @@ pub(super) const STORE: Schema = Schema {
         migration!("0001", "schema"),
         migration!("0002", "endings"),
         migration!("0003", "overruns"),
+        migration!("0004", "offers"),
     ],
     without_statistics: &[
         "dispatch_queries",

@@ -17,6 +17,7 @@ use super::{
     overruns,
     pace::Pace,
     state::Agents,
+    unanswered,
 };
 use crate::{http::reply::json_text, limits};
 
@@ -38,15 +39,21 @@ fn by_id<S: Serializer>(queries: &[(QueryId, &str)], json: S) -> Result<S::Ok, S
 pub(super) async fn reply(
     agents: &Arc<Agents>,
     node: NodeId,
-    pending: Vec<PendingQuery>,
+    mut pending: Vec<PendingQuery>,
     accelerate: Option<u32>,
     has_header: bool,
 ) -> Result<Response, Denial> {
+    let hopeless: Vec<_> = pending.extract_if(.., |query| query.is_hopeless()).collect();
     let backlog = Backlog::of(pending);
-    let recalled = backlog.recalled();
-    if !recalled.is_empty() {
-        in_time(async { Ok(overruns::forget(agents, node, recalled).await?) }).await?;
-    }
+    let mut recalled = backlog.recalled().to_vec();
+    in_time(async {
+        overruns::forget(agents, node, &recalled).await?;
+        Ok(unanswered::give_up(agents, node, &hopeless).await?)
+    })
+    .await?;
+    // The agent may hold a result that it cannot send, with all its later ones behind it.
+    recalled.extend(hopeless.iter().map(PendingQuery::id));
+
     let replacements = recalled.iter().map(|&id| (id, NO_ROWS));
     let queries = backlog.queries().iter().map(|query| (query.id(), query.sql()));
     let (queries, most_bytes) = first_few(replacements.chain(queries));
@@ -57,12 +64,16 @@ pub(super) async fn reply(
 
     let offer = Offer { queries: &queries, accelerate };
     let written = || serde_json::to_vec(&offer).expect("strings are JSON").into();
+    let given = &backlog.queries()[..queries.len().saturating_sub(recalled.len())];
+    let note_offer = || agents.services.queries.store().note_offer(node, given);
     if most_bytes <= limits::UNMETERED_BYTES {
+        note_offer();
         return Ok(json_text(written()));
     }
     let form = [accelerate.map_or(0, u128::from), recalled.len() as u128];
     let parts = form.into_iter().chain(ids().map(u128::from)).collect();
     let body = agents.bodies.shared_reply(parts, written)?;
+    note_offer();
     Ok(match queries[..] {
         [(id, _)] => timed(body, Arc::clone(agents), node, id),
         _ => json_text(body),

@@ -13,7 +13,7 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::body::Body;
-use dispatch_queries::{Error, NodeId, Outcome, QueryId, Reported};
+use dispatch_queries::{Error, NodeId, QueryId};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout};
 
@@ -28,7 +28,6 @@ use super::{
 use crate::{
     http::peer::{Client, Peer},
     limits,
-    telemetry::throttled_warning,
 };
 
 /// A smaller result is not what holds a write up.
@@ -150,7 +149,7 @@ pub(super) async fn forget(agents: &Agents, node: NodeId, ids: &[QueryId]) -> Re
 }
 
 async fn read_backlog(agents: &Agents, node: NodeId) -> Result<Backlog, Error> {
-    let pending = agents.services.queries.node_queries(node).await?;
+    let pending = agents.services.queries.store().outline(node).await?;
     Ok(Backlog::of(pending))
 }
 
@@ -186,10 +185,5 @@ async fn fail(
         "{fault} in the 16 s that osquery allows: its link was too slow twice, \
         at {kilobits:.0} kbit/s for {bytes} bytes"
     );
-    throttled_warning!(%node, query = %id, cause, "failed a query that was holding a node up");
-    let reported = agents.services.queries.report(node, id, Outcome::from_error(cause)).await?;
-    if reported == Reported::Stored {
-        agents.results.unusable.increment(1);
-    }
-    Ok(())
+    results::fail(agents, node, id, cause).await
 }

@@ -13,7 +13,7 @@ use super::{
     state::Agents,
     write_body::{Dropped, Entry},
 };
-use crate::{http::json, limits};
+use crate::{http::json, limits, telemetry::throttled_warning};
 
 pub(super) async fn report_all(
     agents: &Agents,
@@ -22,6 +22,21 @@ pub(super) async fn report_all(
 ) -> Result<(), Error> {
     let reports = entries.into_iter().map(|(id, entry)| report(agents, node, id, entry));
     try_join_all(reports).await?.into_iter().for_each(|meter| meter.increment(1));
+    Ok(())
+}
+
+/// Fails a query for a node that will never get a result through.
+pub(super) async fn fail(
+    agents: &Agents,
+    node: NodeId,
+    id: QueryId,
+    cause: String,
+) -> Result<(), Error> {
+    throttled_warning!(%node, query = %id, cause, "failed a query that was holding a node up");
+    let reported = agents.services.queries.report(node, id, Outcome::from_error(cause)).await?;
+    if reported == Reported::Stored {
+        agents.results.unusable.increment(1);
+    }
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! What one instance remembers of nodes, to judge their overruns.
+//! What one instance remembers of nodes, to tell who sent a write that has no key yet.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -21,12 +21,14 @@ pub(super) struct Senders {
 struct ExpectedWrite {
     address: Client,
     offered: Vec<QueryId>,
+    may_have_been_refused: bool,
 }
 
 impl Senders {
     pub(super) fn expect_write_without_header(&self, node: NodeId, offered: Vec<QueryId>) {
         let address = Peer::current().stranger();
-        self.expected.lock().insert(node, ExpectedWrite { address, offered });
+        let write = ExpectedWrite { address, offered, may_have_been_refused: false };
+        self.expected.lock().insert(node, write);
     }
 
     pub(super) fn has_written(&self, node: NodeId) {
@@ -43,6 +45,19 @@ impl Senders {
             (Some((&node, _)), None) => Some(node),
             _ => None,
         }
+    }
+
+    /// The nodes that may have sent a write which was refused before its key came. Each is named
+    /// once for each offer.
+    pub(super) fn newly_refused(&self, address: Client) -> impl Iterator<Item = NodeId> + use<> {
+        let mut nodes = Vec::new();
+        for (&node, write) in self.expected.lock().iter_mut() {
+            if write.address == address && !write.may_have_been_refused {
+                write.may_have_been_refused = true;
+                nodes.push(node);
+            }
+        }
+        nodes.into_iter()
     }
 
     /// Whether an overrun of this node may be recorded now, which then counts as done.

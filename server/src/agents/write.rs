@@ -12,6 +12,7 @@ use super::{
     results::report_all,
     splitter::Splitter,
     state::Agents,
+    unanswered,
     write_body::{Entry, WriteBody},
 };
 use crate::http::{
@@ -34,7 +35,11 @@ pub(super) async fn write(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    agents.writes.reply(store(&agents, &headers, body).await)
+    let reply = agents.writes.reply(store(&agents, &headers, body).await);
+    if reply.status().is_server_error() {
+        unanswered::excuse_sender(&agents);
+    }
+    reply
 }
 
 async fn store(agents: &Arc<Agents>, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {

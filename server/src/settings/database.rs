@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::{
     data_dir::DataDir,
     files::{self, Readers},
-    secret,
+    limits, secret,
     tables::SCHEMA,
 };
 
@@ -63,6 +63,7 @@ impl DatabaseArgs {
             None => private_sqlite(folder.path())?,
         };
         let builder = self.pooling.builder().migrate(old_tables == OldTables::Migrate);
+        let builder = builder.limit_per_node(limits::RESULTS_PER_WRITE, limits::OFFER_BYTES);
         let open = async {
             let store = builder.connect(url.expose_secret()).await?;
             let tables = Tables::of(&store);

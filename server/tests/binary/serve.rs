@@ -9,6 +9,7 @@ mod carves;
 mod certificates;
 mod delivery;
 mod fairness;
+mod frozen;
 mod guards;
 mod held_reads;
 mod idempotency;
@@ -29,6 +30,7 @@ mod slow_links;
 mod starting;
 mod stopping;
 mod targets;
+mod unanswered;
 
 use serde_json::{Value, json};
 

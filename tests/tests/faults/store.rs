@@ -7,6 +7,7 @@ mod clock;
 mod dead_connections;
 #[cfg(target_os = "linux")]
 mod full_disk;
+mod locks;
 mod pgbouncer;
 mod plans;
 mod refusals;

@@ -22,6 +22,7 @@ mod scan_work;
 mod scanning;
 mod servers;
 mod store;
+mod store_offers;
 mod store_opening;
 mod store_results;
 mod store_tables;

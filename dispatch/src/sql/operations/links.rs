@@ -1,6 +1,9 @@
 //! `dispatch_links`, which holds the work that is still open, and `dispatch_batches`.
 
-use super::queries::{QueryKey, Seq};
+use super::{
+    offers::Unanswered,
+    queries::{QueryKey, Seq},
+};
 use crate::{
     Error, NodeId, QueryId, QueryTarget, Revision, TargetState,
     sql::{
@@ -22,6 +25,7 @@ pub(crate) struct OpenLink {
     pub(crate) query: Seq,
     /// See [`super::overruns`].
     pub(crate) overrun: Option<QueryId>,
+    pub(crate) unanswered: Unanswered,
 }
 
 impl OpenLink {
@@ -95,17 +99,26 @@ impl Connection<'_> {
     /// The links of these nodes that have not run out, in any order.
     pub(crate) async fn open_links(&mut self, nodes: &[NodeId]) -> Result<Vec<OpenLink>, Error> {
         let sql = Sql {
-            postgres: "SELECT node_id, query_seq, overrun FROM dispatch_links
+            postgres: "SELECT node_id, query_seq, overrun, offers, lone_offers, last_offer_size,
+                    last_offered_at - first_offered_at AS span,
+                    dispatch_now() - last_offered_at AS since_last
+                FROM dispatch_links
                 WHERE node_id = ANY($1) AND expires_at > dispatch_now()",
-            sqlite: "SELECT node_id, query_seq, overrun
+            sqlite: "SELECT node_id, query_seq, overrun, offers, lone_offers, last_offer_size,
+                    last_offered_at - first_offered_at AS span,
+                    dispatch_now() - last_offered_at AS since_last
                 FROM dispatch_links INDEXED BY sqlite_autoindex_dispatch_links_1
                 WHERE node_id IN (SELECT value FROM json_each($1))
                     AND expires_at > (SELECT now FROM dispatch_clock)",
         };
-        let select = sql.bind(nodes).idle_read("node_id bigint, query_seq bigint, overrun text");
+        let select = sql.bind(nodes).idle_read(
+            "node_id bigint, query_seq bigint, overrun text, offers bigint, lone_offers bigint,
+            last_offer_size bigint, span bigint, since_last bigint",
+        );
         self.all(select, |row| {
             let Link { node, query } = link(row)?;
-            Ok(OpenLink { node, query, overrun: row.optional("overrun")? })
+            let unanswered = Unanswered::read(row)?;
+            Ok(OpenLink { node, query, overrun: row.optional("overrun")?, unanswered })
         })
         .await
     }

@@ -1,9 +1,12 @@
 //! `dispatch_queries`. Whoever changes a query's links or results first locks its row here.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use crate::{
-    Error, NewQuery, PendingQuery, QueryId,
+    Error, NewQuery, QueryId,
     sql::{
         database::Connection,
         statement::{Argument, List, Row, Sql},
@@ -32,6 +35,21 @@ pub(crate) struct OpenQuery {
     pub(crate) id: QueryId,
     pub(crate) seq: Seq,
     pub(crate) answered: i64,
+}
+
+/// What came of locking open queries without waiting.
+#[derive(Default)]
+pub(crate) struct Locked {
+    pub(crate) open: Vec<OpenQuery>,
+    /// Those that another transaction has locked.
+    pub(crate) busy: Vec<QueryId>,
+}
+
+/// A query, perhaps without its SQL.
+pub(crate) struct QueryHead {
+    pub(crate) id: QueryId,
+    pub(crate) bytes: u64,
+    pub(crate) sql: Option<Arc<str>>,
 }
 
 /// How far a query has got.
@@ -142,21 +160,25 @@ impl Connection<'_> {
         self.all(sql.bind(before).bind(limit), status).await
     }
 
-    /// Those of these queries that may be offered to nodes.
-    pub(crate) async fn offered_queries(
+    /// Those of these queries that were not cancelled, each with its SQL if that has at most
+    /// `longest` bytes and may be offered. Of a longer one, SQLite reads no column after the SQL.
+    pub(crate) async fn query_heads(
         &mut self,
         queries: Vec<Seq>,
-    ) -> Result<Vec<(Seq, PendingQuery)>, Error> {
+        longest: u64,
+    ) -> Result<Vec<(Seq, QueryHead)>, Error> {
         let sql = Sql {
-            postgres: "SELECT seq, id, sql_text FROM dispatch_queries
-                WHERE seq = ANY($1) AND cancelled = 0 AND expired = 0",
-            sqlite: "SELECT seq, query.id, sql_text
+            postgres: "SELECT seq, id, CAST(octet_length(sql_text) AS bigint) AS bytes,
+                    CASE WHEN octet_length(sql_text) <= $2 AND expired = 0 THEN sql_text END AS text
+                FROM dispatch_queries WHERE seq = ANY($1) AND cancelled = 0",
+            sqlite: "SELECT seq, query.id, octet_length(sql_text) AS bytes,
+                    CASE WHEN octet_length(sql_text) <= $2 AND expired = 0 THEN sql_text END AS text
                 FROM json_each($1) given CROSS JOIN dispatch_queries query
-                WHERE seq = given.value AND cancelled = 0 AND expired = 0",
+                WHERE seq = given.value AND cancelled = 0",
         };
-        self.all(sql.bind(List::Ints(queries)), |row| {
-            let text: String = row.get("sql_text")?;
-            Ok((row.get("seq")?, PendingQuery::new(row.get("id")?, text)))
+        self.all(sql.bind(List::Ints(queries)).bind(longest), |row| {
+            let sql = row.optional::<String>("text")?.map(Arc::from);
+            Ok((row.get("seq")?, QueryHead { id: row.get("id")?, bytes: row.get("bytes")?, sql }))
         })
         .await
     }
@@ -201,6 +223,32 @@ impl Connection<'_> {
             })
         })
         .await
+    }
+
+    /// As [`Self::lock_open_queries`], but it waits for no lock, and so needs no order.
+    pub(crate) async fn try_lock_open_queries(&mut self, ids: &[QueryId]) -> Result<Locked, Error> {
+        let sql = Sql {
+            postgres: "SELECT id, seq, (SELECT succeeded + failed FROM dispatch_queries
+                        WHERE seq = query.seq AND cancelled = 0 AND expired = 0
+                        FOR UPDATE SKIP LOCKED) AS answered
+                FROM dispatch_queries query
+                WHERE seq = ANY(ARRAY(SELECT seq FROM dispatch_queries WHERE id = ANY($1)))
+                    AND cancelled = 0 AND expired = 0 AND expires_at > dispatch_now()",
+            sqlite: "SELECT query.id, seq, succeeded + failed AS answered
+                FROM json_each($1) given CROSS JOIN dispatch_queries query
+                WHERE query.id = given.value
+                    AND cancelled = 0 AND expired = 0 AND expires_at > dispatch_now()",
+        };
+        let select = sql.bind(List::texts(ids, QueryId::to_string));
+        let read = |row: &Row| Ok((row.get("id")?, row.get("seq")?, row.optional("answered")?));
+        let mut locked = Locked::default();
+        for (id, seq, answered) in self.all(select, read).await? {
+            match answered {
+                Some(answered) => locked.open.push(OpenQuery { id, seq, answered }),
+                None => locked.busy.push(id),
+            }
+        }
+        Ok(locked)
     }
 
     /// Adds to the queries' counts, and ends those that are now complete. `tallies` is in order

@@ -154,6 +154,11 @@ impl Server {
         String::from_utf8(output.stdout).unwrap().trim().parse().unwrap()
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn peak_resident_mib(&self) -> u64 {
+        dispatch_tests::measure::machine::peak_resident_bytes(self.process.child.id()) >> 20
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.process.child.id().cast_signed()), signal).unwrap();
     }

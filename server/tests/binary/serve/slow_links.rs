@@ -25,6 +25,21 @@ async fn long_queries_are_offered_a_few_at_a_time_oldest_first() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_check_in_loads_only_what_it_sends() {
+    let database = dispatch_tests::ScratchDatabase::sqlite();
+    let server = Server::start(&["--plain-http", "--database", database.url()]).await;
+    let agent = server.enroll("a").await;
+    join_all((0..40).map(|_| server.ask_all())).await;
+    database.execute("UPDATE dispatch_queries SET sql_text = hex(zeroblob(500000))").await;
+
+    let before = server.peak_resident_mib();
+    assert_eq!(agent.offered(&server).await.len(), 1);
+    let growth = server.peak_resident_mib() - before;
+    assert!(growth < 20, "{growth} MiB for one of 40 MB");
+}
+
 /// A node with two queries, whose tries go to two instances in turn.
 struct Case<'a> {
     servers: &'a [Server; 2],

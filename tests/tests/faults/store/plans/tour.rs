@@ -157,6 +157,10 @@ impl Tour<'_> {
         self.check("record an overrun", 2, engine.record_overrun(node, &linked_and_not)).await;
         self.check("expire beside a recall", PAGE, self.store.expire()).await;
         self.check("forget an overrun", 2, engine.forget_overrun(node, &linked_and_not)).await;
+        self.store.note_offer(node, &self.check("outline", 4, self.store.outline(node)).await);
+        self.check("count offers", 4, self.store.flush_offers()).await;
+        self.store.excuse(node);
+        self.check("excuse a node", 4, self.store.flush_offers()).await;
     }
 
     async fn list(&self, [large, small]: [QueryId; 2]) {
