@@ -20,3 +20,5 @@ pub const PAGE_SIZE: usize = 5_000;
 pub const MAX_WAITING: usize = 4_096;
 /// How often the node registry writes when nodes were last seen.
 pub const LAST_SEEN_EVERY: Duration = Duration::from_secs(5 * 60);
+/// How often a node's details are taken to be read again.
+pub const DETAILS_EVERY: Duration = Duration::from_secs(60 * 60);

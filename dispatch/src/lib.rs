@@ -31,6 +31,8 @@ mod claiming;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod defaults;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod details;
 mod engine;
 mod error;
 mod id;
@@ -75,7 +77,8 @@ pub use mock::{MockQueryStore, MockScanWork};
 #[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
 pub use nodes::{
     Enrolled, Enrollment, FilteredNodes, Node, NodeFilter, NodeRegistry, NodeRegistryBuilder,
-    Retagged, Selection, TagHolders, Target, Unmatched, normalize_name, normalize_tag,
+    Retagged, SecretChange, Selection, SharedName, TagHolders, Target, Unmatched, normalize_name,
+    normalize_tag,
 };
 pub use outcome::{Outcome, Reported};
 pub use query::{NewQuery, PendingQuery, QueryId};

@@ -1,9 +1,12 @@
 //! The node registry: who the nodes are, how they prove it, and which ones a query goes to.
 
 mod builder;
+mod clones;
 mod directory;
 mod enrollment;
 mod follower;
+mod history;
+mod hosts;
 mod key;
 mod keyring;
 mod last_seen;
@@ -12,7 +15,10 @@ mod membership;
 mod nearest;
 mod node;
 mod platform;
+mod reading;
+mod refresh;
 mod search;
+mod secret_tags;
 mod selection;
 mod tag_holders;
 mod tags;
@@ -31,8 +37,10 @@ use keyring::{Keyring, LookUpKeys};
 use last_seen::LastSeen;
 use membership::Enroll;
 pub use node::Node;
+use refresh::Refresher;
 pub use search::{FilteredNodes, NodeFilter};
-pub use selection::{Selection, Unmatched, normalize_name};
+pub use secret_tags::SecretChange;
+pub use selection::{Selection, SharedName, Unmatched, normalize_name};
 pub use tag_holders::TagHolders;
 pub use tags::{Retagged, normalize_tag};
 pub use target::Target;
@@ -75,9 +83,10 @@ struct Parts {
     keyring: Arc<Keyring>,
     follower: Arc<Mutex<Follower>>,
     last_seen: Arc<LastSeen>,
+    refresher: Arc<Refresher>,
     look_ups: Merger<LookUpKeys>,
     enrollments: Merger<Enroll>,
-    _tasks: [Background; 2],
+    _tasks: [Background; 3],
 }
 
 impl NodeRegistry {
@@ -100,9 +109,16 @@ impl NodeRegistry {
         let last_seen = Arc::new(LastSeen::new(db(), settings.last_seen_every));
         let follower = Follower::new(db(), Arc::clone(&keyring), settings.preload_names);
         let follower = Arc::new(Mutex::new(follower));
+        let refresher = Arc::new(Refresher::new(
+            db(),
+            Arc::clone(&keyring),
+            Arc::clone(&last_seen),
+            settings.details_every,
+        ));
         let _tasks = [
             follower::start(Arc::clone(&follower), settings.max_staleness).await,
             background(Arc::clone(&last_seen).keep_writing(Restarts::of("last_seen"))),
+            background(Arc::clone(&refresher).keep_writing(Restarts::of("node_details"))),
         ];
         Self(Arc::new(Parts {
             // One lane, so that a flood of unknown keys holds one connection.
@@ -112,6 +128,7 @@ impl NodeRegistry {
             keyring,
             follower,
             last_seen,
+            refresher,
             _tasks,
         }))
     }
@@ -134,13 +151,15 @@ impl NodeRegistry {
         Ok(valid.then_some(node))
     }
 
-    /// Writes when each node was last seen, without waiting for the next batch. Call it at exit.
+    /// Writes when each node was last seen, and any [new details](Self::refresh_details), without
+    /// waiting for the next batch. Call it at exit.
     ///
     /// # Errors
     ///
     /// If the database fails. What was not written is kept for the next attempt.
     pub async fn flush(&self) -> Result<(), Error> {
-        self.0.last_seen.write_all().await
+        let details = self.0.refresher.write_all().await;
+        self.0.last_seen.write_all().await.and(details)
     }
 }
 

@@ -5,12 +5,15 @@ mod tokens;
 mod trail;
 
 use std::{
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use dispatch_queries::{Error, NewQuery, QueryId, SqlStore, tables::Connection};
+use dispatch_queries::{
+    Error, NewQuery, QueryId, SecretChange, SqlStore,
+    tables::{Connection, Statement},
+};
 use serde_json::Value;
 use statements::{audit, origins};
 pub(crate) use statements::{
@@ -66,6 +69,31 @@ pub(crate) async fn record_unseen_removal(
     };
     let entry = audit::insert(transaction, &caller, &attempt).await?;
     audit::set_reply(transaction, entry, 204, None).await
+}
+
+/// The action of the entries that a node leaves when another enrol secret changes its tags.
+pub(crate) const CHANGE_SECRET: &str = "change_enroll_secret";
+
+/// Makes such an entry, for the enrolment's commit. `claims` is an object, which names the machine.
+pub(crate) fn secret_change_recorder(
+    address: IpAddr,
+    claims: Value,
+) -> impl Fn(&SecretChange) -> Statement {
+    move |change| {
+        let mut request = claims.clone();
+        request["node_id"] = change.node().get().into();
+        request["add"] = change.added().into();
+        request["remove"] = change.removed().into();
+        let attempt = Attempt {
+            address,
+            forwarded_for: None,
+            action: CHANGE_SECRET,
+            method: "POST".into(),
+            path: "/osquery/enroll".into(),
+            request: Some(request.to_string()),
+        };
+        audit::insert_done(&Caller::server("server:enroll"), &attempt)
+    }
 }
 
 /// Tells tokens apart, even one that has taken a revoked one's name. The server's own are negative.

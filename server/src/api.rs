@@ -17,6 +17,7 @@ mod refusals;
 mod rerun;
 mod results;
 mod rules;
+mod shared_names;
 mod state;
 mod stats;
 mod tags;

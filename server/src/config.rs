@@ -101,6 +101,11 @@ impl AgentConfig {
         layers.merged(|tag| tags.iter().any(|own| own == tag))
     }
 
+    /// The tags that have a file.
+    pub(crate) fn tags(&self) -> Vec<String> {
+        self.in_force.borrow().layers.tags().map(str::to_owned).collect()
+    }
+
     /// What keeps the folder, as it stands, from reaching every agent. It quotes no file's content.
     pub(crate) fn fault(&self) -> Option<String> {
         let in_force = self.in_force.borrow().clone();

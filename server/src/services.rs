@@ -15,6 +15,7 @@ pub(crate) struct Services {
     pub(crate) queries: Queries<Arc<dyn DispatchCache>, SqlStore>,
     pub(crate) cache_name: &'static str,
     pub(crate) max_staleness: Duration,
+    pub(crate) refresh_details: Duration,
     pub(crate) nodes: NodeRegistry,
     /// Present with `--remove-unseen`.
     pub(crate) at_risk: Option<Arc<AtRisk>>,

@@ -3,6 +3,7 @@
 
 pub(crate) mod access;
 pub(crate) mod carves;
+pub(crate) mod details;
 pub(crate) mod paths;
 mod tags;
 mod targets;
@@ -12,7 +13,9 @@ use std::{fmt, time::SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 pub(crate) use tags::{ChangeTags, ChangedTags, TagChange, TagCount};
-pub(crate) use targets::{CheckTargets, CheckedTargets, Doubts, Field, Targets, Unmatched};
+pub(crate) use targets::{
+    CheckTargets, CheckedTargets, Doubts, Field, Targets, Unmatched, exactly,
+};
 use utoipa::ToSchema;
 
 /// A query to create, and the nodes that it is for.
@@ -132,6 +135,7 @@ pub(crate) struct QueryResult {
     pub(crate) cursor: String,
     pub(crate) node_id: i64,
     pub(crate) host_identifier: String,
+    /// The name that the node had when it answered.
     pub(crate) hostname: String,
     #[schema(format = DateTime)]
     pub(crate) answered_at: String,
@@ -139,7 +143,7 @@ pub(crate) struct QueryResult {
     #[schema(value_type = Option<Vec<Object>>)]
     pub(crate) rows: Option<Box<RawValue>>,
     pub(crate) error: Option<String>,
-    /// Present if clones seem to share the node's identifier. Only one of them has answered.
+    /// Present if the node was `contested` then, or is now. Only one of its machines has answered.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) contested: bool,
 }
@@ -192,9 +196,14 @@ pub(crate) struct Node {
     pub(crate) enrolled_at: String,
     /// How many times it has enrolled.
     pub(crate) enrollments: u64,
-    /// Whether it keeps enrolling again, as it does when clones share its identifier.
+    /// Whether clones seem to share its identifier or its key, so that one answers for all.
     pub(crate) contested: bool,
-    /// The `host_details` of its latest enrolment.
+    /// When it last sent its details, which were right then. A later reading that changed nothing
+    /// shows at once on the instance that took it, and on the others within 5 minutes.
+    #[schema(format = DateTime)]
+    pub(crate) details_read_at: String,
+    /// The `host_details` of its latest enrolment, with `system_info`, `os_version` and
+    /// `osquery_info` as they were last read.
     #[schema(value_type = Object)]
     pub(crate) details: Box<RawValue>,
 }

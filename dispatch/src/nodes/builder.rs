@@ -6,6 +6,7 @@ use crate::{Error, ErrorKind, NodeRegistry, SqlStore, defaults, validate};
 pub(super) struct Settings {
     pub(super) max_staleness: Duration,
     pub(super) last_seen_every: Duration,
+    pub(super) details_every: Duration,
     pub(super) preload_names: bool,
 }
 
@@ -14,6 +15,7 @@ impl Default for Settings {
         Self {
             max_staleness: defaults::MAX_STALENESS,
             last_seen_every: defaults::LAST_SEEN_EVERY,
+            details_every: defaults::DETAILS_EVERY,
             preload_names: false,
         }
     }
@@ -50,6 +52,13 @@ impl NodeRegistryBuilder {
         self
     }
 
+    /// How often you [read each node's details again](NodeRegistry::refresh_details): every hour by
+    /// default. It sets how soon a change is written, and how long a contest lasts.
+    pub fn details_every(mut self, period: Duration) -> Self {
+        self.settings.details_every = period;
+        self
+    }
+
     /// Whether to load every node's names and platform with the keys: off by default.
     ///
     /// [`search`](NodeRegistry::search) and [`platform_counts`](NodeRegistry::platform_counts) need
@@ -68,6 +77,7 @@ impl NodeRegistryBuilder {
         let kind = ErrorKind::InvalidSetting;
         validate::duration(kind, "max_staleness", self.settings.max_staleness)?;
         validate::duration(kind, "last_seen_every", self.settings.last_seen_every)?;
+        validate::duration(kind, "details_every", self.settings.details_every)?;
         Ok(NodeRegistry::with_settings(self.store, self.settings).await)
     }
 }

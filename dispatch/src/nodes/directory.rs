@@ -1,7 +1,7 @@
 //! Every enrolled node's names and platform, in memory.
 //!
 //! No index of both databases finds part of a name, and a node's row is mostly its details, so to
-//! read them all takes too long. These change only with a node's key, so the follower keeps them.
+//! read them all takes too long. These change only with a revision, so the follower keeps them.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ pub(super) struct Directory(BTreeMap<NodeId, Names>);
 
 impl Directory {
     pub(super) fn apply(&mut self, changes: Vec<Change>) {
-        for Change { key, names } in changes {
+        for Change { key, names, .. } in changes {
             match names {
                 Some(names) => self.0.insert(key.node, names),
                 None => self.0.remove(&key.node),

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use crate::{
     Error, ErrorKind, NodeId,
@@ -18,10 +18,13 @@ pub struct Enrollment {
     pub(super) platform: String,
     pub(super) details: String,
     pub(super) tags: Vec<String>,
+    pub(super) secret_id: i64,
+    pub(super) others: BTreeSet<String>,
+    pub(super) guarded: BTreeSet<String>,
 }
 
 impl Enrollment {
-    const MAX_DETAILS_BYTES: usize = 256 << 10;
+    pub(super) const MAX_DETAILS_BYTES: usize = 256 << 10;
 
     /// The identifier is what makes a later enrolment the same node. It must not be blank.
     ///
@@ -33,6 +36,9 @@ impl Enrollment {
             platform: String::new(),
             details: "{}".to_owned(),
             tags: Vec::new(),
+            secret_id: 0,
+            others: BTreeSet::new(),
+            guarded: BTreeSet::new(),
         }
     }
 
@@ -52,15 +58,43 @@ impl Enrollment {
     }
 
     /// Anything else, as the text of a JSON object of up to 256 KiB. It is kept exactly.
+    ///
+    /// If it has osquery's `system_info`, the node is also [found](crate::Target::hosts) by its
+    /// `computer_name`, `hardware_serial` and `uuid`.
     pub fn details(mut self, json: impl Into<String>) -> Self {
         self.details = json.into();
         self
     }
 
-    /// Tags to give the node, besides any that it has. They are part of the enrolment's commit, so
-    /// nothing sees the node without them. Each must pass [`normalize_tag`](crate::normalize_tag).
+    /// The tags of the secret that the node enrols with. They take the place of those from its last
+    /// enrolment, in the same commit. Each must pass [`normalize_tag`](crate::normalize_tag).
     pub fn tags(mut self, tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.tags.extend(tags.into_iter().map(Into::into));
+        self
+    }
+
+    /// Tags that open something, such as a config. The node loses these too, however it got them,
+    /// unless it enrols with the [same secret](Self::secret_id) as last time, or with one that has
+    /// the same [`tags`](Self::tags).
+    pub fn guarded_tags(mut self, tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.guarded.extend(tags.into_iter().map(|tag| fold(tag.as_ref())));
+        self
+    }
+
+    /// The tags that your other secrets give. They are [guarded](Self::guarded_tags) too, and tell
+    /// which secret a node had if 0.2 or earlier enrolled it.
+    pub fn tags_of_other_secrets(
+        mut self,
+        tags: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        self.others.extend(tags.into_iter().map(|tag| fold(tag.as_ref())));
+        self
+    }
+
+    /// A number that tells the secret from your others, so that a change to its tags is not taken
+    /// for another secret. It is stored.
+    pub fn secret_id(mut self, id: u32) -> Self {
+        self.secret_id = i64::from(id) + 1;
         self
     }
 

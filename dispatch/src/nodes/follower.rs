@@ -27,6 +27,8 @@ pub(super) struct Follower {
     directory: Option<Directory>,
     /// Every change up to this revision has been applied.
     revision: i64,
+    /// The database's own revision at the last read.
+    newest: i64,
     /// The digest of the keys in the keyring.
     digest: i64,
     /// How that differed from the database's digest when they were last compared.
@@ -55,7 +57,7 @@ pub(super) async fn start(follower: Arc<Mutex<Follower>>, max_staleness: Duratio
 impl Follower {
     pub(super) fn new(db: Arc<Database>, keyring: Arc<Keyring>, keeps_names: bool) -> Self {
         let directory = keeps_names.then(Directory::default);
-        Self { db, keyring, directory, revision: 0, digest: 0, drift: 0 }
+        Self { db, keyring, directory, revision: 0, newest: 0, digest: 0, drift: 0 }
     }
 
     /// The nodes as they are in the database now.
@@ -75,8 +77,13 @@ impl Follower {
         loop {
             let began = Instant::now();
             let Changes { state, nodes } = within(defaults::DATABASE_TIMEOUT, self.read()).await?;
+            // A restore that undoes only changes of details leaves the digest as it was.
+            if mem::replace(&mut self.newest, state.version.revision) > state.version.revision {
+                self.forget_all();
+                continue;
+            }
             let is_last_page = nodes.len() < defaults::PAGE_SIZE;
-            self.digest ^= self.keyring.apply(nodes.iter().map(|change| &change.key));
+            self.digest ^= self.keyring.apply(&nodes);
             if let Some(last) = nodes.last() {
                 self.revision = last.key.revision;
             }

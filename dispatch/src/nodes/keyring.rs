@@ -9,14 +9,19 @@ use tokio::time::Instant;
 use super::{key::KeyHash, trust::Trust};
 use crate::{
     Error, NodeId, defaults,
+    details::Digest,
     sql::{
         database::{Database, Purpose, overloaded},
-        operations::{changes::Version, keys::StoredKey},
+        operations::{
+            changes::{Change, Version},
+            keys::StoredKey,
+        },
     },
     task::within,
 };
 
-/// A copy of every node's key hash. It can accept a key, but only the database refuses one.
+/// A copy of every node's key hash, and of the digest of its details. It can accept a key, but only
+/// the database refuses one.
 ///
 /// Nothing but the follower adds to it. Filling it on a miss would race with the end of a key,
 /// and would cost each instance a statement for each node.
@@ -29,9 +34,21 @@ pub(super) struct Keyring {
 
 struct Entry {
     hash: KeyHash,
+    /// When the key was made, or later.
     revision: i64,
+    details: Digest,
+    details_revision: i64,
     /// This process has ended the key, and the follower has yet to read that.
     ended: bool,
+}
+
+impl Entry {
+    fn set_details(&mut self, revision: i64, details: Digest) {
+        if revision >= self.details_revision {
+            self.details = details;
+            self.details_revision = revision;
+        }
+    }
 }
 
 impl Keyring {
@@ -75,15 +92,36 @@ impl Keyring {
         }
     }
 
+    /// `None` if that is not known.
+    pub(super) fn details_of(&self, node: NodeId) -> Option<Digest> {
+        self.entries.read().get(&node).filter(|entry| !entry.ended).map(|entry| entry.details)
+    }
+
+    /// Takes in details that this process has written, without waiting for the follower.
+    pub(super) fn set_details(&self, node: NodeId, revision: i64, details: Digest) {
+        if let Some(entry) = self.entries.write().get_mut(&node) {
+            entry.set_details(revision, details);
+        }
+    }
+
     /// Applies changes in order, and returns how they change the digest of all keys.
-    pub(super) fn apply<'a>(&self, changes: impl Iterator<Item = &'a StoredKey>) -> i64 {
+    pub(super) fn apply(&self, changes: &[Change]) -> i64 {
         let mut entries = self.entries.write();
         let mut digest = 0;
-        for &StoredKey { node, revision, hash } in changes {
+        for &Change { key: StoredKey { node, revision, hash }, details, .. } in changes {
             let hash = hash.map(KeyHash);
-            let old = match hash {
-                Some(hash) => entries.insert(node, Entry { hash, revision, ended: false }),
-                None => entries.remove(&node),
+            let old = match (hash, entries.get_mut(&node)) {
+                // Only its details have changed, so a key that has been ended here stays so.
+                (Some(hash), Some(entry)) if entry.hash.matches(&hash) => {
+                    entry.set_details(revision, details);
+                    continue;
+                }
+                (Some(hash), _) => {
+                    let details_revision = revision;
+                    let entry = Entry { hash, revision, details, details_revision, ended: false };
+                    entries.insert(node, entry)
+                }
+                (None, _) => entries.remove(&node),
             };
             digest ^= hash.map_or(0, KeyHash::digest) ^ old.map_or(0, |old| old.hash.digest());
         }

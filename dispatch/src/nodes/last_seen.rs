@@ -3,14 +3,20 @@
 //! Every sighting is written once a period. One that is far ahead of the last that this registry
 //! wrote, as when a laptop wakes, does not wait for that. So the stored time of a node that is
 //! checking in is never more than [two periods](LastSeen::greatest_lag) behind, on any instance.
+//!
+//! The time at which a node's details were found unchanged goes along, and so costs no statement.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Error, NodeId, defaults,
+    Error, Node, NodeId, defaults,
     sql::{
         database::{Database, Purpose},
         operations::sightings::Sighting,
@@ -33,6 +39,7 @@ struct Seen {
     at: Instant,
     /// The latest `at` that the database has been given.
     written: Option<Instant>,
+    details_read_at: Option<SystemTime>,
 }
 
 impl Seen {
@@ -47,7 +54,27 @@ impl LastSeen {
     }
 
     pub(super) fn record(&self, node: NodeId, at: Instant) {
-        self.recent.lock().entry(node).or_insert(Seen { at, written: None }).at = at;
+        let first = Seen { at, written: None, details_read_at: None };
+        self.recent.lock().entry(node).or_insert(first).at = at;
+    }
+
+    /// Notes that a node has just sent the details that are stored, which is also a sighting.
+    pub(super) fn record_reading(&self, node: NodeId) {
+        let at = Instant::now();
+        let mut recent = self.recent.lock();
+        let seen = recent.entry(node).or_insert(Seen { at, written: None, details_read_at: None });
+        seen.at = at;
+        seen.details_read_at = Some(SystemTime::now());
+    }
+
+    /// Adds the readings that may not have been written yet.
+    pub(super) fn add_readings(&self, nodes: &mut [Node]) {
+        let recent = self.recent.lock();
+        for node in nodes {
+            if let Some(time) = recent.get(&node.id).and_then(|seen| seen.details_read_at) {
+                node.details_read_at = node.details_read_at.max(time);
+            }
+        }
     }
 
     /// Those of these nodes that are sure not to have been seen for this long, in ascending order.
@@ -112,23 +139,23 @@ impl LastSeen {
     }
 
     /// In order of node.
-    fn leading_by(&self, lead: Duration) -> Vec<(NodeId, Instant)> {
-        let due = |(&node, seen): (&NodeId, &Seen)| seen.leads_by(lead).then_some((node, seen.at));
+    fn leading_by(&self, lead: Duration) -> Vec<(NodeId, Seen)> {
+        let due = |(&node, seen): (&NodeId, &Seen)| seen.leads_by(lead).then_some((node, *seen));
         let mut sightings: Vec<_> = self.recent.lock().iter().filter_map(due).collect();
-        sightings.sort_unstable();
+        sightings.sort_unstable_by_key(|&(node, _)| node);
         sightings
     }
 
     /// Writes each time that is more than `least_advance` later than the stored one.
     async fn write(
         &self,
-        sightings: &[(NodeId, Instant)],
+        sightings: &[(NodeId, Seen)],
         least_advance: Duration,
     ) -> Result<(), Error> {
         for page in sightings.chunks(defaults::PAGE_SIZE) {
             self.write_page(page, least_advance).await?;
             let mut recent = self.recent.lock();
-            for &(node, at) in page {
+            for &(node, Seen { at, .. }) in page {
                 recent.entry(node).and_modify(|seen| seen.written = Some(at));
             }
         }
@@ -137,13 +164,17 @@ impl LastSeen {
 
     async fn write_page(
         &self,
-        page: &[(NodeId, Instant)],
+        page: &[(NodeId, Seen)],
         least_advance: Duration,
     ) -> Result<(), Error> {
         let mut transaction = self.db.begin().await?;
         let now = Instant::now();
-        let sightings: Vec<_> =
-            page.iter().map(|&(node, at)| Sighting { node, ago: now - at }).collect();
+        let sighting = |&(node, seen): &(NodeId, Seen)| Sighting {
+            node,
+            ago: now - seen.at,
+            read_ago: seen.details_read_at.map(|time| time.elapsed().unwrap_or_default()),
+        };
+        let sightings: Vec<_> = page.iter().map(sighting).collect();
         transaction.write_last_seen(&sightings, least_advance).await?;
         transaction.commit().await
     }

@@ -1,6 +1,9 @@
 //! Reading nodes.
 
-use super::node::{CONTESTED_AFTER, RAPID};
+use super::{
+    hosts,
+    node::{CONTESTED_AFTER, RAPID},
+};
 use crate::{
     Cursor, Error, Node, NodeId, NodeRegistry, Page, PageRequest, QueryId,
     names::fold,
@@ -22,10 +25,10 @@ impl NodeRegistry {
         let limit = request.items_to_fetch()?;
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
         let ids = connection.enrolled_nodes(after, limit).await?;
-        read_page(&mut connection, request.page(ids, |id| id.get())).await
+        self.read_page(&mut connection, request.page(ids, |id| id.get())).await
     }
 
-    /// A page of the enrolled nodes that have this identifier or host name, in any letter case.
+    /// A page of the enrolled nodes that this stands for in [`Target::hosts`](crate::Target::hosts).
     ///
     /// # Errors
     ///
@@ -34,15 +37,13 @@ impl NodeRegistry {
         // Checked first, so that a bad limit costs no statement.
         request.items_to_fetch()?;
         let after = request.start().unwrap_or(0);
-        let host = fold(host);
-        // A node that gave no host name has a blank one, which names nothing.
-        let names = if host.is_empty() { Vec::new() } else { vec![host] };
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
-        let named = connection.nodes_with_names(names).await?.into_iter().map(|named| named.node);
-        let mut ids: Vec<_> = named.filter(|id| id.get() > after).collect();
+        let named = hosts::find(&mut connection, vec![fold(host)]).await?;
+        let mut ids: Vec<_> =
+            named.iter().map(|named| named.node).filter(|id| id.get() > after).collect();
         ids.sort_unstable();
         ids.dedup();
-        read_page(&mut connection, request.page(ids, |id| id.get())).await
+        self.read_page(&mut connection, request.page(ids, |id| id.get())).await
     }
 
     /// The nodes with these ids, by id. Removed ones are included, and unknown ids left out.
@@ -51,10 +52,12 @@ impl NodeRegistry {
     ///
     /// If the database fails.
     pub async fn find(&self, nodes: &[NodeId]) -> Result<Vec<Node>, Error> {
-        read(&mut self.0.store.db.connection(Purpose::Read).await?, nodes).await
+        let mut nodes = read(&mut self.0.store.db.connection(Purpose::Read).await?, nodes).await?;
+        self.0.last_seen.add_readings(&mut nodes);
+        Ok(nodes)
     }
 
-    /// The nodes that are [contested](Node::is_contested), of those whose results to a query lie
+    /// The nodes that are or [were](Self::find_as_of) contested, of those whose results to a query lie
     /// after one cursor and up to another. Another machine may have given such a node's answer,
     /// which matters most when a [filter](crate::SqlStore::filtered_results) has hidden it.
     ///
@@ -74,16 +77,18 @@ impl NodeRegistry {
         nodes.sort_unstable();
         Ok(nodes)
     }
-}
 
-pub(super) async fn read_page(
-    connection: &mut Connection<'_>,
-    ids: Page<NodeId>,
-) -> Result<Page<Node>, Error> {
-    let mut items = read(connection, ids.items()).await?;
-    // One may have been removed since its id was read.
-    items.retain(|node| !node.removed);
-    Ok(Page { items, next: ids.next() })
+    pub(super) async fn read_page(
+        &self,
+        connection: &mut Connection<'_>,
+        ids: Page<NodeId>,
+    ) -> Result<Page<Node>, Error> {
+        let mut items = read(connection, ids.items()).await?;
+        // One may have been removed since its id was read.
+        items.retain(|node| !node.removed);
+        self.0.last_seen.add_readings(&mut items);
+        Ok(Page { items, next: ids.next() })
+    }
 }
 
 pub(super) async fn read(
@@ -102,18 +107,19 @@ pub(super) async fn read(
 }
 
 fn untagged(stored: StoredNode) -> Node {
-    let is_recent = stored.now < stored.enrolled_at + RAPID;
+    let contested = stored.is_contested();
     Node {
         id: stored.id,
         host_identifier: stored.host_identifier,
         hostname: stored.hostname,
         platform: stored.platform,
         details: stored.details,
+        details_read_at: stored.details_read_at.max(stored.enrolled_at),
         tags: Vec::new(),
         last_seen: stored.last_seen,
         enrolled_at: stored.enrolled_at,
         enrollments: stored.enrollments,
-        contested: stored.rapid_enrollments >= CONTESTED_AFTER && is_recent,
+        contested,
         removed: stored.removed,
     }
 }

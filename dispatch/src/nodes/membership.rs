@@ -6,40 +6,70 @@ use dispatch_merge::RoundTrip;
 use uuid::Uuid;
 
 use super::{
+    history,
     key::{KeyHash, Secret},
     keyring::Keyring,
     node::{RAPID, no_such_node},
+    secret_tags::{self, Record},
     tags::normalize_tags,
 };
 use crate::{
-    Enrolled, Enrollment, Error, NodeId, NodeRegistry,
+    Enrolled, Enrollment, Error, NodeId, NodeRegistry, SecretChange,
+    details::Details,
     names::{better_name, fold},
     sql::{
         database::{Connection, Database, Transaction, overloaded},
         operations::{
             keys::{NodeWrite, StoredHash, StoredKey},
+            nodes::StoredNode,
             state::KeyState,
         },
         report::fail_queries_of_removed,
+        statement::Statement,
     },
 };
 
 impl NodeRegistry {
     /// Gives a node a new key, and ends its old one.
     ///
-    /// A node that is enrolled under this identifier keeps its id, tags and pending work.
+    /// A node that is enrolled under this identifier keeps its id and pending work, and its tags
+    /// but for [those of its last secret](Enrollment::tags).
     ///
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a value past its limit, or a database
     /// failure. It is safe to call again.
-    pub async fn enroll(&self, mut enrollment: Enrollment) -> Result<Enrolled, Error> {
+    pub async fn enroll(&self, enrollment: Enrollment) -> Result<Enrolled, Error> {
+        self.admit(enrollment, None).await
+    }
+
+    /// As [`enroll`](Self::enroll). If another secret changes the node's tags, the statement that
+    /// `record` returns is part of the same commit. It is for an audit trail in
+    /// [a table of your own](crate::tables).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`enroll`](Self::enroll). Enrolments share commits, so a statement that fails can
+    /// fail others too.
+    pub async fn enroll_and_record(
+        &self,
+        enrollment: Enrollment,
+        record: impl Fn(&SecretChange) -> Statement + Send + Sync + 'static,
+    ) -> Result<Enrolled, Error> {
+        self.admit(enrollment, Some(Box::new(record))).await
+    }
+
+    async fn admit(
+        &self,
+        mut enrollment: Enrollment,
+        record: Option<Record>,
+    ) -> Result<Enrolled, Error> {
         enrollment.validate()?;
         enrollment.tags = normalize_tags(&enrollment.tags)?.into_iter().collect();
         if let Some(name) = better_name(&enrollment.hostname, &enrollment.details) {
             enrollment.hostname = name;
         }
-        self.0.enrollments.call(enrollment).await
+        self.0.enrollments.call((enrollment, record)).await
     }
 
     /// Ends a node's key, drops its tags, and records its pending queries as failed.
@@ -99,18 +129,19 @@ pub(super) async fn remove_unseen(
 pub(super) struct Enroll(pub(super) Arc<Database>, pub(super) Arc<Keyring>);
 
 impl RoundTrip for Enroll {
-    type Request = Enrollment;
+    type Request = (Enrollment, Option<Record>);
     type Reply = Enrolled;
     type Error = Error;
 
-    async fn run(&self, mut enrollments: Vec<Enrollment>) -> Result<Vec<Enrolled>, Error> {
+    async fn run(&self, requests: Vec<Self::Request>) -> Result<Vec<Enrolled>, Error> {
+        let (mut enrollments, records): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
         let secrets: Vec<_> = enrollments.iter().map(|_| Secret::random()).collect();
         let mut transaction = self.0.begin().await?;
         let mut keys = KeyChanges::lock(&mut transaction).await?;
         respell_uuids(&mut transaction, &mut enrollments).await?;
         let writes = one_for_each_identifier(&enrollments, &secrets, &mut keys);
-        let nodes = write_nodes(&mut transaction, writes, &mut keys).await?;
-        give_tags(&mut transaction, &enrollments, &nodes).await?;
+        let (nodes, known) = write_nodes(&mut transaction, writes, &mut keys).await?;
+        secret_tags::settle(&mut transaction, &enrollments, &records, &nodes, &known).await?;
         keys.commit(transaction, &self.1).await?;
 
         let enrolled = |(enrollment, secret): (&Enrollment, Secret)| {
@@ -168,6 +199,9 @@ fn one_for_each_identifier<'a>(
             folded_hostname: fold(hostname),
             platform,
             details,
+            summary: Details::parse(details).summary(host_identifier, hostname),
+            secret_tags: secret_tags::joined(&enrollment.tags),
+            secret_id: enrollment.secret_id,
             hash: secret.hash().0,
             revision: keys.next_revision(),
             enrollments: 1,
@@ -180,20 +214,23 @@ fn one_for_each_identifier<'a>(
     writes
 }
 
-/// Returns the node that each identifier belongs to.
+/// Returns the node that each identifier belongs to, and the known ones as they were before.
 async fn write_nodes(
     transaction: &mut Connection<'_>,
     writes: Vec<NodeWrite<'_>>,
     keys: &mut KeyChanges,
-) -> Result<HashMap<String, NodeId>, Error> {
+) -> Result<(HashMap<String, NodeId>, Vec<StoredNode>), Error> {
     let identifiers = writes.iter().map(|write| write.host_identifier.to_owned()).collect();
     let known: HashMap<_, _> =
         transaction.keys_by_identifier(identifiers).await?.into_iter().collect();
     let (again, new): (Vec<_>, Vec<_>) =
         writes.into_iter().partition(|write| known.contains_key(write.host_identifier));
 
+    let mut before = Vec::new();
     if !again.is_empty() {
         let ids: Vec<_> = again.iter().map(|write| known[write.host_identifier].node).collect();
+        before = transaction.nodes(&ids).await?;
+        keep_history(transaction, &before, &again).await?;
         transaction.update_nodes(&ids, &again, RAPID).await?;
         for (write, node) in again.iter().zip(ids) {
             let key = StoredKey { node, revision: write.revision, hash: Some(write.hash) };
@@ -207,22 +244,24 @@ async fn write_nodes(
             keys.record(None, key);
         }
     }
-    Ok(nodes)
+    Ok((nodes, before))
 }
 
-/// In the enrolment's own commit, so that nothing sees the node without them.
-async fn give_tags(
+/// Keeps what these nodes' results must still say once they have enrolled again.
+async fn keep_history(
     transaction: &mut Connection<'_>,
-    enrollments: &[Enrollment],
-    nodes: &HashMap<String, NodeId>,
+    nodes: &[StoredNode],
+    writes: &[NodeWrite<'_>],
 ) -> Result<(), Error> {
-    let mut tags = Vec::new();
-    for enrollment in enrollments {
-        if let Some(&node) = nodes.get(&enrollment.host_identifier) {
-            tags.extend(enrollment.tags.iter().map(|tag| (node, tag.as_str())));
+    let mut episodes = Vec::new();
+    for node in nodes {
+        let write = writes.iter().find(|write| write.host_identifier == node.host_identifier);
+        episodes.extend(write.and_then(|write| history::rename(node, write.hostname)));
+        if node.keeps_enrolling() {
+            episodes.push(history::contest(node.id, node.enrolled_at, node.now, RAPID));
         }
     }
-    if tags.is_empty() { Ok(()) } else { transaction.insert_tags(&tags).await }
+    transaction.insert_episodes(&episodes).await
 }
 
 /// The keys that one transaction changes, while it holds the lock on their state.

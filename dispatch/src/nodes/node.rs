@@ -1,13 +1,23 @@
 use std::time::{Duration, SystemTime};
 
-use crate::{Error, ErrorKind, NodeId};
+use crate::{Error, ErrorKind, NodeId, sql::operations::nodes::StoredNode};
 
 /// An enrolment is rapid if it comes this soon after the one before.
 pub(super) const RAPID: Duration = Duration::from_secs(60 * 60);
 /// This many rapid enrolments in a row point to machines that share an identifier.
 pub(super) const CONTESTED_AFTER: u64 = 3;
 
-/// A node, as it last enrolled.
+impl StoredNode {
+    pub(super) fn is_contested(&self) -> bool {
+        self.keeps_enrolling() || self.now < self.contested_until
+    }
+
+    pub(super) fn keeps_enrolling(&self) -> bool {
+        self.rapid_enrollments >= CONTESTED_AFTER && self.now < self.enrolled_at + RAPID
+    }
+}
+
+/// A node, as it last described itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub(super) id: NodeId,
@@ -15,6 +25,7 @@ pub struct Node {
     pub(super) hostname: String,
     pub(super) platform: String,
     pub(super) details: String,
+    pub(super) details_read_at: SystemTime,
     pub(super) tags: Vec<String>,
     pub(super) last_seen: SystemTime,
     pub(super) enrolled_at: SystemTime,
@@ -49,6 +60,15 @@ impl Node {
         &self.details
     }
 
+    /// When it last sent its details, at an enrolment or [since](crate::NodeRegistry::refresh_details).
+    ///
+    /// They were right at that time. A later reading that changed nothing shows at once in the
+    /// registry that took it, and in the others with the next write of
+    /// [`last_seen`](Self::last_seen).
+    pub fn details_read_at(&self) -> SystemTime {
+        self.details_read_at
+    }
+
     /// Its tags, sorted.
     pub fn tags(&self) -> &[String] {
         &self.tags
@@ -69,10 +89,14 @@ impl Node {
         self.enrollments
     }
 
-    /// Whether cloned machines seem to share this identifier, and keep ending each other's keys.
+    /// Whether several machines seem to be this one node, so that only one answers each query.
     ///
-    /// It takes three enrolments in a row that each came within an hour of the one before, and
-    /// lasts until an hour passes without one.
+    /// - Clones that share an identifier keep ending each other's keys. That shows after three
+    ///   enrolments in a row, each within an hour of the one before, and lasts until an hour
+    ///   passes without one.
+    /// - Clones that share a key take turns to [send details](crate::NodeRegistry::refresh_details).
+    ///   That lasts until about three [periods](crate::NodeRegistryBuilder::details_every) pass
+    ///   without it.
     pub fn is_contested(&self) -> bool {
         self.contested
     }

@@ -7,7 +7,6 @@ use std::{
 
 use super::{
     directory::Directory,
-    listing::read_page,
     nearest::{affordable, nearest},
     platform,
 };
@@ -51,13 +50,13 @@ impl NodeFilter {
         Self::default()
     }
 
-    /// Only the nodes with this identifier or host name.
+    /// Only the nodes that this stands for in [`Target::hosts`].
     pub fn host(mut self, host: &str) -> Self {
         self.host = Some(fold(host));
         self
     }
 
-    /// Only the nodes with this in their identifier or host name. No character is a wildcard.
+    /// Only the nodes with this in any of their [names](Target::hosts). No character is a wildcard.
     pub fn name_contains(mut self, part: &str) -> Self {
         self.part_of_name = Some(fold(part));
         self
@@ -123,10 +122,8 @@ impl NodeFilter {
 
         let part = self.part_of_name.as_deref();
         let passing = directory.nodes().filter(|(_, names)| {
-            let is_in_name =
-                |part| names.hostname.contains(part) || names.identifier.contains(part);
             let is_on_platform = self.platforms.is_empty() || platforms.contains(&&*names.platform);
-            is_on_platform && part.is_none_or(is_in_name)
+            is_on_platform && part.is_none_or(|part| names.all.contains(part))
         });
         Candidates { nodes: passing.map(|(node, _)| node).collect(), unmatched }
     }
@@ -215,7 +212,7 @@ impl NodeRegistry {
         }
 
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
-        let page = read_page(&mut connection, request.page(nodes, |node| node.get())).await?;
+        let page = self.read_page(&mut connection, request.page(nodes, |node| node.get())).await?;
         Ok(FilteredNodes { page, unmatched_hosts, unmatched_tags, unmatched_platforms })
     }
 

@@ -12,6 +12,7 @@ pub struct Selection {
     pub(super) nodes: Vec<NodeId>,
     pub(super) unmatched: Vec<Unmatched>,
     pub(super) unseen: Vec<NodeId>,
+    pub(super) shared: Vec<SharedName>,
 }
 
 impl Selection {
@@ -29,6 +30,31 @@ impl Selection {
     /// ascending order.
     pub fn unseen(&self) -> &[NodeId] {
         &self.unseen
+    }
+
+    /// Each of the target's hosts that stands for several of [`nodes`](Self::nodes). Whoever gave
+    /// it may have meant only one.
+    pub fn shared_names(&self) -> &[SharedName] {
+        &self.shared
+    }
+}
+
+/// A name that several nodes have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedName {
+    pub(super) value: String,
+    pub(super) nodes: Vec<NodeId>,
+}
+
+impl SharedName {
+    /// The name, trimmed and in lower case.
+    pub fn value(&self) -> &str {
+        &self.value
+    }
+
+    /// Those of the target's nodes that have it, in ascending order.
+    pub fn nodes(&self) -> &[NodeId] {
+        &self.nodes
     }
 }
 

@@ -6,11 +6,12 @@ use std::{
 };
 
 use super::{
+    hosts,
     nearest::{affordable, nearest},
     platform,
 };
 use crate::{
-    Error, ErrorKind, NodeId, NodeRegistry, Selection, Unmatched,
+    Error, ErrorKind, NodeId, NodeRegistry, Selection, SharedName, Unmatched,
     names::{fold, is_placeholder},
     sql::{
         database::{Connection, Purpose},
@@ -73,7 +74,12 @@ impl Target {
         Self { all: false, lists: Vec::new(), seen_within: None }
     }
 
-    /// Adds a list of identifiers or host names, of which a node must have one.
+    /// Adds a list of hosts, of which a node must be one.
+    ///
+    /// A host is an identifier, a host name, or the computer name, serial number or UUID in a
+    /// node's [details](crate::Enrollment::details), unless that is a placeholder such as
+    /// `Default string`. It stands for every node that has it, and
+    /// [`Selection::shared_names`] says where that is several. `id:17` is only ever that node.
     pub fn hosts(self, hosts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.with(Property::Host, Needs::Any, hosts)
     }
@@ -168,7 +174,9 @@ impl NodeRegistry {
     pub async fn select(&self, target: &Target) -> Result<Selection, Error> {
         let (nodes, findings) = self.look_up(target).await?;
         let mut unmatched = Vec::new();
+        let mut shared = Vec::new();
         for (list, (&List { of, .. }, found)) in target.lists.iter().zip(findings).enumerate() {
+            shared.extend(found.shared);
             if found.unmatched.is_empty() {
                 continue;
             }
@@ -178,7 +186,11 @@ impl NodeRegistry {
             unmatched.extend(tokio::task::spawn_blocking(suggest).await.map_err(Error::database)?);
         }
         let (nodes, unseen) = self.part_by_sighting(target, nodes).await?;
-        Ok(Selection { nodes, unmatched, unseen })
+        for name in &mut shared {
+            name.nodes.retain(|node| nodes.binary_search(node).is_ok());
+        }
+        shared.retain(|name| name.nodes.len() > 1);
+        Ok(Selection { nodes, unmatched, unseen, shared })
     }
 
     /// The nodes that were seen recently enough for the target, and the others.
@@ -232,6 +244,7 @@ struct Finding {
     /// Those that have any of its values, or all if it needs all, in ascending order.
     nodes: Vec<NodeId>,
     unmatched: BTreeSet<String>,
+    shared: Vec<SharedName>,
 }
 
 impl Property {
@@ -266,6 +279,8 @@ impl Property {
         let nearest = |value: &str| nearest(value, existing.iter().map(|it| &*it.value));
         let name_of = |id: i64| existing.iter().find(|it| it.node.get() == id).map(|it| &*it.value);
         let meant = |value: &str| match self {
+            // Whatever is near an id is another machine.
+            Self::Host if hosts::id_in(value).is_some() => None,
             Self::Host => value.parse().ok().and_then(name_of).or_else(|| nearest(value)),
             Self::Tag => nearest(value),
             Self::Platform => nearest(platform::family(value)),
@@ -283,7 +298,7 @@ impl List {
         let spellings = self.values.iter().flat_map(|value| self.of.spellings(value));
         let spellings = spellings.map(str::to_owned).collect();
         let matches = match self.of {
-            Property::Host => connection.nodes_with_names(spellings).await?,
+            Property::Host => hosts::find(connection, spellings).await?,
             Property::Tag => connection.nodes_with_tags(spellings).await?,
             Property::Platform => connection.nodes_with_platforms(spellings).await?,
         };
@@ -294,18 +309,22 @@ impl List {
         // Each node comes once for each of the values that it has.
         let mut holders = Vec::new();
         let mut unmatched = BTreeSet::new();
+        let mut shared = Vec::new();
         for value in &self.values {
             let nodes = self.of.spellings(value).filter_map(|it| found.get(it)).flatten();
             let nodes: BTreeSet<NodeId> = nodes.copied().collect();
             if nodes.is_empty() {
                 unmatched.insert(value.clone());
+            } else if self.of == Property::Host && nodes.len() > 1 {
+                let nodes = nodes.iter().copied().collect();
+                shared.push(SharedName { value: value.clone(), nodes });
             }
             holders.extend(nodes);
         }
         holders.sort_unstable();
         let needed = if self.needs == Needs::All { self.values.len() } else { 1 };
         let nodes = holders.chunk_by(NodeId::eq).filter(|same| same.len() >= needed);
-        Ok(Finding { nodes: nodes.map(|same| same[0]).collect(), unmatched })
+        Ok(Finding { nodes: nodes.map(|same| same[0]).collect(), unmatched, shared })
     }
 
     fn validate(&self) -> Result<(), Error> {
@@ -321,17 +340,18 @@ impl List {
     }
 }
 
-/// The host names and then the identifiers of all enrolled nodes, in folded form.
+/// The host names of all enrolled nodes and then their other names, in folded form.
 async fn every_name(connection: &mut Connection<'_>) -> Result<Vec<Match>, Error> {
     let mut names = Vec::new();
-    let mut identifiers = Vec::new();
-    for (node, hostname, identifier) in connection.every_name().await? {
+    let mut others = Vec::new();
+    for (node, [hostname, rest @ ..]) in connection.every_name().await? {
         if !is_placeholder(&hostname) {
             names.push(Match { node, value: hostname });
         }
-        identifiers.push(Match { node, value: identifier });
+        let rest = rest.into_iter().filter(|name| !name.is_empty());
+        others.extend(rest.map(|value| Match { node, value }));
     }
-    names.extend(identifiers);
+    names.extend(others);
     Ok(names)
 }
 

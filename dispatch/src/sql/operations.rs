@@ -20,9 +20,12 @@
 #[cfg(feature = "nodes")]
 pub(crate) mod changes;
 #[cfg(feature = "nodes")]
+pub(crate) mod details;
+pub(crate) mod history;
+#[cfg(feature = "nodes")]
 pub(crate) mod keys;
 pub(super) mod links;
-mod mending;
+pub(super) mod mending;
 #[cfg(feature = "nodes")]
 pub(crate) mod nodes;
 pub(super) mod offers;

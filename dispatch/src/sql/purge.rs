@@ -44,6 +44,9 @@ impl SqlStore {
         }
         purged += purge.queries().await?;
         purge.removed_nodes().await?;
+        if purged > 0 {
+            purge.history().await?;
+        }
         Ok(purged)
     }
 }
@@ -127,6 +130,23 @@ impl Purge<'_> {
         let mut transaction = self.db.begin_clearing().await?;
         transaction.delete_nodes(nodes).await?;
         transaction.commit().await
+    }
+
+    /// Forgets what nodes were called before the oldest query that is left.
+    async fn history(&mut self) -> Result<(), Error> {
+        loop {
+            match self.delete_part_of_history().await {
+                Ok(deleted) if deleted < self.step => return Ok(()),
+                Ok(_) => {}
+                Err(error) => self.take_smaller_steps(error)?,
+            }
+        }
+    }
+
+    async fn delete_part_of_history(&self) -> Result<usize, Error> {
+        let mut transaction = self.db.begin_clearing().await?;
+        let deleted = transaction.delete_some_episodes(self.step).await?;
+        transaction.commit().await.map(|()| deleted)
     }
 
     /// Passes the error on, unless the step may only have needed more room or time than there is.

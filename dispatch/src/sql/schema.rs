@@ -43,6 +43,7 @@ pub(super) const STORE: Schema = Schema {
         migration!("0002", "endings"),
         migration!("0003", "overruns"),
         migration!("0004", "offers"),
+        migration!("0005", "details"),
     ],
     without_statistics: &[
         "dispatch_queries",
@@ -52,6 +53,7 @@ pub(super) const STORE: Schema = Schema {
         "dispatch_unanswered",
         "dispatch_nodes",
         "dispatch_tags",
+        "dispatch_node_history",
     ],
 };
 

@@ -175,6 +175,13 @@ impl From<List> for Argument {
     }
 }
 
+/// A time as it is stored, for a [`List`].
+#[cfg(feature = "nodes")]
+pub(crate) fn millis(time: SystemTime) -> i64 {
+    let age = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    age.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
 /// One row of a reply.
 pub struct Row<'a>(pub(super) &'a dyn dispatch_database::Row);
 

@@ -25,6 +25,8 @@ use process::Server;
 const NODES: usize = 10_000;
 const EMPTY: &str = "\r\n\r\n";
 const IDLE: &str = r#"{"queries":{}}"#;
+/// So that every reply is [`IDLE`], however long a run takes.
+const NO_DETAILS: &str = "--refresh-details=365d";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -48,6 +50,9 @@ async fn main() {
     if is_wanted("statements") {
         statements::run().await;
     }
+    if is_wanted("standing") {
+        statements::run_with_standing_queries().await;
+    }
     if !is_wanted("http") && !is_wanted("live-agents") && !is_wanted("hunt") {
         return;
     }
@@ -70,7 +75,7 @@ async fn idle_reads(report: &Report, postgres: &Postgres) {
     let redis = Redis::start();
     let load = Load::new(&enroll(&database).await);
 
-    let ours = Server::qdispatch(&["--database", &database]).await;
+    let ours = Server::qdispatch(&["--database", &database, NO_DETAILS]).await;
     handshakes(report, &load, ours).await;
 
     let empty = Server::empty_route(empty_route::PLAIN);
@@ -79,7 +84,7 @@ async fn idle_reads(report: &Report, postgres: &Postgres) {
         (13, "The same on Redis", &redis.url()),
     ] {
         const POLLS: usize = 30_000;
-        let flags = ["--plain-http", "--database", &database, "--cache", cache];
+        let flags = ["--plain-http", "--database", &database, "--cache", cache, NO_DETAILS];
         let server = Server::qdispatch(&flags).await;
         load.over_open_connections(&server, NODES, IDLE).await;
         let ours = async || load.over_open_connections(&server, POLLS, IDLE).await;

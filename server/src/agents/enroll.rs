@@ -14,8 +14,10 @@ use super::{
     state::Agents,
 };
 use crate::{
+    access,
     http::{
         json::{self, Nesting},
+        peer::Peer,
         reply::{Refusal, json_text},
     },
     limits,
@@ -39,9 +41,10 @@ struct Enroll<'a> {
     host_details: Option<&'a RawValue>,
 }
 
-/// Enrols a node. One that enrols again keeps its id, tags and pending queries.
+/// Enrols a node. One that enrols again keeps its id and pending queries.
 ///
-/// It also gets the tags that its enrol secret carries.
+/// It gets the tags that its enrol secret carries, in place of its last secret's. If that was
+/// another group's, it also loses each tag that has a config.
 #[utoipa::path(post, path = "/osquery/enroll", tag = "agents", security(()),
     request_body = Enroll,
     responses(
@@ -71,14 +74,21 @@ async fn admit(agents: &Agents, body: Body, newcomer: &mut Newcomer) -> Result<R
     newcomer
         .claims(text(request.host_identifier).as_deref(), request.claimed_hostname().as_deref());
     let secret = text(request.enroll_secret).unwrap_or_default();
-    let Some(tags) = agents.enroll_secrets.tags_of(&secret) else {
+    let Some(grant) = agents.enroll_secrets.grant_of(&secret) else {
         newcomer.refused(if secret.is_empty() { Fault::NoSecret } else { Fault::WrongSecret });
         return Err(Denial::NodeInvalid);
     };
 
-    let enrollment = request.enrollment()?.tags(tags);
+    let enrollment = request
+        .enrollment()?
+        .tags(grant.tags)
+        .secret_id(grant.id.into())
+        .tags_of_other_secrets(grant.others)
+        .guarded_tags(agents.services.config.iter().flat_map(|config| config.tags()));
+    let record = access::secret_change_recorder(Peer::current().address(), newcomer.claims_json());
     let enrolled = in_time(async {
-        agents.services.nodes.enroll(enrollment).await.map_err(|error| match error.kind() {
+        let enrolled = agents.services.nodes.enroll_and_record(enrollment, record).await;
+        enrolled.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput => Refusal::bad_request(error.to_string()).into(),
             _ => error.into(),
         })

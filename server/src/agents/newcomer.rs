@@ -1,6 +1,7 @@
 //! Telling the operator which machine could not enrol.
 
 use axum::http::HeaderMap;
+use serde_json::{Value, json};
 
 use crate::{http::peer::Peer, output::text::excerpt, telemetry::Throttle};
 
@@ -28,6 +29,10 @@ impl Newcomer {
     pub(super) fn claims(&mut self, host_identifier: Option<&str>, hostname: Option<&str>) {
         (self.host_identifier, self.hostname) =
             (host_identifier.map(excerpt), hostname.map(excerpt));
+    }
+
+    pub(super) fn claims_json(&self) -> Value {
+        json!({"host_identifier": self.host_identifier, "hostname": self.hostname})
     }
 
     pub(super) fn refused(&self, fault: Fault) {

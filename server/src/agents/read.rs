@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::{
     denial::{Denial, in_time, within},
-    offer,
+    details, offer,
     state::{Agents, key_in},
 };
 use crate::{
@@ -39,7 +39,17 @@ struct CheckIn<'a> {
     node_key: Option<&'a RawValue>,
 }
 
+struct Found {
+    node: NodeId,
+    pending: Vec<PendingQuery>,
+    accelerate: Option<u32>,
+    /// Whether to ask for its details, if it has no work.
+    is_due: bool,
+}
+
 /// Gives a node the oldest of the queries that it has yet to answer.
+///
+/// One that has none is asked for its details every `--refresh-details`.
 #[utoipa::path(post, path = "/osquery/read", tag = "agents", security(()),
     params(("wait" = Option<f64>, Query, minimum = 0,
         description = "The seconds to wait for a query, if there is none. More than 14 counts as 14."
@@ -61,12 +71,14 @@ async fn check_in(agents: &Arc<Agents>, request: Request) -> Result<Response, De
     let CheckIn { node_key } = json::fields(&body)?;
     let key = node_key.and_then(|key| json::string(key.get().as_bytes()));
 
-    let (node, mut pending, mut accelerate) = if wait.is_zero() {
+    let Found { node, mut pending, mut accelerate, is_due } = if wait.is_zero() {
         let (node, pending) = in_time(look(agents, key.as_deref())).await?;
-        if pending.is_empty() {
+        let is_due = agents.rota.turn(node, Duration::ZERO).is_some();
+        if pending.is_empty() && !is_due {
             return Ok(json_text(r#"{"queries":{}}"#));
         }
-        (node, pending, Some(AFTER_A_QUERY))
+        let accelerate = (!pending.is_empty()).then_some(AFTER_A_QUERY);
+        Found { node, pending, accelerate, is_due }
     } else {
         // Boxed, here and below, so that an idle check-in does not carry their state.
         let limit = (wait + limits::AGENT_TIME).min(limits::REQUEST_TIME);
@@ -76,6 +88,9 @@ async fn check_in(agents: &Arc<Agents>, request: Request) -> Result<Response, De
         // A whole fleet may be waiting for its turn at a carve, and must not hurry back.
         accelerate = (!wait.is_zero()).then_some(WHEN_NOT_HELD);
     }
+    if is_due && pending.is_empty() {
+        return Ok(details::ask(agents, node, accelerate));
+    }
     Box::pin(offer::reply(agents, node, pending, accelerate, has_header)).await
 }
 
@@ -84,24 +99,24 @@ async fn look(agents: &Agents, key: Option<&str>) -> Result<(NodeId, Vec<Pending
     Ok((node, agents.services.queries.node_queries(node).await?))
 }
 
-/// Waits for work, if there is a place to wait in. Returns the `accelerate` to send too.
-async fn hold(
-    agents: &Agents,
-    key: Option<&str>,
-    wait: Duration,
-) -> Result<(NodeId, Vec<PendingQuery>, Option<u32>), Denial> {
+/// Waits for work, if there is a place to wait in.
+async fn hold(agents: &Agents, key: Option<&str>, wait: Duration) -> Result<Found, Denial> {
     let node = agents.node(key).await?;
     let queries = &agents.services.queries;
     let Some(_hold) = agents.holds.take(node) else {
-        return Ok((node, queries.node_queries(node).await?, Some(WHEN_NOT_HELD)));
+        let pending = queries.node_queries(node).await?;
+        let is_due = agents.rota.turn(node, Duration::ZERO).is_some();
+        return Ok(Found { node, pending, accelerate: Some(WHEN_NOT_HELD), is_due });
     };
+    let turn = agents.rota.turn(node, wait);
     let peer = Peer::current();
     let pending = tokio::select! {
-        pending = queries.wait_for_work(node, wait) => pending?,
+        pending = queries.wait_for_work(node, turn.unwrap_or(wait)) => pending?,
         () = peer.server_stopping() => Box::pin(queries.node_queries(node)).await?,
     };
     // The key may have been ended meanwhile.
-    Ok((agents.node(key).await?, pending, None))
+    let node = agents.node(key).await?;
+    Ok(Found { node, pending, accelerate: None, is_due: turn.is_some() })
 }
 
 /// The `wait` of a query string, which may also hold a secret that is none of this route's concern.

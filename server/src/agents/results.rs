@@ -10,6 +10,7 @@ use futures_util::future::try_join_all;
 use metrics::Counter;
 
 use super::{
+    details,
     state::Agents,
     write_body::{Dropped, Entry},
 };
@@ -18,8 +19,9 @@ use crate::{http::json, limits, telemetry::throttled_warning};
 pub(super) async fn report_all(
     agents: &Agents,
     node: NodeId,
-    entries: BTreeMap<QueryId, Entry>,
+    mut entries: BTreeMap<QueryId, Entry>,
 ) -> Result<(), Error> {
+    details::take(agents, node, &mut entries);
     let reports = entries.into_iter().map(|(id, entry)| report(agents, node, id, entry));
     try_join_all(reports).await?.into_iter().for_each(|meter| meter.increment(1));
     Ok(())

@@ -13,6 +13,7 @@ use super::{
     denial::{Denial, in_time},
     holds::Holds,
     meters::{LineMeters, ResultMeters, RouteMeters},
+    rota::Rota,
     senders::Senders,
 };
 use crate::{
@@ -33,6 +34,7 @@ pub(crate) struct Agents {
     pub(super) enroll_secrets: Accepted,
     pub(super) bodies: Arc<Bodies>,
     pub(super) holds: Holds,
+    pub(super) rota: Rota,
     pub(super) senders: Senders,
     pub(super) overruns: Counter,
     pub(super) enrolls: RouteMeters,
@@ -55,6 +57,7 @@ impl Agents {
         max_held_reads: usize,
     ) -> Self {
         Self {
+            rota: Rota::new(services.refresh_details),
             services,
             carves,
             enroll_secrets,

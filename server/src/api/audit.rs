@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{paging::Paging, refusals::Parameters, rules::Rules, state::Api};
 use crate::{
-    access::{Filter, REMOVE_UNSEEN},
+    access::{CHANGE_SECRET, Filter, REMOVE_UNSEEN},
     http::reply::Refusal,
     wire::{List, access::AuditEntry},
 };
@@ -61,7 +61,7 @@ pub(super) fn list_actions_in(document: &mut Value, rules: &Rules) {
 }
 
 fn actions(rules: &Rules) -> Vec<&str> {
-    let mut actions: Vec<_> = rules.actions().chain([REMOVE_UNSEEN]).collect();
+    let mut actions: Vec<_> = rules.actions().chain([REMOVE_UNSEEN, CHANGE_SECRET]).collect();
     actions.sort_unstable();
     actions
 }

@@ -41,7 +41,7 @@ use crate::{
 #[utoipa::path(post, path = "/api/v1/carves", tag = "carves", request_body = CreateCarve,
     responses(
         (status = 201, description = "The new carve", body = CreatedCarve),
-        (status = 422, description = "No node matches, or a host is unknown", body = Failure),
+        (status = 422, description = "No node matches, or a host is unknown or shared", body = Failure),
     ),
 )]
 pub(super) async fn create_carve(
@@ -55,7 +55,8 @@ pub(super) async fn create_carve(
     let created_by = request.created_by.as_deref();
     let query = new_query(api.carves.sql(&wanted), request.expires_in, created_by)?;
 
-    let (nodes, mut doubts) = targets::resolve(&api, &request.targets).await?;
+    let (nodes, mut doubts) =
+        targets::resolve_for_action(&api, &request.targets, request.allow_shared_names).await?;
     doubts.warnings.extend(wanted.warning().map(str::to_owned));
     let signature = api.access.signature(&caller, &query, &doubts);
     let carve = described(api.carves.create(&wanted, &query, &nodes, &signature).await?, None);
@@ -139,12 +140,15 @@ pub(super) async fn list_carve_nodes(
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<List<CarveNode>>, Refusal> {
     let range = paging.by_number()?;
-    let mut targets = api.carves.targets(carve_id(&id)?, range.after, range.to_fetch()).await?;
+    let id = carve_id(&id)?;
+    let mut targets = api.carves.targets(id, range.after, range.to_fetch()).await?;
     let next = range.cut(&mut targets, |target| target.node.get());
+    let made_at = api.carves.get(id).await?.created_at;
+    let moments: Vec<_> = targets.iter().map(|target| (target.node, made_at)).collect();
+    let nodes = api.services.nodes.find_as_of(&moments).await?;
     let names =
-        describe::named_nodes(&api, &targets.iter().map(|target| target.node).collect::<Vec<_>>())
-            .await?;
-    let items = targets.into_iter().zip(names).map(|(target, (node, _))| CarveNode {
+        moments.iter().zip(&nodes).map(|(&(id, _), node)| describe::named(id, node.as_ref()));
+    let items = targets.into_iter().zip(names).map(|(target, node)| CarveNode {
         node_id: node.node_id,
         host_identifier: node.host_identifier,
         hostname: node.hostname,

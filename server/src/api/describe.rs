@@ -23,28 +23,25 @@ pub(super) fn node(node: &dispatch_queries::Node) -> Result<Node, Error> {
         enrolled_at: timestamp(node.enrolled_at()),
         enrollments: node.enrollments(),
         contested: node.is_contested(),
+        details_read_at: timestamp(node.details_read_at()),
         details: RawValue::from_string(node.details().to_owned()).map_err(Error::database)?,
     })
 }
 
-/// The nodes with their names, in order, and whether each is contested. A program on the same
-/// tables may target ids that never enrolled, and those have no name.
-pub(super) async fn named_nodes(
-    api: &Api,
-    ids: &[NodeId],
-) -> Result<Vec<(PendingNode, bool)>, Error> {
+/// The nodes with their names, in order.
+pub(super) async fn named_nodes(api: &Api, ids: &[NodeId]) -> Result<Vec<PendingNode>, Error> {
     let nodes = api.services.nodes.find(ids).await?;
     let nodes: HashMap<_, _> = nodes.iter().map(|node| (node.id(), node)).collect();
-    let name = |id: &NodeId| {
-        let node = nodes.get(id);
-        let named = PendingNode {
-            node_id: id.get(),
-            host_identifier: node.map_or("", |node| node.host_identifier()).to_owned(),
-            hostname: node.map_or("", |node| node.hostname()).to_owned(),
-        };
-        (named, node.is_some_and(|node| node.is_contested()))
-    };
-    Ok(ids.iter().map(name).collect())
+    Ok(ids.iter().map(|id| named(*id, nodes.get(id).copied())).collect())
+}
+
+/// A program on the same tables may target ids that never enrolled, and those have no name.
+pub(super) fn named(id: NodeId, node: Option<&dispatch_queries::Node>) -> PendingNode {
+    PendingNode {
+        node_id: id.get(),
+        host_identifier: node.map_or("", |node| node.host_identifier()).to_owned(),
+        hostname: node.map_or("", |node| node.hostname()).to_owned(),
+    }
 }
 
 /// A query, with who made it and what they were warned of.

@@ -146,5 +146,5 @@ pub(super) async fn list_pending(
 ) -> Result<Json<List<PendingNode>>, Refusal> {
     let page = api.services.queries.store().unanswered(id.parse()?, paging.request()?).await?;
     let nodes = describe::named_nodes(&api, page.items()).await?;
-    Ok(list(nodes.into_iter().map(|(node, _)| node).collect(), page.next()))
+    Ok(list(nodes, page.next()))
 }

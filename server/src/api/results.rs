@@ -76,9 +76,11 @@ async fn described(
     api: &Api,
     answers: &[dispatch_queries::QueryResult],
 ) -> Result<Vec<QueryResult>, Error> {
-    let nodes: Vec<_> = answers.iter().map(|answer| answer.node()).collect();
-    let nodes = describe::named_nodes(api, &nodes).await?;
-    let results = answers.iter().zip(nodes).map(|(answer, (node, contested))| {
+    let moments: Vec<_> = answers.iter().map(|it| (it.node(), it.answered_at())).collect();
+    let nodes = api.services.nodes.find_as_of(&moments).await?;
+    let results = answers.iter().zip(nodes).map(|(answer, node)| {
+        let contested = node.as_ref().is_some_and(|node| node.is_contested());
+        let node = describe::named(answer.node(), node.as_ref());
         let rows = answer.outcome().rows().map(|rows| RawValue::from_string(rows.to_owned()));
         Ok(QueryResult {
             cursor: answer.cursor().to_string(),

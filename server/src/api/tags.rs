@@ -15,7 +15,7 @@ use crate::{
     http::reply::Refusal,
     limits,
     output::counted,
-    wire::{ChangeTags, ChangedTags, Doubts, Failure, Field, List, TagChange, TagCount, Targets},
+    wire::{ChangeTags, ChangedTags, Doubts, Failure, Field, List, TagChange, TagCount},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -54,7 +54,7 @@ pub(super) async fn list_tags(
 #[utoipa::path(post, path = "/api/v1/tags", tag = "nodes", request_body = ChangeTags,
     responses(
         (status = 200, description = "What changed", body = ChangedTags),
-        (status = 422, description = "No node matches, or a host is unknown", body = Failure),
+        (status = 422, description = "No node matches, or a host is unknown or shared", body = Failure),
     ),
 )]
 pub(super) async fn change_tags(
@@ -72,8 +72,10 @@ pub(super) async fn change_tags(
         return Err(Refusal::bad_request(format!("the tag {tag:?} is in both add and remove")));
     }
     let (nodes, mut doubts) = match request.skip_unknown_hosts {
-        true => resolve_known(&api, request.targets.clone()).await?,
-        false => targets::resolve(&api, &request.targets).await?,
+        true => resolve_known(&api, &request).await?,
+        false => {
+            targets::resolve_for_action(&api, &request.targets, request.allow_shared_names).await?
+        }
     };
     let tags = add.len() + remove.len();
     if nodes.len() * tags > limits::TAGGINGS_AT_ONCE {
@@ -111,7 +113,8 @@ fn checked(field: &str, tags: &[String]) -> Result<BTreeSet<String>, Refusal> {
 }
 
 /// Leaves out the unknown hosts, unless all are unknown.
-async fn resolve_known(api: &Api, mut targets: Targets) -> Result<(Vec<NodeId>, Doubts), Refusal> {
+async fn resolve_known(api: &Api, request: &ChangeTags) -> Result<(Vec<NodeId>, Doubts), Refusal> {
+    let mut targets = request.targets.clone();
     let mut unknown = Vec::new();
     if let Some(hosts) = targets.host_list.as_mut().filter(|hosts| !hosts.is_empty()) {
         let selection = api.services.nodes.select(&Target::matching().hosts(&*hosts)).await?;
@@ -121,7 +124,8 @@ async fn resolve_known(api: &Api, mut targets: Targets) -> Result<(Vec<NodeId>, 
             hosts.retain(|host| !names.contains(&normalize_name(host)));
         }
     }
-    let (nodes, mut doubts) = targets::resolve(api, &targets).await?;
+    let (nodes, mut doubts) =
+        targets::resolve_for_action(api, &targets, request.allow_shared_names).await?;
     doubts.unmatched.splice(..0, unknown);
     Ok((nodes, doubts))
 }

@@ -7,7 +7,7 @@ use dispatch_queries::{Error, ErrorKind, NodeId, Selection, Target};
 use humantime::format_duration;
 use serde::de::DeserializeOwned;
 
-use super::{describe, state::Api};
+use super::{describe, shared_names, state::Api};
 use crate::{
     http::{json, reply::Refusal},
     limits,
@@ -30,7 +30,7 @@ pub(super) async fn check_targets(
 ) -> Result<Json<CheckedTargets>, Refusal> {
     let mut receiving = api.bodies.receive(body);
     let CheckTargets { targets } = request(&receiving.whole(limits::API_BYTES).await?)?;
-    let Found { nodes, doubts, refused } = find(&api, &targets).await?;
+    let Found { nodes, doubts, refused, .. } = find(&api, &targets).await?;
     let first = api.services.nodes.find(&nodes[..nodes.len().min(A_FEW)]).await?;
     let first = first.iter().map(describe::node).collect::<Result<_, _>>()?;
     Ok(Json(CheckedTargets { count: nodes.len() as u64, nodes: first, doubts, refused }))
@@ -51,7 +51,24 @@ pub(super) async fn resolve(
     api: &Api,
     targets: &Targets,
 ) -> Result<(Vec<NodeId>, Doubts), Refusal> {
-    let Found { nodes, doubts, refused } = find(api, targets).await?;
+    resolve_for_action(api, targets, true).await
+}
+
+/// The same, for what must not reach a machine that was not meant. Machines choose their own
+/// names, so one that several have is refused too, unless that is allowed.
+pub(super) async fn resolve_for_action(
+    api: &Api,
+    targets: &Targets,
+    allow_shared_names: bool,
+) -> Result<(Vec<NodeId>, Doubts), Refusal> {
+    let Found { nodes, doubts, shared, mut refused } = find(api, targets).await?;
+    if !allow_shared_names && !shared.is_empty() {
+        refused.get_or_insert(format!(
+            "{}; give each node that you mean by its id, or for all of them allow_shared_names \
+            (--allow-shared-names)",
+            shared.join("; ")
+        ));
+    }
     let Some(cause) = refused else { return Ok((nodes, doubts)) };
     Err(Refusal::from(Error::new(ErrorKind::NoTargets, cause)).with_unmatched(doubts.unmatched))
 }
@@ -59,6 +76,8 @@ pub(super) async fn resolve(
 struct Found {
     nodes: Vec<NodeId>,
     doubts: Doubts,
+    /// Those of the warnings that are about a name that several nodes have.
+    shared: Vec<String>,
     /// Why no work may be sent to this target.
     refused: Option<String>,
 }
@@ -81,8 +100,10 @@ async fn find(api: &Api, targets: &Targets) -> Result<Found, Refusal> {
         let time = format_duration(Duration::from_secs(targets.seen_within.unwrap_or_default()));
         doubts.warnings.push(format!("left out {count} not seen for {time}: {names}"));
     }
+    let shared = shared_names::describe(&api.services.nodes, selection.shared_names()).await?;
+    doubts.warnings.extend(shared.iter().cloned());
     let refused = is_refused.then(|| cause_of_refusal(&fields, &doubts, nodes.is_empty()));
-    Ok(Found { nodes, doubts, refused })
+    Ok(Found { nodes, doubts, shared, refused })
 }
 
 /// `fields` names the target's lists, in order.

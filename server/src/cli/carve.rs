@@ -1,6 +1,7 @@
 //! `qdispatch carve`.
 
 mod download;
+mod picking;
 mod summary;
 
 use std::{
@@ -11,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use reqwest::Method;
 use tokio::time::{sleep, timeout};
@@ -90,13 +91,16 @@ pub(super) struct Run {
     format: FormatArg,
     #[command(flatten)]
     targets: TargetArgs,
+    /// Act on every node that has a host's name, where several do
+    #[arg(long)]
+    allow_shared_names: bool,
 }
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Get {
     /// The carve's id
     id: Uuid,
-    /// Only this node: its host name, identifier or id. Repeat it for several
+    /// Only this node: its id, or any name that --host takes. Repeat it for several
     #[arg(long, value_name = "NODE", value_parser = super::names::host)]
     node: Vec<String>,
     /// The folder to save in
@@ -169,6 +173,7 @@ impl Run {
             path: self.path,
             glob: self.glob,
             targets: self.targets.to_request(api).await?,
+            allow_shared_names: self.allow_shared_names,
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: env::var("USER").ok().filter(|user| !user.trim().is_empty()),
         };
@@ -210,29 +215,12 @@ impl Get {
         let id = self.id.to_string();
         self.wait.for_carve(api, &id).await?;
         let mut nodes = nodes(api, &id).await?;
-        for name in &self.node {
-            let is_known = nodes.iter().any(|node| is_named(node, name));
-            ensure!(is_known, "the carve is for no node {}", printable(name));
-        }
-        if !self.node.is_empty() {
-            nodes.retain(|node| self.node.iter().any(|name| is_named(node, name)));
-        }
+        picking::keep_named(api, &mut nodes, &self.node).await?;
         for node in nodes.iter().filter(|node| node.state == CarveState::Done) {
             download::save(api, &id, node, &self.out).await?;
         }
         Ok(summarise(&id, &nodes))
     }
-}
-
-/// As in the `node` commands, a number is always an id.
-fn is_named(node: &CarveNode, name: &str) -> bool {
-    if let Ok(id) = name.parse::<i64>() {
-        return node.node_id == id;
-    }
-    let name = name.to_lowercase();
-    [&node.hostname, &node.host_identifier]
-        .iter()
-        .any(|known| !known.is_empty() && known.trim().to_lowercase() == name)
 }
 
 impl Wait {

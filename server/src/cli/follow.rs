@@ -107,7 +107,7 @@ pub(super) async fn print_results(
 
     if contested > 0 {
         warn(format_args!(
-            "clones seem to share the identifier of {}, so one machine answered for several: \
+            "clones seem to share the identifier or key of {}, so one machine answered for several: \
             see `contested` in `qdispatch node list`",
             counted(contested, "node")
         ));

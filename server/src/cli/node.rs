@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
+use serde_json::Value;
 
 use super::{
     api::Api,
@@ -20,7 +21,7 @@ use crate::{
     output::warn,
     output::{self, text::printable},
     settings::duration::{YEAR, within},
-    wire::{List, Node, Unmatched},
+    wire::{List, Node, Unmatched, exactly},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -34,7 +35,7 @@ pub(super) enum Command {
     },
     /// Prints the osquery config that a node gets
     Config {
-        /// The node's id, host name or identifier
+        /// The node's id, or any name that --host takes
         node: String,
     },
     /// Gives a node tags
@@ -43,7 +44,7 @@ pub(super) enum Command {
     Untag(Tagging),
     /// Removes nodes: their keys end, their pending queries fail, and their results stay
     Remove {
-        /// Each node's id, host name or identifier
+        /// Each node's id, or any name that --host takes
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
@@ -52,10 +53,10 @@ pub(super) enum Command {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Filters (a node must pass each kind that is given)")]
 pub(super) struct Filter {
-    /// Part of the host name or identifier, in any letter case
+    /// Part of any name that --host takes, in any letter case
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
-    /// The whole host name or identifier. Repeat it for any of several
+    /// A host name, computer name, serial number, UUID or identifier, or id:17. Repeat it for any of several
     #[arg(long, value_parser = names::host)]
     host: Option<Vec<String>>,
     /// A file of hosts, as a list or a CSV table; - for standard input
@@ -98,7 +99,7 @@ impl Filter {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Tagging {
-    /// The node's id, host name or identifier
+    /// The node's id, or any name that --host takes
     node: String,
     /// One or more tags
     #[arg(required = true, value_name = "TAG", value_parser = names::tag)]
@@ -190,23 +191,37 @@ async fn remove(api: &Api, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// A number is always an id, so that no machine can take another's place by its choice of name.
+/// A number is an id, so that no machine can take another's place by its choice of name. Only if it
+/// is nobody's id is it a serial number.
 async fn find(api: &Api, name: &str) -> Result<Node> {
     const MOST_NAMED: usize = 10;
     let name = names::trimmed(name);
-    if let Ok(id) = name.parse::<i64>() {
-        return Ok(api.get(&["nodes", &id.to_string()]).await?);
+    let named = async |name: &str| api.page::<Node>(&["nodes"], Some(name), None, MOST_NAMED).await;
+    let number = name.parse::<i64>().ok();
+    if let Some(id) = number
+        && let Some(node) = named(&format!("id:{id}")).await?.items.pop()
+    {
+        return Ok(node);
     }
-    let List::<Node> { mut items, next, unmatched } =
-        api.page(&["nodes"], Some(name), None, MOST_NAMED).await?;
+    let List { mut items, next, unmatched } = named(name).await?;
+    if let Some(id) = number {
+        items.retain(|node| has_serial(node, name));
+        ensure!(!items.is_empty(), "there is no node {id}");
+    }
     let name = printable(name);
     if items.len() > 1 {
-        let mut ids: Vec<_> = items.iter().map(|node| node.id.to_string()).collect();
-        ids.extend(next.map(|_| "…".to_owned()));
-        bail!("several nodes are called {name}, so give an id: {}", ids.join(", "));
+        let each = |node: &Node| exactly(node.id, &node.hostname, &node.host_identifier);
+        let mut nodes: Vec<_> = items.iter().map(each).collect();
+        nodes.extend(next.map(|_| "…".to_owned()));
+        bail!("several nodes are called {name}, so give an id: {}", printable(&nodes.join(", ")));
     }
     let hint = printable(&unmatched.first().map(Unmatched::hint).unwrap_or_default());
-    items.pop().ok_or_else(|| anyhow!("no node has the host name or identifier {name}{hint}"))
+    items.pop().ok_or_else(|| anyhow!("no node has the host name or other name {name}{hint}"))
+}
+
+pub(super) fn has_serial(node: &Node, serial: &str) -> bool {
+    let details: Value = serde_json::from_str(node.details.get()).unwrap_or_default();
+    details["system_info"]["hardware_serial"].as_str().is_some_and(|own| own.trim() == serial)
 }
 
 fn time(text: &str) -> Result<Duration> {

@@ -44,6 +44,10 @@ pub(super) struct Change {
     /// Only warn of a host that no node has, and change the others
     #[arg(long)]
     skip_unknown_hosts: bool,
+
+    /// Act on every node that has a host's name, where several do
+    #[arg(long)]
+    allow_shared_names: bool,
 }
 
 impl Command {
@@ -75,7 +79,8 @@ impl Change {
         names::refuse_lists(api, &self.tags).await?;
         let targets = self.targets.to_request(api).await?;
         let skip_unknown_hosts = self.skip_unknown_hosts;
-        Ok(ChangeTags { targets, skip_unknown_hosts, ..ChangeTags::default() })
+        let allow_shared_names = self.allow_shared_names;
+        Ok(ChangeTags { targets, allow_shared_names, skip_unknown_hosts, ..ChangeTags::default() })
     }
 
     async fn send(&self, api: &Api, request: ChangeTags) -> Result<ExitCode> {

@@ -38,7 +38,7 @@ struct Choice {
     /// Every node
     #[arg(long, conflicts_with_all = ["host", "hosts_file", "tag", "platform", "all_tags"])]
     all: bool,
-    /// A host name or identifier. Repeat it for any of several
+    /// A host name, computer name, serial number, UUID or identifier, or id:17. Repeat it for any of several
     #[arg(long, value_parser = names::host)]
     host: Option<Vec<String>>,
     /// A file of hosts, as a list or a CSV table; - for standard input

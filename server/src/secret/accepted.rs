@@ -23,6 +23,15 @@ pub(crate) struct Entry {
     pub(crate) tags: Vec<String>,
 }
 
+/// What an enrol secret gives a node.
+pub(crate) struct Grant {
+    /// Tells it from the others, and is too short to test guesses against.
+    pub(crate) id: u16,
+    pub(crate) tags: Vec<String>,
+    /// The tags that the other secrets give.
+    pub(crate) others: Vec<String>,
+}
+
 /// The secrets that open something. Clones share them.
 #[derive(Clone)]
 pub(crate) struct Accepted(Arc<RwLock<Vec<Entry>>>);
@@ -45,12 +54,15 @@ impl Accepted {
         self.position(offered).is_some()
     }
 
-    /// The tags of `offered`, from each place that lists it, if it is one of them.
-    pub(crate) fn tags_of(&self, offered: &str) -> Option<Vec<String>> {
+    /// What `offered` gives, from each place that lists it, if it is one of them.
+    pub(crate) fn grant_of(&self, offered: &str) -> Option<Grant> {
         let offered = digest(secret::meant_by(offered)?);
         let entries = self.0.read();
-        let same = entries.iter().filter(|entry| entry.digest.ct_eq(&offered).into());
-        same.map(|entry| entry.tags.clone()).reduce(|tags, more| [tags, more].concat())
+        let (same, others): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|entry| entry.digest.ct_eq(&offered).into());
+        let tags = |entries: &[&Entry]| entries.iter().flat_map(|it| it.tags.clone()).collect();
+        let id = u16::from_be_bytes([offered[0], offered[1]]);
+        (!same.is_empty()).then(|| Grant { id, tags: tags(&same), others: tags(&others) })
     }
 
     /// Which of them `offered` is, in constant time.

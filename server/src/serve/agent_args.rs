@@ -1,10 +1,14 @@
 //! The flags for what agents get besides queries.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use crate::{logs::Destination, wire::paths::OtherServer};
+use crate::{
+    logs::Destination,
+    settings::duration::{YEAR, within},
+    wire::paths::OtherServer,
+};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct AgentArgs {
@@ -16,6 +20,11 @@ pub(super) struct AgentArgs {
     #[arg(long, env = "QDISPATCH_AGENT_LOGS", value_name = "DIR")]
     #[arg(value_parser = PathBufValueParser::new().map(Destination::from))]
     pub(super) agent_logs: Option<Destination>,
+
+    /// How often to read each node's name, system and agent version again
+    #[arg(long, env = "QDISPATCH_REFRESH_DETAILS", value_name = "TIME", default_value = "1h")]
+    #[arg(value_parser = within(Duration::from_secs(1)..=YEAR))]
+    pub(super) refresh_details: Duration,
 
     /// Also answers agents at this server's paths; give both with a comma
     #[arg(long, env = "QDISPATCH_AGENT_PATHS", value_name = "SERVER")]

@@ -31,6 +31,7 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
     };
     let nodes = NodeRegistry::builder(store)
         .max_staleness(args.max_staleness)
+        .details_every(args.agents.refresh_details)
         .preload_names(args.role.has_api())
         .start()
         .await?;
@@ -49,6 +50,7 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
         queries,
         cache_name: backend.name(),
         max_staleness: args.max_staleness,
+        refresh_details: args.agents.refresh_details,
         nodes,
         at_risk,
         config: config.map(Arc::new),

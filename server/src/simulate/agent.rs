@@ -12,6 +12,7 @@ use super::{
     schedule::Schedule,
     server::{Fault, Reply, Server},
 };
+use crate::wire::details;
 
 #[derive(Debug)]
 pub(crate) struct Agent<H> {
@@ -40,7 +41,7 @@ impl<H: Host> Agent<H> {
             self.rhythm.accelerate(seconds.try_into().unwrap_or(0));
         }
         server.tally().latencies.record(began.elapsed());
-        server.tally().queries += offered.len() as u64;
+        server.tally().queries += operators_queries(offered.keys());
         for (id, sql) in offered {
             self.unsent.insert(id, self.host.answer(&sql).await);
         }
@@ -48,7 +49,7 @@ impl<H: Host> Agent<H> {
         if !self.unsent.is_empty() {
             self.call(server, "write", self.results()).await?;
             let sent = mem::take(&mut self.unsent);
-            server.tally().results += sent.len() as u64;
+            server.tally().results += operators_queries(sent.keys());
             let guids: Vec<_> =
                 sent.values().flatten().filter_map(|rows| carver::guid(rows)).collect();
             for guid in guids {
@@ -125,4 +126,9 @@ impl<H: Host> Agent<H> {
         };
         Ok(self.key.insert(key))
     }
+}
+
+/// How many of these an operator asked.
+fn operators_queries<'a>(ids: impl Iterator<Item = &'a String>) -> u64 {
+    ids.filter(|id| !details::is_query(id)).count() as u64
 }

@@ -85,6 +85,7 @@ impl Machine {
                 "cpu_logical_cores": (2 << random.u8(..4)).to_string(),
                 "physical_memory": (4_u64 << 30 << random.u8(..4)).to_string(),
                 "hardware_vendor": "qdispatch simulate",
+                "hardware_serial": format!("SIM{:07}", self.0),
             })],
             "uptime" => {
                 let seconds = random.u32(..90 * 86_400);

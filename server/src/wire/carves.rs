@@ -21,6 +21,9 @@ pub(crate) struct CreateCarve {
     pub(crate) glob: bool,
     #[serde(flatten)]
     pub(crate) targets: Targets,
+    /// Acts on every node that has a name in `host_list`. Otherwise a name that several have is refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) allow_shared_names: bool,
     /// The seconds for which to wait for nodes that have not answered. A day by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 31536000)]
@@ -92,6 +95,7 @@ impl fmt::Display for CarveStatus {
 pub(crate) struct CarveNode {
     pub(crate) node_id: i64,
     pub(crate) host_identifier: String,
+    /// The name that the node had when the carve was made.
     pub(crate) hostname: String,
     pub(crate) state: CarveState,
     /// The bytes in its archive, while it is uploading and once it is done.

@@ -29,6 +29,9 @@ pub(crate) struct ChangeTags {
     pub(crate) remove: Vec<String>,
     #[serde(flatten)]
     pub(crate) targets: Targets,
+    /// Acts on every node that has a name in `host_list`. Otherwise a name that several have is refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) allow_shared_names: bool,
     /// Goes on without the hosts that no node has, and names them in `unmatched`.
     #[serde(default)]
     pub(crate) skip_unknown_hosts: bool,

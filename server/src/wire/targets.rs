@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Node;
+use crate::output::text::excerpt;
 
 /// Give `all`, or one or more lists. A node must match every list given. Letter case and spaces
 /// around a value do not matter.
@@ -14,7 +15,8 @@ pub(crate) struct Targets {
     /// Targets every node. Only `not_tags` and `seen_within` can go with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) all: bool,
-    /// Host identifiers or host names. Each must exist.
+    /// Host names, computer names, serial numbers, UUIDs or identifiers, or `id:17` for just that
+    /// node. Each must exist. A query warns of a name that several of its nodes have.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1, max_items = 100000)]
     pub(crate) host_list: Option<Vec<String>>,
@@ -51,6 +53,11 @@ impl Targets {
             .zip(lists)
             .filter_map(|(field, list)| Some((field, list.as_deref()?)))
     }
+}
+
+/// A node as a message names it among its namesakes, with what to give for it alone.
+pub(crate) fn exactly(id: i64, hostname: &str, identifier: &str) -> String {
+    format!("id:{id} ({:?}, identifier {:?})", excerpt(hostname), excerpt(identifier))
 }
 
 /// A target to check.

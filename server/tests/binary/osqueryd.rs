@@ -1,6 +1,7 @@
 //! The real agent, with only the files that `agent-files` writes and flags that make it quick.
 
 mod carves;
+mod clones;
 
 use std::{
     env, fs,

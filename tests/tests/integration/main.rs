@@ -13,6 +13,7 @@ mod pending_work;
 mod postgres_urls;
 mod redis;
 mod registry;
+mod registry_details;
 mod registry_keys;
 mod registry_names;
 mod registry_search;

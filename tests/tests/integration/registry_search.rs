@@ -144,7 +144,7 @@ async fn an_enrolment_brings_its_tags_or_is_refused_whole(database: ScratchDatab
 
     registry.enroll(Enrollment::new("a").tags([" Web", "web"])).await.unwrap();
     let node = registry.enroll(Enrollment::new("a").tags(["db"])).await.unwrap().node();
-    assert_eq!(registry.find(&[node]).await.unwrap()[0].tags(), ["db", "web"]);
+    assert_eq!(registry.find(&[node]).await.unwrap()[0].tags(), ["db"]);
 }
 
 async fn holders_follow_the_tags_and_cost_nothing_meanwhile(database: ScratchDatabase) {

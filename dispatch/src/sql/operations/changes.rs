@@ -3,16 +3,25 @@
 use super::keys::{StoredKey, key};
 use crate::{
     Error, NodeId,
+    details::Digest,
     sql::{
         database::Connection,
         statement::{Row, Sql},
     },
 };
 
+const NAMES: [&str; 5] = [
+    "folded_hostname",
+    "folded_identifier",
+    "folded_computer_name",
+    "folded_serial",
+    "folded_uuid",
+];
+
 /// One moment in the history of the nodes and their tags.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Version {
-    /// Of the latest enrolment or removal.
+    /// Of the latest enrolment, removal or change of details.
     pub(crate) revision: i64,
     /// A random number, which a trigger replaces at every change to the tags.
     pub(crate) tags: i64,
@@ -33,14 +42,15 @@ pub(crate) struct Changes {
 
 pub(crate) struct Change {
     pub(crate) key: StoredKey,
+    pub(crate) details: Digest,
     /// `None` for a removal, and if names were not asked for.
     pub(crate) names: Option<Names>,
 }
 
 /// Each is in folded form.
 pub(crate) struct Names {
-    pub(crate) hostname: Box<str>,
-    pub(crate) identifier: Box<str>,
+    /// All that it is known by, with a NUL after each. No name has one, so no search spans two.
+    pub(crate) all: Box<str>,
     pub(crate) platform: Box<str>,
 }
 
@@ -55,19 +65,24 @@ impl Connection<'_> {
     ) -> Result<Changes, Error> {
         let sql = Sql::same(
             "SELECT digest, revision, tags_version, node.id, key_revision, key_hash,
-                folded_hostname, folded_identifier, platform
+                details_digest, folded_hostname, folded_identifier, folded_computer_name,
+                folded_serial, folded_uuid, platform
             FROM dispatch_key_state state
-            LEFT JOIN (SELECT id, key_revision, key_hash,
+            LEFT JOIN (SELECT id, key_revision, key_hash, details_digest,
                     CASE WHEN $3 = 1 THEN folded_hostname END AS folded_hostname,
                     CASE WHEN $3 = 1 THEN folded_identifier END AS folded_identifier,
+                    CASE WHEN $3 = 1 THEN folded_computer_name END AS folded_computer_name,
+                    CASE WHEN $3 = 1 THEN folded_serial END AS folded_serial,
+                    CASE WHEN $3 = 1 THEN folded_uuid END AS folded_uuid,
                     CASE WHEN $3 = 1 THEN platform END AS platform
                 FROM dispatch_nodes WHERE key_revision > $1 ORDER BY key_revision LIMIT $2
             ) node ON true
             WHERE state.id = 1 ORDER BY key_revision",
         );
         let columns = "digest bigint, revision bigint, tags_version bigint, id bigint,
-            key_revision bigint, key_hash bytea,
-            folded_hostname text, folded_identifier text, platform text";
+            key_revision bigint, key_hash bytea, details_digest bytea,
+            folded_hostname text, folded_identifier text, folded_computer_name text,
+            folded_serial text, folded_uuid text, platform text";
         let select = sql.bind(since).bind(limit).bind(with_names).idle_read(columns);
         let rows = self.all(select, |row| Ok((state(row)?, change(row)?))).await?;
 
@@ -92,14 +107,16 @@ fn change(row: &Row) -> Result<Option<Change>, Error> {
     }
     let key = key(row)?;
     let names = if key.hash.is_some() { names(row)? } else { None };
-    Ok(Some(Change { key, names }))
+    let details = row.optional("details_digest")?.unwrap_or_default();
+    Ok(Some(Change { key, details, names }))
 }
 
 fn names(row: &Row) -> Result<Option<Names>, Error> {
-    let Some(hostname) = row.optional::<String>("folded_hostname")? else { return Ok(None) };
-    Ok(Some(Names {
-        hostname: hostname.into(),
-        identifier: row.get::<String>("folded_identifier")?.into(),
-        platform: row.get::<String>("platform")?.into(),
-    }))
+    let Some(platform) = row.optional::<String>("platform")? else { return Ok(None) };
+    let mut all = String::new();
+    for column in NAMES {
+        all += &row.get::<String>(column)?;
+        all.push('\0');
+    }
+    Ok(Some(Names { all: all.into(), platform: platform.into() }))
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::state::KeyState;
+use super::{mending::summary_columns, state::KeyState};
 use crate::{
     Error, NodeId,
+    details::Summary,
     sql::{
         database::Connection,
         statement::{Argument, List, Row, Sql},
@@ -29,6 +30,9 @@ pub(crate) struct NodeWrite<'a> {
     pub(crate) folded_hostname: String,
     pub(crate) platform: &'a str,
     pub(crate) details: &'a str,
+    pub(crate) summary: Summary,
+    pub(crate) secret_tags: String,
+    pub(crate) secret_id: i64,
     pub(crate) hash: StoredHash,
     pub(crate) revision: i64,
     /// How many enrolments, one straight after another, this write stands for.
@@ -76,17 +80,22 @@ impl Connection<'_> {
         let sql = Sql {
             postgres: "INSERT INTO dispatch_nodes (host_identifier, folded_identifier, hostname,
                     folded_hostname, platform, details, key_hash, key_revision, enrollments,
-                    rapid_enrollments, enrolled_at, last_seen)
+                    secret_tags, secret_id, folded_computer_name, folded_serial, folded_uuid,
+                    details_digest, rapid_enrollments, enrolled_at, last_seen)
                 SELECT *, enrollments - 1, dispatch_now(), dispatch_now()
-                FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9) AS given(host_identifier,
-                    folded_identifier, hostname, folded_hostname, platform, details, key_hash,
-                    key_revision, enrollments)
+                FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+                    AS given(host_identifier, folded_identifier, hostname, folded_hostname,
+                        platform, details, key_hash, key_revision, enrollments, secret_tags,
+                        secret_id, computer_name, serial, uuid, digest)
                 RETURNING host_identifier, id, key_revision, key_hash",
             sqlite: "INSERT INTO dispatch_nodes (host_identifier, folded_identifier, hostname,
                     folded_hostname, platform, details, key_hash, key_revision, enrollments,
-                    rapid_enrollments, enrolled_at, last_seen)
+                    secret_tags, secret_id, folded_computer_name, folded_serial, folded_uuid,
+                    details_digest, rapid_enrollments, enrolled_at, last_seen)
                 SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5,
-                    unhex(value ->> 6), value ->> 7, value ->> 8, (value ->> 8) - 1, now, now
+                    unhex(value ->> 6), value ->> 7, value ->> 8, value ->> 9, value ->> 10,
+                    value ->> 11, value ->> 12, value ->> 13, unhex(value ->> 14),
+                    (value ->> 8) - 1, now, now
                 FROM dispatch_clock CROSS JOIN json_each($1)
                 RETURNING host_identifier, id, key_revision, key_hash",
         };
@@ -107,21 +116,28 @@ impl Connection<'_> {
     ) -> Result<(), Error> {
         let sql = Sql {
             postgres: "UPDATE dispatch_nodes node SET enrolled_at = dispatch_now(),
-                    last_seen = dispatch_now(),
+                    last_seen = dispatch_now(), recent_agents = '',
                     (hostname, folded_hostname, platform, details, key_hash, key_revision,
-                        enrollments, rapid_enrollments) = (
+                        secret_tags, secret_id, folded_computer_name, folded_serial, folded_uuid,
+                        details_digest, enrollments, rapid_enrollments) = (
                     SELECT hostname, folded_hostname, platform, details, key_hash, key_revision,
+                        secret_tags, secret_id, computer_name, serial, uuid, digest,
                         node.enrollments + times,
                         times + CASE WHEN node.enrolled_at > dispatch_now() - $1
                             THEN node.rapid_enrollments ELSE -1 END
-                    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9) AS given(id, hostname,
-                        folded_hostname, platform, details, key_hash, key_revision, times)
+                    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+                        AS given(id, hostname, folded_hostname, platform, details, key_hash,
+                            key_revision, times, secret_tags, secret_id, computer_name, serial,
+                            uuid, digest)
                     WHERE given.id = node.id)
                 WHERE id = ANY($2)",
             sqlite: "UPDATE dispatch_nodes SET enrolled_at = now, last_seen = now,
                     hostname = given ->> 1, folded_hostname = given ->> 2, platform = given ->> 3,
                     details = given ->> 4, key_hash = unhex(given ->> 5), key_revision = given ->> 6,
-                    enrollments = enrollments + (given ->> 7),
+                    secret_tags = given ->> 8, secret_id = given ->> 9,
+                    folded_computer_name = given ->> 10, folded_serial = given ->> 11,
+                    folded_uuid = given ->> 12, details_digest = unhex(given ->> 13),
+                    recent_agents = '', enrollments = enrollments + (given ->> 7),
                     rapid_enrollments = (given ->> 7)
                         + CASE WHEN enrolled_at > now - $1 THEN rapid_enrollments ELSE -1 END
                 FROM (SELECT (SELECT now FROM dispatch_clock) AS now, value AS given
@@ -145,8 +161,8 @@ impl Connection<'_> {
 }
 
 /// What every enrolment writes, whether or not the node is new.
-fn enrolled_columns(nodes: &[NodeWrite<'_>]) -> [List; 7] {
-    [
+fn enrolled_columns(nodes: &[NodeWrite<'_>]) -> Vec<List> {
+    let mut columns = vec![
         List::texts(nodes, |node| node.hostname.to_owned()),
         List::texts(nodes, |node| node.folded_hostname.clone()),
         List::texts(nodes, |node| node.platform.to_owned()),
@@ -154,7 +170,11 @@ fn enrolled_columns(nodes: &[NodeWrite<'_>]) -> [List; 7] {
         List::Blobs(nodes.iter().map(|node| node.hash.to_vec()).collect()),
         List::ints(nodes, |node| node.revision),
         List::ints(nodes, |node| node.enrollments),
-    ]
+        List::texts(nodes, |node| node.secret_tags.clone()),
+        List::ints(nodes, |node| node.secret_id),
+    ];
+    columns.extend(summary_columns(nodes, |node| &node.summary));
+    columns
 }
 
 pub(super) fn key(row: &Row) -> Result<StoredKey, Error> {

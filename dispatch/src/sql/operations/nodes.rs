@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::{
     Error, NodeId, QueryId,
+    details::Digest,
     sql::{
         database::Connection,
         statement::{List, Row, Sql},
@@ -16,6 +17,12 @@ pub(crate) struct StoredNode {
     pub(crate) hostname: String,
     pub(crate) platform: String,
     pub(crate) details: String,
+    pub(crate) details_digest: Option<Digest>,
+    pub(crate) details_read_at: SystemTime,
+    pub(crate) recent_agents: String,
+    pub(crate) contested_until: SystemTime,
+    pub(crate) secret_tags: Option<String>,
+    pub(crate) secret_id: i64,
     pub(crate) last_seen: SystemTime,
     pub(crate) enrolled_at: SystemTime,
     pub(crate) enrollments: u64,
@@ -36,10 +43,13 @@ impl Connection<'_> {
     pub(crate) async fn nodes(&mut self, ids: &[NodeId]) -> Result<Vec<StoredNode>, Error> {
         let sql = Sql {
             postgres: "SELECT id, host_identifier, hostname, platform, details, last_seen,
-                    enrolled_at, enrollments, rapid_enrollments, removed_at, dispatch_now() AS now
+                    enrolled_at, enrollments, rapid_enrollments, removed_at, details_digest,
+                    details_read_at, recent_agents, contested_until, secret_tags, secret_id,
+                    dispatch_now() AS now
                 FROM dispatch_nodes WHERE id = ANY($1) ORDER BY id",
             sqlite: "SELECT node.id, host_identifier, hostname, platform, details, last_seen,
-                    enrolled_at, enrollments, rapid_enrollments, removed_at,
+                    enrolled_at, enrollments, rapid_enrollments, removed_at, details_digest,
+                    details_read_at, recent_agents, contested_until, secret_tags, secret_id,
                     (SELECT now FROM dispatch_clock) AS now
                 FROM (SELECT DISTINCT value FROM json_each($1)) given CROSS JOIN dispatch_nodes node
                 WHERE node.id = given.value ORDER BY node.id",
@@ -51,6 +61,12 @@ impl Connection<'_> {
                 hostname: row.get("hostname")?,
                 platform: row.get("platform")?,
                 details: row.get("details")?,
+                details_digest: row.optional("details_digest")?,
+                details_read_at: row.get("details_read_at")?,
+                recent_agents: row.get("recent_agents")?,
+                contested_until: row.get("contested_until")?,
+                secret_tags: row.optional("secret_tags")?,
+                secret_id: row.get("secret_id")?,
                 last_seen: row.get("last_seen")?,
                 enrolled_at: row.get("enrolled_at")?,
                 enrollments: row.get("enrollments")?,
@@ -75,7 +91,7 @@ impl Connection<'_> {
         self.all(sql.bind(after).bind(limit), |row| row.get("id")).await
     }
 
-    /// The enrolled nodes with one of these identifiers or host names, which are in folded form.
+    /// The enrolled nodes that have one of these as any of their names. They are in folded form.
     pub(crate) async fn nodes_with_names(
         &mut self,
         names: Vec<String>,
@@ -84,13 +100,34 @@ impl Connection<'_> {
             postgres: "SELECT id AS node_id, folded_identifier AS value FROM dispatch_nodes
                     WHERE folded_identifier = ANY($1) AND key_hash IS NOT NULL
                 UNION ALL SELECT id, folded_hostname FROM dispatch_nodes
-                    WHERE folded_hostname = ANY($1) AND key_hash IS NOT NULL",
+                    WHERE folded_hostname = ANY($1) AND key_hash IS NOT NULL
+                UNION ALL SELECT id, folded_computer_name FROM dispatch_nodes
+                    WHERE folded_computer_name = ANY($1) AND folded_computer_name <> ''
+                    AND key_hash IS NOT NULL
+                UNION ALL SELECT id, folded_serial FROM dispatch_nodes
+                    WHERE folded_serial = ANY($1) AND folded_serial <> ''
+                    AND key_hash IS NOT NULL
+                UNION ALL SELECT id, folded_uuid FROM dispatch_nodes
+                    WHERE folded_uuid = ANY($1) AND folded_uuid <> ''
+                    AND key_hash IS NOT NULL",
             sqlite: "SELECT node.id AS node_id, given.value FROM json_each($1) given
                     CROSS JOIN dispatch_nodes node INDEXED BY dispatch_nodes_by_folded_identifier
                     WHERE folded_identifier = given.value AND key_hash IS NOT NULL
                 UNION ALL SELECT node.id, given.value FROM json_each($1) given
                     CROSS JOIN dispatch_nodes node INDEXED BY dispatch_nodes_by_folded_hostname
-                    WHERE folded_hostname = given.value AND key_hash IS NOT NULL",
+                    WHERE folded_hostname = given.value AND key_hash IS NOT NULL
+                UNION ALL SELECT node.id, given.value FROM json_each($1) given
+                    CROSS JOIN dispatch_nodes node INDEXED BY dispatch_nodes_by_computer_name
+                    WHERE folded_computer_name = given.value AND folded_computer_name <> ''
+                    AND key_hash IS NOT NULL
+                UNION ALL SELECT node.id, given.value FROM json_each($1) given
+                    CROSS JOIN dispatch_nodes node INDEXED BY dispatch_nodes_by_serial
+                    WHERE folded_serial = given.value AND folded_serial <> ''
+                    AND key_hash IS NOT NULL
+                UNION ALL SELECT node.id, given.value FROM json_each($1) given
+                    CROSS JOIN dispatch_nodes node INDEXED BY dispatch_nodes_by_uuid
+                    WHERE folded_uuid = given.value AND folded_uuid <> ''
+                    AND key_hash IS NOT NULL",
         };
         self.all(sql.bind(List::Texts(names)), matched).await
     }
@@ -110,14 +147,23 @@ impl Connection<'_> {
         Ok(spellings.into_iter().map(|spelling| spelling.value).collect())
     }
 
-    /// Every enrolled node, in order, with its folded host name and identifier.
-    pub(crate) async fn every_name(&mut self) -> Result<Vec<(NodeId, String, String)>, Error> {
+    /// Every enrolled node, in order, with its folded host name, computer name, serial number,
+    /// identifier and UUID. Any but the identifier may be blank.
+    pub(crate) async fn every_name(&mut self) -> Result<Vec<(NodeId, [String; 5])>, Error> {
         let sql = Sql::same(
-            "SELECT id, folded_hostname, folded_identifier FROM dispatch_nodes
-            WHERE key_hash IS NOT NULL ORDER BY id",
+            "SELECT id, folded_hostname, folded_computer_name, folded_serial, folded_identifier,
+                folded_uuid
+            FROM dispatch_nodes WHERE key_hash IS NOT NULL ORDER BY id",
         );
         self.all(sql, |row| {
-            Ok((row.get("id")?, row.get("folded_hostname")?, row.get("folded_identifier")?))
+            let names = [
+                row.get("folded_hostname")?,
+                row.get("folded_computer_name")?,
+                row.get("folded_serial")?,
+                row.get("folded_identifier")?,
+                row.get("folded_uuid")?,
+            ];
+            Ok((row.get("id")?, names))
         })
         .await
     }
@@ -146,8 +192,9 @@ impl Connection<'_> {
         self.all(sql.bind(List::Texts(platforms)), matched).await
     }
 
-    /// The nodes of a query's results in this range of ordinals that have enrolled rapidly at
-    /// least `times` in a row, most recently within `rapid`.
+    /// The nodes of a query's results in this range of ordinals that were contested then, or
+    /// are now: by their key, or by enrolling rapidly at least `times` in a row, most recently
+    /// within `rapid`.
     pub(crate) async fn contested_answerers(
         &mut self,
         query: QueryId,
@@ -157,11 +204,15 @@ impl Connection<'_> {
         rapid: Duration,
     ) -> Result<Vec<NodeId>, Error> {
         let sql = Sql::same(
-            "SELECT node_id FROM dispatch_results
+            "SELECT node_id FROM dispatch_results result
             WHERE query_seq = (SELECT seq FROM dispatch_queries WHERE id = $1)
                 AND ordinal > $2 AND ordinal <= $3
-                AND node_id IN (SELECT id FROM dispatch_nodes
-                    WHERE rapid_enrollments >= $4 AND enrolled_at > dispatch_now() - $5)",
+                AND ((SELECT contested_until > dispatch_now()
+                            OR (rapid_enrollments >= $4 AND enrolled_at > dispatch_now() - $5)
+                        FROM dispatch_nodes WHERE id = result.node_id)
+                    OR (SELECT true FROM dispatch_node_history
+                        WHERE node_id = result.node_id AND began_at <= answered_at
+                            AND ended_at + 0 >= answered_at AND contested = 1 LIMIT 1))",
         );
         let select = sql.bind(query).bind(after).bind(up_to).bind(times).bind(rapid);
         self.all(select, |row| row.get("node_id")).await

@@ -1,4 +1,4 @@
-//! `dispatch_nodes.last_seen`.
+//! `dispatch_nodes.last_seen`, and the `details_read_at` that is written with it.
 
 use std::time::{Duration, SystemTime};
 
@@ -14,7 +14,12 @@ pub(crate) struct Sighting {
     pub(crate) node: NodeId,
     /// An age rather than a time, because every stored time is on the database's clock.
     pub(crate) ago: Duration,
+    /// The same for when its details were last found unchanged, if they have been.
+    pub(crate) read_ago: Option<Duration>,
 }
+
+/// Further than any clock is wrong, in either direction.
+const FAR: i64 = 1 << 50;
 
 /// How long ago a node was last seen, in milliseconds. Both bounds are included.
 #[derive(Clone, Copy)]
@@ -25,8 +30,6 @@ pub(crate) struct Ages {
 
 impl Ages {
     pub(crate) fn new(oldest: Option<Duration>, newest: Option<Duration>) -> Self {
-        // Further than any clock is wrong, in either direction.
-        const FAR: i64 = 1 << 50;
         let millis = |age: Duration| age.as_millis().min(FAR as u128) as i64;
         Self { oldest: oldest.map_or(FAR, millis), newest: newest.map_or(-FAR, millis) }
     }
@@ -49,7 +52,8 @@ impl Connection<'_> {
     }
 
     /// Writes each time that is more than `least_advance` later than the stored one, or that
-    /// corrects one from a clock that ran over a minute ahead.
+    /// corrects one from a clock that ran over a minute ahead. The same goes for a reading that is
+    /// over a second later than the stored one.
     ///
     /// It skips rows that another is writing, since that sets the same column, so instances cannot
     /// deadlock. `sightings` is in order of node, for `width_bucket` to search.
@@ -60,21 +64,31 @@ impl Connection<'_> {
     ) -> Result<(), Error> {
         // `coalesce` bars the index by `last_seen`, so that the primary key finds the rows.
         let sql = Sql {
-            postgres:
-                "UPDATE dispatch_nodes SET last_seen = dispatch_now() - $3[width_bucket(id, $2)]
+            postgres: "UPDATE dispatch_nodes SET
+                    last_seen = greatest(dispatch_now() - $3[width_bucket(id, $2)],
+                        CASE WHEN last_seen <= dispatch_now() + 60000 THEN last_seen END),
+                    details_read_at = greatest(dispatch_now() - $4[width_bucket(id, $2)], 0,
+                        CASE WHEN details_read_at <= dispatch_now() + 60000
+                            THEN details_read_at END)
                 WHERE ctid = ANY(ARRAY(SELECT ctid FROM dispatch_nodes WHERE id = ANY($2)
-                    AND coalesce(last_seen, 0)
-                        NOT BETWEEN dispatch_now() - $3[width_bucket(id, $2)] - $1
-                        AND dispatch_now() + 60000
+                    AND (coalesce(last_seen, 0)
+                            NOT BETWEEN dispatch_now() - $3[width_bucket(id, $2)] - $1
+                            AND dispatch_now() + 60000
+                        OR details_read_at < dispatch_now() - $4[width_bucket(id, $2)] - 1000)
                     FOR UPDATE SKIP LOCKED))",
-            sqlite: "UPDATE dispatch_nodes SET last_seen = now - ago
+            sqlite: "UPDATE dispatch_nodes SET
+                    last_seen = max(now - ago, iif(last_seen <= now + 60000, last_seen, 0)),
+                    details_read_at
+                        = max(now - read_ago, iif(details_read_at <= now + 60000, details_read_at, 0))
                 FROM (SELECT (SELECT now FROM dispatch_clock) AS now, value ->> 0 AS node_id,
-                    value ->> 1 AS ago FROM json_each($2))
-                WHERE id = node_id AND last_seen NOT BETWEEN now - ago - $1 AND now + 60000",
+                    value ->> 1 AS ago, value ->> 2 AS read_ago FROM json_each($2))
+                WHERE id = node_id AND (last_seen NOT BETWEEN now - ago - $1 AND now + 60000
+                    OR details_read_at < now - read_ago - 1000)",
         };
         let rows = Argument::rows(vec![
             List::ints(sightings, |sighting| sighting.node.get()),
             List::ints(sightings, |sighting| sighting.ago.as_millis() as i64),
+            List::ints(sightings, |it| it.read_ago.map_or(FAR, |ago| ago.as_millis() as i64)),
         ]);
         self.execute(sql.bind(least_advance).bind(rows)).await.map(drop)
     }

@@ -75,8 +75,9 @@ impl Connection<'_> {
         let tables = Sql {
             postgres: "DROP TABLE IF EXISTS dispatch_tags, dispatch_nodes, dispatch_key_state,
                 dispatch_unanswered, dispatch_results, dispatch_links, dispatch_batches,
-                dispatch_queries, dispatch_state, dispatch_migrations",
-            sqlite: "DROP TABLE IF EXISTS dispatch_tags; DROP TABLE IF EXISTS dispatch_nodes;
+                dispatch_queries, dispatch_state, dispatch_migrations, dispatch_node_history",
+            sqlite: "DROP TABLE IF EXISTS dispatch_node_history;
+                DROP TABLE IF EXISTS dispatch_tags; DROP TABLE IF EXISTS dispatch_nodes;
                 DROP TABLE IF EXISTS dispatch_key_state; DROP TABLE IF EXISTS dispatch_unanswered;
                 DROP TABLE IF EXISTS dispatch_results; DROP TABLE IF EXISTS dispatch_links;
                 DROP TABLE IF EXISTS dispatch_batches; DROP TABLE IF EXISTS dispatch_queries;

@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use dispatch_queries::{
     Error, QueryId,
-    tables::{Argument, Connection, List, Row, Sql},
+    tables::{Argument, Connection, List, Row, Sql, Statement},
 };
 use serde_json::value::RawValue;
 
@@ -50,10 +50,23 @@ pub(crate) async fn insert(
         VALUES (dispatch_now(), $1, $2, $3, $4, $5, $6, $7, $8, $9)
         RETURNING seq"
     );
+    db.one(with_attempt(sql, caller, attempt), |row| row.get("seq")).await
+}
+
+/// For an entry that is committed with its change.
+pub(crate) fn insert_done(caller: &Caller, attempt: &Attempt<'_>) -> Statement {
+    let sql = Sql::same(
+        "INSERT INTO dispatch_audit (status, made_at, token_name, role, action, address,
+            forwarded_for, method, path, request, bytes)
+        VALUES (200, dispatch_now(), $1, $2, $3, $4, $5, $6, $7, $8, $9)",
+    );
+    with_attempt(sql, caller, attempt)
+}
+
+fn with_attempt(sql: Sql, caller: &Caller, attempt: &Attempt<'_>) -> Statement {
     let path = &*attempt.path;
     let request = attempt.request.as_deref();
-    let insert = sql
-        .bind(&*caller.name)
+    sql.bind(&*caller.name)
         .bind(&*caller.role.to_string())
         .bind(attempt.action)
         .bind(&*attempt.address.to_string())
@@ -61,8 +74,7 @@ pub(crate) async fn insert(
         .bind(&*attempt.method)
         .bind(path)
         .bind(request)
-        .bind(path.len() + request.map_or(0, str::len));
-    db.one(insert, |row| row.get("seq")).await
+        .bind(path.len() + request.map_or(0, str::len))
 }
 
 pub(crate) async fn set_query(

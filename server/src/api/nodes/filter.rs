@@ -14,9 +14,9 @@ use crate::{
 #[derive(Default, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct NodeParameters {
-    /// Only those with this identifier or host name.
+    /// Only those that this stands for in a target's `host_list`.
     pub(super) host: Option<String>,
-    /// Only those with this in their identifier or host name, in any letter case. No character is
+    /// Only those with this in any name that `host` takes, in any letter case. No character is
     /// a wildcard. It must not be blank.
     #[param(min_length = 1)]
     search: Option<String>,

@@ -35,7 +35,7 @@ async fn a_doubtful_name_or_tag_changes_nothing() {
         let details = json!({"system_info": {"hostname": hostname}});
         server.enroll_with(json!({"host_identifier": identifier, "host_details": details})).await;
     }
-    beside(&server, "node remove a twin").await.exited(1).said("give an id: 1, 2");
+    beside(&server, "node remove a twin").await.exited(1).said("give an id: id:1 (");
     beside(&server, "node remove a nobody").await.exited(1).said("no node has the host name");
     beside(&server, "node remove a 99").await.exited(1).said("there is no node 99");
     run(server.folder(), &["node", "remove", ""]).await.exited(1);

@@ -1,5 +1,6 @@
 //! Enrolling, removing and targeting nodes.
 
+mod details;
 mod search;
 mod secret_tags;
 mod tags;

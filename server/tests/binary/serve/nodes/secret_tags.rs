@@ -58,6 +58,21 @@ async fn a_node_has_its_secrets_tags_from_the_start(database: ScratchDatabase) {
     let written = fs::read_to_string(server.folder().join("agent-files/enroll-secret"));
     assert_eq!(written.unwrap(), "of-web");
 
+    // A server is re-imaged, and has only the secret with no tags.
+    write("config/tags/db.json", r#"{"options": {"password": "hunter2"}}"#);
+    eventually("the new file", async || server.log().contains(r#"[\"db\", \"web\"]"#)).await;
+    for host in ["a", "c"] {
+        server.tag(host, "db").await;
+        server.tag(host, "rack-7").await;
+    }
+    let (_, reply) = enroll(&server, "c", ODD).await;
+    let (_, config) = server.osquery("config", reply.to_string()).await;
+    assert_eq!((config.get("options"), tags(&server, "c").await), (None, json!(["rack-7"])));
+    let entries = server.list("/audit?action=change_enroll_secret").await;
+    let [entry] = &entries[..] else { panic!("{entries:?}") };
+    assert_eq!(entry["request"]["remove"], json!(["db", "prod", "web"]), "{entry}");
+    assert_eq!((&entry["request"]["node_id"], &entry["outcome"]), (&json!(3), &json!("done")));
+
     let hang_up = async |words: &str| {
         server.signal(Signal::SIGHUP);
         eventually(words, async || server.log().contains(words)).await;
@@ -67,10 +82,21 @@ async fn a_node_has_its_secrets_tags_from_the_start(database: ScratchDatabase) {
     write("secrets", "of-web\n# enroll-tags: below\n");
     hang_up("no secret follows the tags on line 2 of secrets").await;
     enroll(&server, "a", "of-web").await;
-    assert_eq!(tags(&server, "a").await, json!(["new", "prod", "web"]));
+    assert_eq!(tags(&server, "a").await, json!(["db", "new", "rack-7"]));
+
+    // No tag goes without its entry.
+    write("secrets", "of-web\n#enrol_tags:new\nsecond\n");
+    server.signal(Signal::SIGHUP);
+    eventually("the second secret", async || {
+        enroll(&server, "b", "second").await.1["node_key"].is_string()
+    })
+    .await;
+    database.execute("ALTER TABLE dispatch_audit RENAME TO hidden").await;
+    assert_eq!(enroll(&server, "a", "of-web").await.0, 503);
+    assert_eq!(tags(&server, "a").await, json!(["db", "new", "rack-7"]));
 
     // There is no node without its tags, even for a moment.
     database.execute("ALTER TABLE dispatch_tags RENAME TO elsewhere").await;
-    assert_eq!(enroll(&server, "d", "of-web").await.0, 503);
+    assert_eq!(enroll(&server, "d", "second").await.0, 503);
     assert_eq!(database.number("SELECT count(*) FROM dispatch_nodes").await, 3);
 }

@@ -1,6 +1,9 @@
 //! Every call of the store and the registry, each with the number of rows that it is about.
 
-use std::{cell::RefCell, time::Duration};
+use std::{
+    cell::RefCell,
+    time::{Duration, SystemTime},
+};
 
 use dispatch_cache_null::NullCache;
 use dispatch_queries::{
@@ -78,9 +81,14 @@ impl Tour<'_> {
         self.check("enrol a UUID", 1, registry.enroll(Enrollment::new(&name))).await;
         self.check("check a key", 1, registry.authenticate(&unknown_key())).await;
         try_join_all(enrolled.iter().map(|node| registry.authenticate(node.key()))).await.unwrap();
-        self.check("write last_seen", count, registry.flush()).await;
+        // Each row is found, locked and then fetched again, all of which counts for one step.
+        self.check("write last_seen", count * 3 / 2, registry.flush()).await;
 
         self.check("tag", 1, registry.tag(node, &name)).await;
+        let renamed = format!(r#"{{"system_info": {{"hostname": "{name}.test"}}}}"#);
+        registry.refresh_details(enrolled[2].node(), &renamed).unwrap();
+        self.check("write details", 2, registry.flush()).await;
+        self.check("find as of", 1, registry.find_as_of(&[(node, SystemTime::now())])).await;
         self.check("find", 1, registry.find(&[node])).await;
         self.check("list by name", 1, registry.nodes_named(&host(1), page())).await;
         let first = self.check("list nodes", PAGE, registry.nodes(page())).await;
