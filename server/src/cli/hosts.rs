@@ -54,6 +54,11 @@ fn read(text: &Text, column: Option<&str>) -> Result<Found> {
     };
     let (above, body) = rows.split_at(header.map_or(0, |header| header.row + 1));
     let (header, titles) = above.split_last().unzip();
+    // A result has the name that its node had then, which another may share or have since taken.
+    let is_of_results =
+        header.is_some_and(|it| it.cell(0) == "node_id" && it.cell(1) == "node_host");
+    let by_id = is_of_results && (place == 0 || matches!(column, Column::Usual));
+    let place = if by_id { 0 } else { place };
 
     let mut hosts = Vec::new();
     let mut seen = HashSet::new();
@@ -74,7 +79,7 @@ fn read(text: &Text, column: Option<&str>) -> Result<Found> {
         ensure!(!host.is_empty(), "line {line} has no host in column {}", place + 1);
         ensure!(!text.is_damaged(host), "the host on line {line} {NOT_UTF8}");
         if seen.insert(host) {
-            hosts.push(host.to_owned());
+            hosts.push(if by_id { format!("id:{host}") } else { host.to_owned() });
         }
     }
     ensure!(!hosts.is_empty(), "it holds no host");

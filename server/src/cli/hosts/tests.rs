@@ -23,7 +23,6 @@ fn every_form_of_a_file_gives_the_same_hosts() {
         "\"SEP=:\"\nnote:hostname\nx,y:a\nx,y:b\nx,y:c",
         "sep=\t\nnote\thostname\nx\ta\n\t\nx\tb\nx\tc",
         ",Hostname,\n,a,\n,b,\n,Hostname,\n,c,",
-        "node_id,node_host,node_rows,node_error,host,hostname\n1,a,2,,x,y\n1,a,2,,z,y\n2,b,0,,,\n3,c,1,,x,y",
     ] {
         for saved in [file.as_bytes().to_vec(), utf16(file)] {
             assert_eq!(found(saved, None).expect(file).hosts, ["a", "b", "c"], "{file:?}");
@@ -74,4 +73,13 @@ fn a_doubtful_file_is_refused_with_its_line() {
         let error = found(file, None).unwrap_err();
         assert!(error.starts_with(cause), "{}: {error}", file.escape_ascii());
     }
+}
+
+#[test]
+fn results_name_their_nodes_by_id_unless_another_column_is_asked_for() {
+    let file = "node_id,node_host,node_rows,node_error,hostname\n1,a,2,,x\n1,a,2,,y\n7,a,1,,z";
+    let hosts = |column| found(file.as_bytes().to_vec(), column).unwrap().hosts;
+    assert_eq!(hosts(None), ["id:1", "id:7"]);
+    assert_eq!(hosts(Some("node_id")), ["id:1", "id:7"]);
+    assert_eq!(hosts(Some("node_host")), ["a"]);
 }
