@@ -18,7 +18,7 @@ pub(super) async fn give_up(
 ) -> Result<(), Error> {
     let failures = queries.iter().map(|query| {
         let cause = format!(
-            "the node was given this query {} times, at last alone, and never answered. Most \
+            "the node was given this query {} times, twice alone, and never answered. Most \
             likely it needs too much memory or CPU, so that osquery's watchdog kills the worker; \
             or its result is too large to reach the server. Ask for fewer rows or columns",
             query.unanswered_offers()
