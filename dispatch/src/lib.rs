@@ -23,7 +23,7 @@
 //! | `sqlite`, `postgres` | `ScanStore` and `SqlStore` on that database, and `tables` of your own beside them |
 //! | `mysql` | `ScanStore` on MySQL and MariaDB |
 //! | `tls-ring` | TLS to the database with ring. Leave it off if the application has its own rustls provider. |
-//! | `nodes` | with `sqlite` or `postgres`, the node registry: enrolment, keys, tags, search and targeting |
+//! | `nodes` | with `sqlite` or `postgres`, the node registry: enrolment, keys, tags, search, targeting and standing queries |
 //! | `mock` | the fakes `MemoryStore` and `MemoryWork`, and a mock of each trait, for unit tests |
 //! | `conformance` | the suites that hold your own [`ScanWork`] or [`PendingWork`] to its contract |
 
@@ -77,8 +77,8 @@ pub use mock::{MockQueryStore, MockScanWork};
 #[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
 pub use nodes::{
     Enrolled, Enrollment, FilteredNodes, Node, NodeFilter, NodeRegistry, NodeRegistryBuilder,
-    Retagged, SecretChange, Selection, SharedName, TagHolders, Target, Unmatched, normalize_name,
-    normalize_tag,
+    Retagged, SecretChange, Selection, SharedName, StandingQueries, TagHolders, Target, Unmatched,
+    normalize_name, normalize_tag,
 };
 pub use outcome::{Outcome, Reported};
 pub use query::{NewQuery, PendingQuery, QueryId};
@@ -88,8 +88,9 @@ pub use scan_work::{ScanWork, Scanned};
 pub use source::WorkSource;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sql::{
-    Cursor, FilteredResults, Page, PageRequest, QueryResult, QueryState, QueryStatus, QueryTarget,
-    ResultFilter, SqlStore, SqlStoreBuilder, TargetState,
+    AskedQuery, CountBy, Counts, Coverage, Cursor, FilteredResults, Page, PageRequest, QueryFilter,
+    QueryResult, QueryState, QueryStatus, QueryTarget, ResultFilter, SqlStore, SqlStoreBuilder,
+    TargetState, ValueCount, ValueHolder,
 };
 /// The version of sqlx whose pools the stores take.
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]

@@ -2,7 +2,7 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use uuid::Uuid;
 
-use crate::{Error, ErrorKind, validate};
+use crate::{Error, ErrorKind, outcome::AnyObject, validate};
 
 /// Names a query. It prints and parses as a UUID.
 ///
@@ -61,16 +61,27 @@ pub struct NewQuery {
     sql: String,
     lifetime: Duration,
     creator: Option<String>,
+    name: Option<String>,
+    target: Option<String>,
+    original: Option<QueryId>,
 }
 
 impl NewQuery {
     /// The longest SQL that a query can have: 1 MiB.
     pub const MAX_SQL_BYTES: usize = 1 << 20;
-    const MAX_CREATOR_BYTES: usize = 256;
+    const MAX_LABEL_BYTES: usize = 256;
+    const MAX_TARGET_BYTES: usize = 8 << 20;
 
     /// A query that expires in a day. The SQL is for the nodes: it is never parsed or run here.
     pub fn new(sql: impl Into<String>) -> Self {
-        Self { sql: sql.into(), lifetime: Duration::from_secs(24 * 60 * 60), creator: None }
+        Self {
+            sql: sql.into(),
+            lifetime: Duration::from_secs(24 * 60 * 60),
+            creator: None,
+            name: None,
+            target: None,
+            original: None,
+        }
     }
 
     /// How long to offer the query to nodes that have not answered: from 1 ms to 365 days.
@@ -84,6 +95,28 @@ impl NewQuery {
     #[must_use]
     pub fn created_by(mut self, creator: impl Into<String>) -> Self {
         self.creator = Some(creator.into());
+        self
+    }
+
+    /// What to call it, in at most 256 bytes. It need not be unique.
+    #[must_use]
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// How its nodes were chosen, in your own terms: the text of a JSON object of up to 8 MiB. It is
+    /// kept exactly, for whoever reads the results, and does not decide who is asked.
+    #[must_use]
+    pub fn targeted_as(mut self, json: impl Into<String>) -> Self {
+        self.target = Some(json.into());
+        self
+    }
+
+    /// The earlier query that this one repeats, so that its results are not taken for the whole.
+    #[must_use]
+    pub fn rerun_of(mut self, original: QueryId) -> Self {
+        self.original = Some(original);
         self
     }
 
@@ -102,6 +135,21 @@ impl NewQuery {
         self.creator.as_deref()
     }
 
+    /// What [`named`](Self::named) set.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// What [`targeted_as`](Self::targeted_as) set.
+    pub fn target(&self) -> Option<&str> {
+        self.target.as_deref()
+    }
+
+    /// What [`rerun_of`](Self::rerun_of) set.
+    pub fn original(&self) -> Option<QueryId> {
+        self.original
+    }
+
     /// Makes the checks that creating the query would.
     ///
     /// # Errors
@@ -112,8 +160,18 @@ impl NewQuery {
         let kind = ErrorKind::InvalidQuery;
         validate::text(kind, "the SQL", &self.sql, Self::MAX_SQL_BYTES)?;
         validate::duration(kind, "expires_in", self.lifetime)?;
-        let creator = |name| validate::text(kind, "created_by", name, Self::MAX_CREATOR_BYTES);
-        self.creator().map_or(Ok(()), creator)
+        if let Some(creator) = self.creator() {
+            validate::text(kind, "created_by", creator, Self::MAX_LABEL_BYTES)?;
+        }
+        if let Some(name) = self.name() {
+            validate::text(kind, "the name", name, Self::MAX_LABEL_BYTES)?;
+        }
+        if let Some(target) = self.target() {
+            validate::text(kind, "the target", target, Self::MAX_TARGET_BYTES)?;
+            let malformed = |_| Error::new(kind, "the target is not a JSON object");
+            serde_json::from_str::<AnyObject>(target).map_err(malformed)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,12 +1,13 @@
 //! [`SqlStore`], in three layers. Each uses only those below it.
 //!
 //! 1. The store's logic: `create`, `pending`, `offers`, `suspects`, `report`, `overruns`, `ending`,
-//!    `purge`, `listing`, `filtered`, `schema` and `mending`.
+//!    `purge`, `listing`, `filtered`, `search`, `counting`, `schema` and `mending`.
 //! 2. `operations`: every statement, by name. The node registry builds on these too.
 //! 3. `database` and `statement`, over the drivers in `dispatch-database`.
 
 mod builder;
-mod create;
+mod counting;
+pub(crate) mod create;
 pub(crate) mod database;
 mod ending;
 mod filtered;
@@ -20,6 +21,7 @@ mod pending;
 mod purge;
 pub(crate) mod report;
 pub(crate) mod schema;
+mod search;
 pub(crate) mod statement;
 mod status;
 mod suspects;
@@ -27,10 +29,12 @@ mod suspects;
 use std::{fmt, sync::Arc};
 
 pub use builder::SqlStoreBuilder;
+pub use counting::{CountBy, Counts, Coverage, ValueCount, ValueHolder};
 use database::{Database, Purpose};
 use dispatch_merge::Merger;
 pub use filtered::{FilteredResults, ResultFilter};
 pub use page::{Cursor, Page, PageRequest};
+pub use search::{AskedQuery, QueryFilter};
 pub use status::{QueryResult, QueryState, QueryStatus, QueryTarget, TargetState};
 
 use crate::{

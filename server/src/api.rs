@@ -3,9 +3,11 @@
 mod audit;
 mod carves;
 mod config;
+mod counts;
 mod creating;
 mod describe;
 mod guard;
+mod history;
 mod idempotency;
 mod nodes;
 mod openapi;
@@ -50,12 +52,15 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(queries::list_queries))
         .routes(routes!(queries::get_query))
         .routes(routes!(results::list_results))
+        .routes(routes!(counts::count_results))
+        .routes(routes!(counts::list_value_holders))
         .routes(routes!(queries::list_pending))
         .routes(routes!(queries::cancel_query))
         .routes(routes!(rerun::rerun_query))
         .routes(routes!(targets::check_targets))
         .routes(routes!(nodes::list_nodes))
         .routes(routes!(nodes::get_node))
+        .routes(routes!(history::list_node_queries))
         .routes(routes!(config::get_config))
         .routes(routes!(nodes::remove_node))
         .routes(routes!(nodes::tag_node))

@@ -1,25 +1,15 @@
 //! Reading a query's SQL by the rules of SQLite, which osquery runs it on.
 
 mod pasted;
+mod statements;
 
 use std::iter;
 
 pub(crate) use pasted::check_pasted;
+pub(crate) use statements::check;
 
 /// SQLite takes it for white space between tokens.
 const BOM: char = '\u{feff}';
-
-/// osquery runs every statement, but gives all their rows the columns of the first.
-pub(crate) fn warning(sql: &str) -> Option<String> {
-    match count(sql) {
-        0 => Some("the SQL has no statement: a -- comment runs to the end of its line".to_owned()),
-        1 => None,
-        several => Some(format!(
-            "the SQL has {several} statements, and osquery returns only the first one's columns, \
-            so rows can be wrong or missing: send each as a query of its own"
-        )),
-    }
-}
 
 /// The name by which the SQL could start a carve, if it has one.
 ///
@@ -83,17 +73,6 @@ pub(crate) fn way_to_change(sql: &str) -> Option<&'static str> {
     None
 }
 
-fn count(sql: &str) -> usize {
-    let mut statements = 0;
-    let mut is_open = false;
-    for token in tokens(sql) {
-        let is_end = matches!(token, Token::Mark(';'));
-        statements += usize::from(!is_open && !is_end);
-        is_open = !is_end;
-    }
-    statements
-}
-
 enum Token<'a> {
     Word(&'a str),
     /// What is between quotes or brackets. A doubled quote reads as two of these side by side.
@@ -141,7 +120,7 @@ fn up_to<'a>(text: &'a str, end: &str) -> (&'a str, &'a str) {
 mod tests {
     use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
 
-    use super::{count, way_to_carve};
+    use super::way_to_carve;
 
     /// SQLite itself says which of these texts reach the table.
     #[tokio::test]
@@ -184,24 +163,6 @@ mod tests {
             ("SELECT 'we carve' /* FROM carves */", None),
         ] {
             assert_eq!(way_to_carve(sql), expected, "{sql:?}");
-        }
-    }
-
-    #[test]
-    fn only_a_semicolon_in_code_parts_statements() {
-        for (sql, expected) in [
-            ("SELECT 1", 1),
-            ("\u{feff};; SELECT 1 ;\r\n; -- done; really", 1),
-            ("-- a; b\nSELECT 1; /* c; d */", 1),
-            ("SELECT 'a;''b;', \"c;\", `d;`, [e;f], 'é;' /*/;*/ - 1 / 2", 1),
-            ("SELECT 'never closed; SELECT 2", 1),
-            ("SELECT 1;SELECT 2", 2),
-            ("SELECT '\\'; SELECT '--'; -- it's\nSELECT '/*'", 3),
-            ("-- all one line SELECT 1", 0),
-            ("-- old line ends\rSELECT 1", 0),
-            ("/* SELECT 1", 0),
-        ] {
-            assert_eq!(count(sql), expected, "{sql:?}");
         }
     }
 }

@@ -6,7 +6,7 @@ pub(crate) mod health;
 use std::{sync::Arc, time::Duration};
 
 pub(crate) use at_risk::AtRisk;
-use dispatch_queries::{DispatchCache, NodeRegistry, Queries, SqlStore};
+use dispatch_queries::{DispatchCache, NodeRegistry, Queries, SqlStore, StandingQueries};
 
 use crate::{config::AgentConfig, logs::AgentLogs};
 
@@ -17,6 +17,7 @@ pub(crate) struct Services {
     pub(crate) max_staleness: Duration,
     pub(crate) refresh_details: Duration,
     pub(crate) nodes: NodeRegistry,
+    pub(crate) standing: StandingQueries<Arc<dyn DispatchCache>>,
     /// Present with `--remove-unseen`.
     pub(crate) at_risk: Option<Arc<AtRisk>>,
     pub(crate) config: Option<Arc<AgentConfig>>,

@@ -25,5 +25,6 @@ pub(crate) const SCHEMA: Schema = Schema::new(
         migration!("0005_own_tables"),
         migration!("0006_makers_and_series"),
         migration!("0007_carve_evidence"),
+        migration!("0008_keys_by_token"),
     ],
 );

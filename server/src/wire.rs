@@ -5,6 +5,7 @@ pub(crate) mod access;
 pub(crate) mod carves;
 pub(crate) mod details;
 pub(crate) mod paths;
+pub(crate) mod queries;
 mod tags;
 mod targets;
 
@@ -22,7 +23,8 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CreateQuery {
-    /// The SQL for the nodes to run: one statement, in at most 1 MiB of UTF-8.
+    /// The SQL for the nodes to run, in at most 1 MiB of UTF-8. It must have a statement, and only
+    /// one may return rows.
     #[schema(min_length = 1, max_length = 1048576)]
     #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) query: String,
@@ -37,6 +39,15 @@ pub(crate) struct CreateQuery {
     #[schema(min_length = 1, max_length = 256)]
     #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) created_by: Option<String>,
+    /// What to call the query, in at most 256 bytes of UTF-8. It need not be unique.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 256)]
+    #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
+    pub(crate) name: Option<String>,
+    /// Also sends it to each node that comes to match before it expires or is cancelled. It then
+    /// runs until that time, and may start with no node, or name a host that has yet to enrol.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) standing: bool,
 }
 
 /// Which of an earlier query's targets to ask again.
@@ -56,6 +67,11 @@ pub(crate) struct RerunQuery {
     #[schema(min_length = 1, max_length = 256)]
     #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) created_by: Option<String>,
+    /// What to call the query, in at most 256 bytes of UTF-8. By default, what the earlier one is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 256)]
+    #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
+    pub(crate) name: Option<String>,
 }
 
 /// Why a query has no rows from a target: it answered with an error, or not at all.
@@ -91,7 +107,24 @@ pub(crate) struct Query {
     pub(crate) id: String,
     /// The SQL that the nodes run.
     pub(crate) query: String,
+    pub(crate) name: Option<String>,
     pub(crate) status: Status,
+    /// The target's fields as they were given, or for a rerun those of the first query. Null if the
+    /// program that made it did not record them.
+    pub(crate) target: Option<Targets>,
+    /// Whether it also goes to each node that comes to match, so that `expected` can grow.
+    #[serde(default)]
+    #[schema(required)]
+    pub(crate) standing: bool,
+    /// The query that this one repeats. Its counts are then only of the nodes that were asked again.
+    #[schema(format = "uuid")]
+    pub(crate) rerun_of: Option<String>,
+    /// The `on` of the rerun that made it, if it had one.
+    pub(crate) rerun_on: Option<Vec<TargetProblem>>,
+    /// The ids of the newest 20 queries that repeat this one. The list's `rerun_of` finds them all.
+    #[serde(default)]
+    #[schema(required)]
+    pub(crate) reruns: Vec<String>,
     /// The label that its client gave, which is not checked.
     pub(crate) created_by: Option<String>,
     /// The name of the token that made it. Null if a program that keeps no audit trail did.
@@ -102,7 +135,11 @@ pub(crate) struct Query {
     pub(crate) expires_at: String,
     /// How many nodes it targets.
     pub(crate) expected: u64,
-    /// How many answered with rows.
+    /// How many have a result: those that succeeded, and those that failed.
+    #[serde(default)]
+    #[schema(required)]
+    pub(crate) answered: u64,
+    /// How many answered with no error, whether or not with any row.
     pub(crate) succeeded: u64,
     /// How many answered with an error.
     pub(crate) failed: u64,
@@ -177,6 +214,9 @@ pub(crate) struct PendingNode {
     pub(crate) node_id: i64,
     pub(crate) host_identifier: String,
     pub(crate) hostname: String,
+    /// It can be a few minutes behind. Null for an id that never enrolled.
+    #[schema(format = DateTime)]
+    pub(crate) last_seen: Option<String>,
 }
 
 /// An enrolled node.

@@ -96,6 +96,16 @@ impl LastSeen {
         Ok(unseen)
     }
 
+    /// Whether this registry has itself seen one of these nodes within this time.
+    pub(super) fn has_any_within(&self, nodes: &[NodeId], time: Duration) -> bool {
+        let now = Instant::now();
+        // A few at a time, since every check-in needs the lock.
+        nodes.chunks(256).any(|nodes| {
+            let recent = self.recent.lock();
+            nodes.iter().any(|node| recent.get(node).is_some_and(|seen| now - seen.at <= time))
+        })
+    }
+
     /// Every instance sees a node that polls through a balancer. One write is enough.
     fn least_advance(&self) -> Duration {
         self.period / 2

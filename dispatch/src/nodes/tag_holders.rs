@@ -28,7 +28,12 @@ impl TagHolders {
     /// Whether the node had this tag, given as it is [stored](crate::normalize_tag). It is `false`
     /// for a tag that was not asked for.
     pub fn has(&self, tag: &str, node: NodeId) -> bool {
-        self.nodes.get(tag).is_some_and(|nodes| nodes.binary_search(&node).is_ok())
+        self.of(tag).binary_search(&node).is_ok()
+    }
+
+    /// In ascending order.
+    pub(super) fn of(&self, tag: &str) -> &[NodeId] {
+        self.nodes.get(tag).map_or(&[], Vec::as_slice)
     }
 
     /// Whether this is known to be no older than the enrolment that made this key. If not, it may

@@ -1,9 +1,14 @@
 //! Choosing the nodes that a query goes to.
 
+mod standing;
+
 use std::{
     collections::{BTreeSet, HashMap},
     time::Duration,
 };
+
+use serde::{Deserialize, Serialize};
+pub(super) use standing::Fleet;
 
 use super::{
     hosts,
@@ -41,7 +46,7 @@ pub struct Target {
     seen_within: Option<Duration>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct List {
     of: Property,
     needs: Needs,
@@ -49,14 +54,14 @@ struct List {
 }
 
 /// How many of a list's values a node must have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Needs {
     Any,
     All,
     None,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Property {
     Host,
     Tag,
@@ -129,6 +134,15 @@ impl Target {
         self.lists.push(List { of, needs, values });
         self
     }
+
+    fn validate(&self) -> Result<(), Error> {
+        if self.lists.is_empty() && !self.all {
+            return Err(no_targets("no host, tag or platform was given"));
+        }
+        self.lists.iter().try_for_each(List::validate)?;
+        let time = |time| validate::duration(ErrorKind::InvalidInput, "seen_within", time);
+        self.seen_within.map_or(Ok(()), time)
+    }
 }
 
 impl NodeRegistry {
@@ -194,7 +208,7 @@ impl NodeRegistry {
     }
 
     /// The nodes that were seen recently enough for the target, and the others.
-    async fn part_by_sighting(
+    pub(super) async fn part_by_sighting(
         &self,
         target: &Target,
         mut nodes: Vec<NodeId>,
@@ -207,13 +221,7 @@ impl NodeRegistry {
 
     /// The nodes that match every list, and what each list found.
     async fn look_up(&self, target: &Target) -> Result<(Vec<NodeId>, Vec<Finding>), Error> {
-        if target.lists.is_empty() && !target.all {
-            return Err(no_targets("no host, tag or platform was given"));
-        }
-        target.lists.iter().try_for_each(List::validate)?;
-        if let Some(time) = target.seen_within {
-            validate::duration(ErrorKind::InvalidInput, "seen_within", time)?;
-        }
+        target.validate()?;
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
         let mut findings = Vec::new();
         for list in &target.lists {

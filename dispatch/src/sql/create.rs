@@ -5,8 +5,9 @@ use uuid::Uuid;
 use super::{
     SqlStore,
     database::{Database, Transaction},
-    operations::{links::Batch, queries::QueryKey},
+    operations::{links::Batch, queries::QueryKey, records::Record},
     report::fail_queries_of_removed,
+    search::folded_text,
     status::{QueryState, no_such_query},
 };
 use crate::{
@@ -37,7 +38,7 @@ impl<C: DispatchCache> Queries<C, SqlStore> {
         transaction.check_is_of(&self.store().db)?;
         query.validate()?;
         let nodes = validate::targets(nodes)?;
-        commit_with_query(transaction, id, query, &nodes).await?;
+        commit_with_query(transaction, id, query, &nodes, None).await?;
         Ok(self.created(id, nodes.len(), &nodes).await)
     }
 }
@@ -50,21 +51,33 @@ pub(super) async fn query(
     query.validate()?;
     let nodes = validate::targets(nodes)?;
     let id = QueryId::unique();
-    commit_with_query(db.begin().await?, id, query, &nodes).await?;
+    commit_with_query(db.begin().await?, id, query, &nodes, None).await?;
     Ok(id)
 }
 
 /// Creates a query as the last step of a transaction. It and its targets have been validated.
-async fn commit_with_query(
+pub(crate) async fn commit_with_query(
     mut transaction: Transaction<'_>,
     id: QueryId,
     query: &NewQuery,
     nodes: &[NodeId],
+    standing_target: Option<&str>,
 ) -> Result<(), Error> {
+    let is_standing = standing_target.is_some();
     transaction.hold_off_removals().await?;
-    let batch = first_batch(transaction.insert_query(id, query, nodes.len()).await?);
+    let batch = first_batch(transaction.insert_query(id, query, nodes.len(), is_standing).await?);
+    let folded_text = folded_text(query);
+    let record =
+        Record { target: query.target(), standing_target, folded_text: folded_text.as_deref() };
+    if record != Record::default() {
+        transaction.insert_record(batch.query.seq, record).await?;
+    }
     for nodes in nodes.chunks(LINKS_AT_A_TIME) {
         transaction.link_nodes(batch, nodes).await?;
+    }
+    // So late that enrolments hardly wait. The order of locks holds: nobody can see the query yet.
+    if is_standing {
+        transaction.announce_to_registries().await?;
     }
     commit(transaction, batch, nodes).await
 }

@@ -7,7 +7,7 @@ use super::{
     status::no_such_query,
 };
 use crate::{
-    Cursor, Error, NodeId, Outcome, Page, PageRequest, QueryId, QueryResult, QueryStatus,
+    Error, NodeId, Outcome, Page, PageRequest, QueryFilter, QueryId, QueryResult, QueryStatus,
     QueryTarget,
 };
 
@@ -41,16 +41,7 @@ impl SqlStore {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a limit out of range, or a database failure.
     pub async fn queries(&self, request: PageRequest) -> Result<Page<QueryStatus>, Error> {
-        let before = request.start().unwrap_or(i64::MAX);
-        let limit = request.items_to_fetch()?;
-        let mut connection = self.db.connection(Purpose::Read).await?;
-        let sizes = connection.query_sizes(before, limit).await?;
-        let fitting = fitting(sizes.iter().map(|&(_, bytes)| bytes), limit - 1);
-        // From the first that was measured, since a newer one may have come meanwhile.
-        let before = sizes.first().map_or(i64::MIN, |&(seq, _)| seq + 1);
-        let items = connection.queries_before(before, fitting).await?;
-        let next = items.last().filter(|_| fitting < sizes.len()).map(|query| Cursor(query.seq));
-        Ok(Page { items, next })
+        self.find_queries(&QueryFilter::new(), request).await
     }
 
     /// A page of a query's results, in the order they were stored. It ends early after 8 MiB.
@@ -80,9 +71,10 @@ impl SqlStore {
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound), or a database failure.
     pub async fn targets(&self, id: QueryId) -> Result<Vec<QueryTarget>, Error> {
-        let mut targets = self.db.connection(Purpose::Read).await?.query_targets(id).await?;
-        // Every query has one.
-        if targets.is_empty() {
+        let mut connection = self.db.connection(Purpose::Read).await?;
+        let mut targets = connection.query_targets(id).await?;
+        // Only a standing query can have none.
+        if targets.is_empty() && connection.query_seq(id).await?.is_none() {
             return Err(no_such_query(id));
         }
         targets.sort_unstable_by_key(QueryTarget::node);

@@ -19,6 +19,7 @@
 
 #[cfg(feature = "nodes")]
 pub(crate) mod changes;
+pub(super) mod counting;
 #[cfg(feature = "nodes")]
 pub(crate) mod details;
 pub(crate) mod history;
@@ -30,11 +31,14 @@ pub(super) mod mending;
 pub(crate) mod nodes;
 pub(super) mod offers;
 pub(super) mod overruns;
-pub(super) mod queries;
+pub(crate) mod queries;
+pub(super) mod records;
 mod removed_nodes;
 pub(super) mod results;
 #[cfg(feature = "nodes")]
 pub(crate) mod sightings;
+#[cfg(feature = "nodes")]
+pub(crate) mod standing;
 pub(crate) mod state;
 #[cfg(feature = "nodes")]
 mod tags;

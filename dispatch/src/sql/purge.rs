@@ -92,6 +92,7 @@ impl Purge<'_> {
             Progress::MoreToDelete
         } else {
             transaction.delete_batches(query).await?;
+            transaction.delete_record(query).await?;
             transaction.delete_query(query).await?;
             Progress::Deleted
         };

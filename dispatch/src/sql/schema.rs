@@ -44,9 +44,11 @@ pub(super) const STORE: Schema = Schema {
         migration!("0003", "overruns"),
         migration!("0004", "offers"),
         migration!("0005", "details"),
+        migration!("0006", "query_records"),
     ],
     without_statistics: &[
         "dispatch_queries",
+        "dispatch_query_records",
         "dispatch_batches",
         "dispatch_links",
         "dispatch_results",

@@ -6,13 +6,15 @@ use crate::{Cursor, Error, ErrorKind, NodeId, Outcome, QueryId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum QueryState {
-    /// Some targets have yet to answer, and still get it at each check-in.
+    /// Some targets have yet to answer, and still get it at each check-in. A standing query also runs
+    /// while none has.
     Running,
-    /// Every target has answered. Adding nodes before it expires makes it run again.
+    /// Every target has answered. Adding nodes before it expires makes it run again. A standing query
+    /// gets here only when its time has run out.
     Completed,
-    /// Its time ran out before every target answered.
+    /// Its time ran out before every target answered, or before it had any.
     Expired,
-    /// It was cancelled before every target answered.
+    /// It was cancelled while it was running.
     Cancelled,
 }
 
@@ -32,7 +34,12 @@ impl fmt::Display for QueryState {
 pub struct QueryStatus {
     pub(crate) seq: i64,
     pub(crate) id: QueryId,
+    pub(crate) name: Option<String>,
     pub(crate) sql: String,
+    pub(crate) target: Option<String>,
+    pub(crate) rerun_of: Option<QueryId>,
+    pub(crate) reruns: Vec<QueryId>,
+    pub(crate) is_standing: bool,
     pub(crate) state: QueryState,
     pub(crate) created_by: Option<String>,
     pub(crate) created_at: SystemTime,
@@ -48,9 +55,40 @@ impl QueryStatus {
         self.id
     }
 
+    /// This query's place in any listing of queries.
+    pub fn cursor(&self) -> Cursor {
+        Cursor(self.seq)
+    }
+
     /// The SQL that nodes run.
     pub fn sql(&self) -> &str {
         &self.sql
+    }
+
+    /// What it was [named](crate::NewQuery::named), if anything.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// How its nodes were chosen, as the JSON that was [given](crate::NewQuery::targeted_as).
+    pub fn target(&self) -> Option<&str> {
+        self.target.as_deref()
+    }
+
+    /// The query that it repeats, which may since have been purged.
+    pub fn rerun_of(&self) -> Option<QueryId> {
+        self.rerun_of
+    }
+
+    /// The newest 20 of the queries that repeat it, newest first.
+    /// [`QueryFilter::reruns_of`](crate::QueryFilter::reruns_of) finds them all.
+    pub fn reruns(&self) -> &[QueryId] {
+        &self.reruns
+    }
+
+    /// Whether it also goes to the nodes that come to match its target.
+    pub fn is_standing(&self) -> bool {
+        self.is_standing
     }
 
     /// Where it stands.
@@ -78,7 +116,12 @@ impl QueryStatus {
         self.expected
     }
 
-    /// How many answered with rows.
+    /// How many have a result: those that succeeded, and those that failed.
+    pub fn answered(&self) -> u64 {
+        self.succeeded + self.failed
+    }
+
+    /// How many answered with no error, whether or not with any row.
     pub fn succeeded(&self) -> u64 {
         self.succeeded
     }

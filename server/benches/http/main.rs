@@ -1,6 +1,7 @@
 //! Benchmarks of the real binary.
 
 mod carve;
+mod counts;
 mod empty_route;
 mod fleet_carve;
 mod hunt;
@@ -53,7 +54,7 @@ async fn main() {
     if is_wanted("standing") {
         statements::run_with_standing_queries().await;
     }
-    if !is_wanted("http") && !is_wanted("live-agents") && !is_wanted("hunt") {
+    if !["http", "live-agents", "hunt", "counts"].into_iter().any(is_wanted) {
         return;
     }
     let postgres = Postgres::start_durable();
@@ -66,6 +67,9 @@ async fn main() {
     }
     if is_wanted("hunt") {
         hunt::run(&report, &postgres).await;
+    }
+    if is_wanted("counts") {
+        counts::run(&report, &postgres).await;
     }
     report.finish();
 }

@@ -17,9 +17,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
 use super::{
-    describe,
+    describe::{self, Choice},
     paging::Paging,
-    queries::new_query,
+    queries::{new_query, with_record},
     refusals::{InPath, Parameters},
     state::Api,
     targets,
@@ -54,6 +54,7 @@ pub(super) async fn create_carve(
     let wanted = Wanted::new(&request.path, request.glob)?;
     let created_by = request.created_by.as_deref();
     let query = new_query(api.carves.sql(&wanted), request.expires_in, created_by)?;
+    let query = with_record(query, None, &Choice::of_targets(&request.targets))?;
 
     let (nodes, mut doubts) =
         targets::resolve_for_action(&api, &request.targets, request.allow_shared_names).await?;

@@ -2,7 +2,7 @@
 
 use axum::{Json, http::StatusCode};
 use dispatch_queries::{
-    ErrorKind, NewQuery, NodeId, QueryId, QueryState, TargetState, tables::Tables,
+    ErrorKind, NewQuery, NodeId, QueryId, QueryState, Target, TargetState, tables::Tables,
 };
 
 use super::{
@@ -24,6 +24,8 @@ pub(super) struct Draft {
     pub(super) query: NewQuery,
     pub(super) nodes: Vec<NodeId>,
     pub(super) doubts: Doubts,
+    /// What later nodes must match, if the query is to stand.
+    pub(super) standing: Option<Target>,
 }
 
 /// A retry never runs `draft`, so it gets its query back whatever has become of the fleet.
@@ -41,14 +43,14 @@ pub(super) async fn create(
             return replay(api, key, first).await;
         }
     }
-    let Draft { query, nodes, mut doubts } = draft.await?;
+    let Draft { query, nodes, doubts, standing } = draft.await?;
+    osquery_sql::check(query.sql())?;
     if osquery_sql::starts_a_carve(query.sql()) {
         return Err(Refusal::bad_request(
             "the SQL names `carve`, so it could start an upload that the server would not keep: \
             use `qdispatch carve run`, or POST /api/v1/carves",
         ));
     }
-    doubts.warnings.extend(osquery_sql::warning(query.sql()));
 
     let id = QueryId::unique();
     let mut transaction = tables.begin().await?;
@@ -61,7 +63,12 @@ pub(super) async fn create(
         return replay(api, key, first.ok_or_else(ran_out)?).await;
     }
     api.access.signature(caller, &query, &doubts).store(&mut transaction, id, nodes.len()).await?;
-    let created = queries.create_and_commit(transaction, id, &query, &nodes).await?;
+    let created = match &standing {
+        Some(target) => {
+            api.services.standing.create_and_commit(transaction, id, &query, target, &nodes).await?
+        }
+        None => queries.create_and_commit(transaction, id, &query, &nodes).await?,
+    };
     let invalidated = created.invalidated();
     let created_by = query.creator();
     tracing::info!(query = %id, nodes = nodes.len(), created_by, invalidated, "created a query");

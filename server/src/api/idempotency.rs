@@ -1,4 +1,5 @@
-//! `Idempotency-Key`: a client's name for one create, which makes it safe to send again.
+//! `Idempotency-Key`: a client's name for one create, which makes it safe to send again. Each token
+//! has keys of its own.
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use serde::Serialize;
 use utoipa::IntoParams;
 
 use crate::{
+    access::{Caller, TokenId},
     http::reply::Refusal,
     secret::accepted::{Digest, digest},
     settings::duration::DAY,
@@ -25,9 +27,11 @@ const CLEARED_AT_A_TIME: usize = 100;
 #[into_params(parameter_in = Header)]
 pub(super) struct KeyHeader {
     /// A name for this request in printable ASCII, such as a UUID. For a day, the same request
-    /// with the same key gets the first one's query back, and another request is refused.
+    /// with the same key and token gets the first one's query back, and another request is refused.
     #[param(rename = "Idempotency-Key", min_length = 1, max_length = 255)]
     key: Option<String>,
+    #[param(ignore, value_type = i64)]
+    token: TokenId,
 }
 
 impl<S: Sync> FromRequestParts<S> for KeyHeader {
@@ -39,7 +43,9 @@ impl<S: Sync> FromRequestParts<S> for KeyHeader {
             [key] => Some(idempotency_key(&String::from_utf8_lossy(key.as_bytes()))),
             _ => Some(Err("there can be only one Idempotency-Key")),
         };
-        Ok(Self { key: key.transpose().map_err(Refusal::bad_request)? })
+        let caller: &Caller = parts.extensions.get().expect("the guard has named the caller");
+        let key = key.transpose().map_err(Refusal::bad_request)?;
+        Ok(Self { key, token: caller.id })
     }
 }
 
@@ -49,13 +55,14 @@ impl KeyHeader {
     pub(super) fn naming(self, request: &impl Serialize) -> Option<Key> {
         let key = self.key?;
         let request = serde_json::to_string(request).expect("a request is plain data");
-        Some(Key { hash: digest(&key), request: digest(&request) })
+        Some(Key { hash: digest(&key), token: self.token, request: digest(&request) })
     }
 }
 
 /// A key, and the request that it came with.
 pub(super) struct Key {
     hash: Digest,
+    token: TokenId,
     request: Digest,
 }
 
@@ -77,7 +84,7 @@ impl Key {
     ) -> Result<Option<FirstUse>, Error> {
         let sql = Sql::same(
             "SELECT request_hash, query_id, doubts FROM dispatch_idempotency_keys
-            WHERE key_hash = $1 AND dispatch_now() - created_at < $2",
+            WHERE key_hash = $1 AND dispatch_now() - created_at < $2 AND token_id = $3",
         );
         db.optional(self.bound_to(sql), |row| {
             let doubts = serde_json::from_str(&row.get::<String>("doubts")?);
@@ -100,10 +107,10 @@ impl Key {
     ) -> Result<bool, Error> {
         let sql = Sql::same(
             "INSERT INTO dispatch_idempotency_keys AS kept
-                (key_hash, request_hash, query_id, doubts, created_at)
-            VALUES ($1, $3, $4, $5, dispatch_now())
-            ON CONFLICT (key_hash) DO UPDATE
-            SET request_hash = $3, query_id = $4, doubts = $5, created_at = excluded.created_at
+                (key_hash, token_id, request_hash, query_id, doubts, created_at)
+            VALUES ($1, $3, $4, $5, $6, dispatch_now())
+            ON CONFLICT (key_hash, token_id) DO UPDATE
+            SET request_hash = $4, query_id = $5, doubts = $6, created_at = excluded.created_at
             WHERE excluded.created_at - kept.created_at >= $2",
         );
         let doubts = serde_json::to_string(doubts).expect("doubts are plain data");
@@ -113,15 +120,15 @@ impl Key {
     }
 
     fn bound_to(&self, sql: Sql) -> Statement {
-        sql.bind(Argument::blob(self.hash.into())).bind(KEPT_FOR)
+        sql.bind(Argument::blob(self.hash.into())).bind(KEPT_FOR).bind(self.token.0)
     }
 }
 
 /// It waits for no other transaction, so two cannot deadlock.
 async fn clear_old(transaction: &mut Connection<'_>) -> Result<(), Error> {
     let sql = Sql {
-        postgres: "DELETE FROM dispatch_idempotency_keys WHERE key_hash = ANY(ARRAY(
-            SELECT key_hash FROM dispatch_idempotency_keys WHERE created_at <= dispatch_now() - $1
+        postgres: "DELETE FROM dispatch_idempotency_keys WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM dispatch_idempotency_keys WHERE created_at <= dispatch_now() - $1
             ORDER BY created_at LIMIT $2 FOR UPDATE SKIP LOCKED))",
         sqlite: "DELETE FROM dispatch_idempotency_keys WHERE rowid IN (
             SELECT rowid FROM dispatch_idempotency_keys

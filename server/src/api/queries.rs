@@ -3,11 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{Extension, Json, body::Body, extract::State};
-use dispatch_queries::{Error, NewQuery, QueryStatus};
+use dispatch_queries::{
+    Cursor, Error, NewQuery, PageRequest, QueryFilter, QueryId, QueryStatus, SqlStore,
+};
+use serde::Deserialize;
 
 use super::{
     creating::{self, Draft, Reply},
-    describe, guard,
+    describe::{self, Choice},
+    guard,
     idempotency::KeyHeader,
     paging::{Paging, list},
     refusals::{InPath, Parameters},
@@ -21,7 +25,7 @@ use crate::{
     wire::{CreateQuery, CreatedQuery, Failure, List, PendingNode, Query, access::Role},
 };
 
-/// Creates a query for the nodes that match now.
+/// Creates a query for the nodes that match now, and with `standing` for those that come to match.
 #[utoipa::path(post, path = "/api/v1/queries", tag = "queries", params(KeyHeader),
     request_body = CreateQuery,
     responses(
@@ -42,11 +46,16 @@ pub(super) async fn create_query(
     let request: CreateQuery = targets::request(&body)?;
     let key = key.naming(&request);
     let query = new_query(request.query, request.expires_in, request.created_by.as_deref())?;
+    let query = with_record(query, request.name.as_deref(), &Choice::of_targets(&request.targets))?;
     permit(&caller, query.sql())?;
 
     let draft = async {
-        let (nodes, doubts) = targets::resolve(&api, &request.targets).await?;
-        Ok(Draft { query, nodes, doubts })
+        let standing = request.standing.then(|| targets::target(&request.targets)).transpose()?;
+        let (nodes, doubts) = match standing {
+            Some(_) => targets::resolve_standing(&api, &request.targets).await?,
+            None => targets::resolve(&api, &request.targets).await?,
+        };
+        Ok(Draft { query, nodes, doubts, standing })
     };
     creating::create(&api, &caller, key, draft).await
 }
@@ -58,6 +67,14 @@ pub(super) fn permit(caller: &Caller, sql: &str) -> Result<(), Refusal> {
         Some(word) => guard::require(caller, Role::Admin, &format!("SQL that has `{word}`")),
         None => Ok(()),
     }
+}
+
+/// Keeps the results of a query that could carve, which name its files, for those who may carve.
+pub(super) async fn permit_results(api: &Api, caller: &Caller, id: QueryId) -> Result<(), Refusal> {
+    if caller.role == Role::Admin {
+        return Ok(());
+    }
+    permit_carve(caller, api.services.queries.store().status(id).await?.sql())
 }
 
 /// Keeps a query that could carve for those who may carve.
@@ -85,21 +102,92 @@ pub(super) fn new_query(
     Ok(query)
 }
 
-/// Lists queries, newest first.
-#[utoipa::path(get, path = "/api/v1/queries", tag = "queries", params(Paging),
+/// Adds what the query is called, and how its nodes were chosen.
+pub(super) fn with_record(
+    mut query: NewQuery,
+    name: Option<&str>,
+    choice: &Choice,
+) -> Result<NewQuery, Error> {
+    if let Some(name) = name {
+        query = query.named(name);
+    }
+    query = query.targeted_as(choice.to_json());
+    query.validate()?;
+    Ok(query)
+}
+
+// Serde cannot both flatten `Paging` in and refuse a misspelt filter.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct QueryParameters {
+    search: Option<String>,
+    rerun_of: Option<String>,
+    after: Option<String>,
+    limit: Option<usize>,
+}
+
+/// Lists queries, newest first. A query must pass each filter that is given.
+#[utoipa::path(get, path = "/api/v1/queries", tag = "queries",
+    params(
+        ("search" = Option<String>, Query, min_length = 1, max_length = 1024,
+            description = "Only those with this in their name or SQL, in any letter case. \
+                No character is a wildcard. It must not be blank."),
+        ("rerun_of" = Option<String>, Query, format = "uuid",
+            description = "Only the reruns of this query."),
+        Paging,
+    ),
     responses((status = 200, description = "A page of queries", body = List<Query>)),
 )]
 pub(super) async fn list_queries(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Caller>,
-    Parameters(paging): Parameters<Paging>,
+    Parameters(given): Parameters<QueryParameters>,
 ) -> Result<Json<List<Query>>, Refusal> {
-    let page = api.services.queries.store().queries(paging.request()?).await?;
-    let ids: Vec<_> = page.items().iter().map(QueryStatus::id).collect();
-    let mut origins = api.access.trail.origins(&ids).await?;
-    let queries =
-        page.items().iter().map(|query| describe::query(query, origins.remove(&query.id())));
-    Ok(list(queries.map(|query| describe::shown_to(&caller, query)).collect(), page.next()))
+    let mut filter = QueryFilter::new();
+    if let Some(text) = &given.search {
+        filter = filter.containing(text);
+    }
+    if let Some(id) = &given.rerun_of {
+        filter = filter.reruns_of(id.parse()?);
+    }
+    let request = Paging { after: given.after, limit: given.limit }.request()?;
+    let store = api.services.queries.store();
+    // That a carve matched a search would give its path away, a letter at a time.
+    let (found, next) = if given.search.is_some() && caller.role < Role::Admin {
+        page_of(store, &filter, request, |query| describe::may_read(&caller, query.sql())).await?
+    } else {
+        let page = store.find_queries(&filter, request).await?;
+        let next = page.next();
+        (page.into_items(), next)
+    };
+    let found: Vec<_> = found.iter().collect();
+    Ok(list(describe::queries(&api, &caller, &found).await?, next))
+}
+
+/// A page in which nothing, not even its `next`, shows that a query was passed over.
+async fn page_of(
+    store: &SqlStore,
+    filter: &QueryFilter,
+    request: PageRequest,
+    is_listed: impl Fn(&QueryStatus) -> bool,
+) -> Result<(Vec<QueryStatus>, Option<Cursor>), Error> {
+    let mut found: Vec<QueryStatus> = Vec::new();
+    let mut page = store.find_queries(filter, request.clone()).await?;
+    let room = page.items().len().max(1);
+    loop {
+        let next = page.next();
+        for query in page.into_items().into_iter().filter(&is_listed) {
+            if found.len() == room {
+                let next = found.last().map(QueryStatus::cursor);
+                return Ok((found, next));
+            }
+            found.push(query);
+        }
+        if next.is_none() {
+            return Ok((found, None));
+        }
+        page = store.find_queries(filter, request.clone().after(next)).await?;
+    }
 }
 
 /// Gives a query and its progress.

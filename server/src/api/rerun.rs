@@ -7,8 +7,9 @@ use dispatch_queries::{Error, ErrorKind, QueryId, QueryState, QueryTarget, Targe
 
 use super::{
     creating::{self, Draft, Reply},
+    describe::Choice,
     idempotency::KeyHeader,
-    queries::{new_query, permit},
+    queries::{new_query, permit, with_record},
     refusals::InPath,
     state::Api,
 };
@@ -67,6 +68,8 @@ async fn draft(
     let lifetime = first.expires_at().duration_since(first.created_at()).unwrap_or_default();
     let expires_in = request.expires_in.unwrap_or(lifetime.as_secs().max(1));
     let query = new_query(first.sql().to_owned(), Some(expires_in), request.created_by.as_deref())?;
+    let choice = Choice { on: request.on.clone(), ..Choice::stored_with(&first) };
+    let query = with_record(query.rerun_of(id), request.name.as_deref().or(first.name()), &choice)?;
 
     let is_wanted = |target: &QueryTarget| match &request.on {
         Some(wanted) => problem(target).is_some_and(|problem| wanted.contains(&problem)),
@@ -79,7 +82,10 @@ async fn draft(
     });
     if targets.is_empty() {
         let kinds = request.on.iter().flatten().map(TargetProblem::to_string).collect::<Vec<_>>();
-        let none = || format!("query {id} has no {} target", kinds.join(" or "));
+        let none = || match &kinds[..] {
+            [] => format!("query {id} has no target"),
+            kinds => format!("query {id} has no {} target", kinds.join(" or ")),
+        };
         return Err(Error::new(ErrorKind::NoTargets, left_out.unwrap_or_else(none)).into());
     }
 
@@ -98,7 +104,12 @@ async fn draft(
             counted(waiting as u64, "node")
         ));
     }
-    Ok(Draft { query, nodes: targets.iter().map(QueryTarget::node).collect(), doubts })
+    Ok(Draft {
+        query,
+        nodes: targets.iter().map(QueryTarget::node).collect(),
+        doubts,
+        standing: None,
+    })
 }
 
 fn problem(target: &QueryTarget) -> Option<TargetProblem> {

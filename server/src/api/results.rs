@@ -10,14 +10,14 @@ use serde_json::value::RawValue;
 use super::{
     describe,
     paging::Paging,
-    queries::permit_carve,
+    queries::permit_results,
     refusals::{InPath, Parameters},
     state::Api,
 };
 use crate::{
     access::Caller,
     http::reply::Refusal,
-    wire::{Only, QueryResult, ResultPage, access::Role, timestamp},
+    wire::{Only, QueryResult, ResultPage, timestamp},
 };
 
 // Serde cannot both flatten `Paging` in and refuse a misspelt `only`.
@@ -47,9 +47,7 @@ pub(super) async fn list_results(
     let id = id.parse()?;
     let paging = Paging { after, limit };
     let store = api.services.queries.store();
-    if caller.role < Role::Admin {
-        permit_carve(&caller, store.status(id).await?.sql())?;
-    }
+    permit_results(&api, &caller, id).await?;
     let filter = match only {
         Some(Only::Rows) => ResultFilter::WithRows,
         Some(Only::Failed) => ResultFilter::Failed,

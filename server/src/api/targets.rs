@@ -73,6 +73,15 @@ pub(super) async fn resolve_for_action(
     Err(Refusal::from(Error::new(ErrorKind::NoTargets, cause)).with_unmatched(doubts.unmatched))
 }
 
+/// The nodes that a standing query starts with. There may be none, and a host may be yet to enrol.
+pub(super) async fn resolve_standing(
+    api: &Api,
+    targets: &Targets,
+) -> Result<(Vec<NodeId>, Doubts), Refusal> {
+    let Found { nodes, doubts, .. } = find(api, targets).await?;
+    Ok((nodes, doubts))
+}
+
 struct Found {
     nodes: Vec<NodeId>,
     doubts: Doubts,
@@ -121,7 +130,7 @@ pub(super) fn unmatched_value(field: Field, unmatched: &dispatch_queries::Unmatc
 }
 
 /// Every node is targeted only when that is asked for: an empty list never comes to mean it.
-fn target(targets: &Targets) -> Result<Target, Refusal> {
+pub(super) fn target(targets: &Targets) -> Result<Target, Refusal> {
     let mut target = targets.all.then(Target::all);
     for (field, values) in targets.lists() {
         let refuse = |cause: String| Err(Refusal::bad_request(cause));

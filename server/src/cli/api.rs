@@ -63,6 +63,14 @@ impl Api {
         self.json(self.request(Method::GET, path)).await
     }
 
+    pub(super) async fn get_where<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        parameters: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        self.json(self.request(Method::GET, path).query(parameters)).await
+    }
+
     pub(super) async fn cancel(&self, id: &str) -> Result<Query, ApiError> {
         self.json(self.request(Method::POST, &["queries", id, "cancel"])).await
     }

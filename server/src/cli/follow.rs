@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     answers::Answers,
     api::{Api, ApiError, PAGE},
+    failures::Failures,
     listing::host,
 };
 use crate::{
@@ -27,7 +28,7 @@ use crate::{
 };
 
 pub(super) const EXIT_STATUSES: &str = "Exit status, when it prints results: 0 if every node \
-    answered with no error, 3 if some did not answer, 4 if all answered but some with an error.";
+    answered with no error, 3 if some did not answer or none was asked, 4 if all answered but some with an error.";
 pub(super) const UNANSWERED: u8 = 3;
 pub(super) const FAILED_ON_NODES: u8 = 4;
 
@@ -41,7 +42,7 @@ const MOST_NAMED: usize = 50;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub(super) struct WaitArgs {
-    /// Wait until every node has answered, or the query ends
+    /// Wait until every node has answered, or the query ends. A standing one runs until it expires
     #[arg(long)]
     wait: bool,
 
@@ -53,6 +54,13 @@ pub(super) struct WaitArgs {
 impl WaitArgs {
     pub(super) fn waits(self) -> bool {
         self.wait || self.timeout.is_some()
+    }
+
+    async fn deadline(self) {
+        match self.timeout {
+            Some(time) => sleep(time).await,
+            None => pending().await,
+        }
     }
 }
 
@@ -86,7 +94,7 @@ pub(super) async fn print_results(
     interrupt.exit_on_second();
     let mut gatherer = Gatherer {
         api,
-        progress: output::progress(query.expected, "{bar:30} {human_pos} of {human_len} answered"),
+        progress: progress_of(&query),
         query,
         answers: Answers::new(format, output::stdout()),
         only,
@@ -95,23 +103,20 @@ pub(super) async fn print_results(
         answered: 0,
         failed: 0,
         contested: 0,
+        failures: Failures::default(),
     };
     let gathered = tokio::select! {
-        gathered = gatherer.gather(wait) => Some(gathered),
+        gathered = gatherer.gather_with_reasons(wait) => Some(gathered),
         () = interrupt.first() => None,
     };
-    let Gatherer { progress, query, answers, taken, answered, failed, contested, .. } = gatherer;
+    let Gatherer { progress, query, answers, taken, answered, failed, contested, failures, .. } =
+        gatherer;
     progress.finish_and_clear();
     // The count is given even if this fails, as it does when `head` has read enough.
     let printed = answers.finish();
 
-    if contested > 0 {
-        warn(format_args!(
-            "clones seem to share the identifier or key of {}, so one machine answered for several: \
-            see `contested` in `qdispatch node list`",
-            counted(contested, "node")
-        ));
-    }
+    warn_of_clones(contested);
+    failures.report(&query.id);
     if let Some(only) = only {
         let kind = if only == Only::Rows { "rows" } else { "an error" };
         output::note(format_args!("Showing {} with {kind}.", counted(taken.len() as u64, "node")));
@@ -130,10 +135,78 @@ pub(super) async fn print_results(
     printed?;
     Ok(ExitCode::from(match silent {
         None => INTERRUPTED,
-        Some(_) if answered < query.expected => UNANSWERED,
-        Some(_) if failed > 0 => FAILED_ON_NODES,
-        Some(_) => 0,
+        Some(_) => exit_status(&query, answered, failed),
     }))
+}
+
+/// Waits as the flags say, and reads no result. Returns whether it was interrupted.
+pub(super) async fn wait_for_end(api: &Api, query: &mut Query, wait: WaitArgs) -> Result<bool> {
+    if !wait.waits() {
+        return Ok(false);
+    }
+    let interrupt = Interrupt::catch()?;
+    interrupt.exit_on_second();
+    let progress = progress_of(query);
+    let follow = async {
+        let mut outage = Outage::default();
+        while query.status == Status::Running {
+            sleep(POLL_EVERY).await;
+            match api.get(&["queries", &query.id]).await {
+                Ok(latest) => {
+                    *query = latest;
+                    outage = Outage::default();
+                }
+                Err(error) => outage.bear(error.into(), &progress)?,
+            }
+            progress.set_length(query.expected);
+            progress.set_position(query.succeeded + query.failed);
+        }
+        Ok(false)
+    };
+    tokio::select! {
+        ended = follow => ended,
+        () = wait.deadline() => Ok(false),
+        () = interrupt.first() => Ok(true),
+    }
+}
+
+/// Says who failed and who is silent, for a command that has printed something else than results.
+pub(super) async fn conclude(api: &Api, query: &Query) -> Result<ExitCode> {
+    let answered = query.succeeded + query.failed;
+    if query.failed > 0 {
+        Failures::fetch(api, &query.id).await?.report(&query.id);
+    }
+    let mut silent = Vec::new();
+    if answered < query.expected {
+        silent = api.page(&["queries", &query.id, "pending"], None, None, MOST_NAMED).await?.items;
+    }
+    summarise(query, answered, query.failed, &silent);
+    Ok(exit_status(query, answered, query.failed).into())
+}
+
+pub(super) fn warn_of_clones(contested: u64) {
+    if contested > 0 {
+        warn(format_args!(
+            "clones seem to share the identifier or key of {}, so one machine answered for several: \
+            see `contested` in `qdispatch node list`",
+            counted(contested, "node")
+        ));
+    }
+}
+
+/// A standing query that has reached no node has not found the fleet clean.
+fn exit_status(query: &Query, answered: u64, failed: u64) -> u8 {
+    if answered < query.expected || query.expected == 0 {
+        UNANSWERED
+    } else if failed > 0 {
+        FAILED_ON_NODES
+    } else {
+        0
+    }
+}
+
+fn progress_of(query: &Query) -> ProgressBar {
+    output::progress(query.expected, "{bar:30} {human_pos} of {human_len} answered")
 }
 
 /// A run of failed requests.
@@ -170,21 +243,25 @@ struct Gatherer<'a> {
     answered: u64,
     failed: u64,
     contested: u64,
+    failures: Failures,
 }
 
 impl Gatherer<'_> {
+    async fn gather_with_reasons(&mut self, wait: WaitArgs) -> Result<Vec<PendingNode>> {
+        let silent = self.gather(wait).await?;
+        if self.only == Some(Only::Rows) && self.failed > 0 {
+            let failures = timeout(LAST_CALL, Failures::fetch(self.api, &self.query.id)).await;
+            self.failures = failures.context("the server did not say why nodes failed")??;
+        }
+        Ok(silent)
+    }
+
     /// Takes the results, and returns the first of the nodes that gave none.
     async fn gather(&mut self, wait: WaitArgs) -> Result<Vec<PendingNode>> {
         if wait.waits() {
-            let deadline = async {
-                match wait.timeout {
-                    Some(time) => sleep(time).await,
-                    None => pending().await,
-                }
-            };
             tokio::select! {
                 ended = self.follow() => ended?,
-                () = deadline => {}
+                () = wait.deadline() => {}
             }
         }
         if self.answered >= self.query.expected {
@@ -225,6 +302,7 @@ impl Gatherer<'_> {
             self.taken.extend(results.iter().map(|result| result.node_id));
             self.answered = self.answered.max(self.taken.len() as u64);
             self.failed += results.iter().filter(|result| result.error.is_some()).count() as u64;
+            self.failures.add(&results);
             let listed = || results.iter().filter(|result| result.contested).count() as u64;
             self.contested += contested.unwrap_or_else(listed);
             // Only now has every result that the status counts been looked at.
@@ -250,9 +328,33 @@ fn summarise(query: &Query, answered: u64, failed: u64, silent: &[PendingNode]) 
     };
     let expected = counted(query.expected, "node");
     output::note(format_args!("{} of {expected} answered{errors}.", HumanCount(answered)));
-    if answered >= query.expected {
-        return;
+    if answered < query.expected {
+        name_the_silent(query, answered, silent);
     }
+    if query.standing && query.status == Status::Running {
+        let end = printable(&query.expires_at);
+        output::note(format_args!("The query is standing, so more nodes may get it until {end}."));
+    }
+    note_if_rerun(query);
+    if let Some(newest) = query.reruns.first() {
+        output::note(format_args!("It has been run again, last as query {}.", printable(newest)));
+    }
+}
+
+/// So that "5 of 5" on a second try is not taken for the whole answer.
+pub(super) fn note_if_rerun(query: &Query) {
+    let Some(first) = query.rerun_of.as_deref().map(printable) else { return };
+    let kinds: Vec<_> = query.rerun_on.iter().flatten().map(ToString::to_string).collect();
+    output::note(match &kinds[..] {
+        [] => format!("This is a rerun of query {first}, for the same nodes."),
+        kinds => format!(
+            "This is a rerun of query {first}, for only its {} nodes. The others' results are there.",
+            kinds.join(" or ")
+        ),
+    });
+}
+
+fn name_the_silent(query: &Query, answered: u64, silent: &[PendingNode]) {
     let id = printable(&query.id);
     let named = &silent[..silent.len().min(MOST_NAMED)];
     for node in named {

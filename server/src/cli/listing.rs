@@ -1,12 +1,16 @@
 //! Queries and nodes, one to a line, in each format.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::{
+    io::{self, BufWriter, Stdout, Write},
+    time::Duration,
+};
 
+use humantime::format_duration;
 use serde::Serialize;
 
 use crate::{
     output::{self, Format, table::Table},
-    wire::{Node, Query},
+    wire::{Field, Node, Query, Targets},
 };
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -19,8 +23,8 @@ pub(super) struct FormatArg {
 /// What a list holds. JSON has all of its fields, and the other formats have these.
 pub(super) trait Item: Serialize {
     const COLUMNS: &[&str];
-    /// A column that CSV has last, so that the older ones keep their places for scripts.
-    const LAST_IN_CSV: Option<&str> = None;
+    /// The columns that CSV has last, so that the older ones keep their places for scripts.
+    const LAST_IN_CSV: &[&str] = &[];
 
     fn cells(&self) -> Vec<String>;
 }
@@ -36,9 +40,13 @@ impl Item for Query {
         "expires_at",
         "created_by",
         "token_name",
+        "name",
+        "target",
+        "standing",
+        "rerun_of",
         "query",
     ];
-    const LAST_IN_CSV: Option<&str> = Some("token_name");
+    const LAST_IN_CSV: &[&str] = &["token_name", "name", "target", "standing", "rerun_of"];
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -51,9 +59,37 @@ impl Item for Query {
             self.expires_at.clone(),
             self.created_by.clone().unwrap_or_default(),
             self.token_name.clone().unwrap_or_default(),
+            self.name.clone().unwrap_or_default(),
+            self.target.as_ref().map(in_words).unwrap_or_default(),
+            if self.standing { "yes" } else { "no" }.to_owned(),
+            self.rerun_of.clone().unwrap_or_default(),
             self.query.clone(),
         ]
     }
+}
+
+/// A target on one line, with the first few values of each list.
+fn in_words(targets: &Targets) -> String {
+    const MOST_NAMED: usize = 10;
+    let mut parts = Vec::from_iter(targets.all.then(|| "all".to_owned()));
+    for (field, values) in targets.lists() {
+        let (label, between) = match field {
+            Field::Hosts => ("host", " or "),
+            Field::Tags => ("tag", " or "),
+            Field::Platforms => ("platform", " or "),
+            Field::AllTags => ("tag", " and "),
+            Field::NotTags => ("not tag", " or "),
+        };
+        let mut named: Vec<_> = values.iter().take(MOST_NAMED).cloned().collect();
+        if values.len() > MOST_NAMED {
+            named.push(format!("{} more", values.len() - MOST_NAMED));
+        }
+        parts.push(format!("{label} {}", named.join(between)));
+    }
+    if let Some(seconds) = targets.seen_within {
+        parts.push(format!("seen within {}", format_duration(Duration::from_secs(seconds))));
+    }
+    parts.join(", ")
 }
 
 impl Item for Node {
@@ -111,11 +147,10 @@ impl Listing {
     }
 }
 
-fn in_csv_order<T: Item, Cell>(mut cells: Vec<Cell>) -> Vec<Cell> {
-    if let Some(place) = T::COLUMNS.iter().position(|name| Some(*name) == T::LAST_IN_CSV) {
-        cells[place..].rotate_left(1);
-    }
-    cells
+fn in_csv_order<T: Item, Cell>(cells: Vec<Cell>) -> Vec<Cell> {
+    let mut named: Vec<_> = T::COLUMNS.iter().zip(cells).collect();
+    named.sort_by_key(|&(name, _)| T::LAST_IN_CSV.contains(name));
+    named.into_iter().map(|(_, cell)| cell).collect()
 }
 
 /// What to call a node: its host name, or its identifier if it gave none. It is cut at the

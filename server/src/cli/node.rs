@@ -7,13 +7,14 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
+use clap::builder::RangedU64ValueParser;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
 use serde_json::Value;
 
 use super::{
     api::Api,
-    hosts,
+    history, hosts,
     listing::{FormatArg, Listing},
     names,
 };
@@ -37,6 +38,17 @@ pub(super) enum Command {
     Config {
         /// The node's id, or any name that --host takes
         node: String,
+    },
+    /// Lists the queries that a node was asked, newest first, each with its outcome
+    Queries {
+        /// The node's id, or any name that --host takes. A removed node has only its id
+        node: String,
+        /// The most to list
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+        limit: usize,
+        #[command(flatten)]
+        format: FormatArg,
     },
     /// Gives a node tags
     Tag(Tagging),
@@ -114,6 +126,13 @@ impl Command {
                 let id = find(api, &node).await?.id.to_string();
                 let config = api.get(&["nodes", &id, "config"]).await?;
                 Ok(output::write_indented_json(&mut std::io::stdout(), &config)?)
+            }
+            Self::Queries { node, limit, format } => {
+                let id = match node.trim().parse() {
+                    Ok(id) => id,
+                    Err(_) => find(api, &node).await?.id,
+                };
+                history::print(api, id, limit, format.format).await
             }
             Self::Tag(tagging) => tagging.send(api, Method::PUT).await,
             Self::Untag(tagging) => tagging.send(api, Method::DELETE).await,

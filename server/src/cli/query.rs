@@ -7,14 +7,16 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use dispatch_queries::{NewQuery, QueryId};
 use serde::Serialize;
 
 use super::{
     api::Api,
+    counts::CountArgs,
     creating,
+    failures::Failures,
     follow::{self, WaitArgs},
     listing::{FormatArg, Item, Listing, host},
     sql::SqlArgs,
@@ -40,6 +42,12 @@ pub(super) enum Command {
     Rerun(Rerun),
     /// Lists queries, newest first
     List {
+        /// Only those with this in their name or SQL, in any letter case
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        search: Option<String>,
+        /// Only the reruns of this query
+        #[arg(long, value_name = "ID")]
+        rerun_of: Option<QueryId>,
         /// The most to list
         #[arg(long, value_name = "N", default_value_t = 20)]
         #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
@@ -47,14 +55,14 @@ pub(super) enum Command {
         #[command(flatten)]
         format: FormatArg,
     },
-    /// Shows a query's progress, and the nodes that have not answered
+    /// Shows a query's progress, its reruns, why nodes failed, and those that have not answered
     Show {
         /// The query's id
         id: QueryId,
         #[command(flatten)]
         format: FormatArg,
     },
-    /// Prints a query's results
+    /// Prints a query's results, or counts them by a column
     #[command(after_help = follow::EXIT_STATUSES)]
     Results {
         /// The query's id
@@ -64,6 +72,8 @@ pub(super) enum Command {
         /// Print only the nodes that returned rows, or that failed. All are still counted
         #[arg(long, value_enum, ignore_case = true)]
         only: Option<Only>,
+        #[command(flatten)]
+        count: CountArgs,
         #[command(flatten)]
         format: FormatArg,
     },
@@ -81,6 +91,9 @@ pub(super) struct Run {
     /// How long to offer the query to nodes that have not answered [default: 1day]
     #[arg(long, value_name = "TIME", value_parser = within(Duration::from_secs(1)..=YEAR))]
     expires_in: Option<Duration>,
+    /// Also send it to each node that comes to match, until it expires or is cancelled
+    #[arg(long)]
+    standing: bool,
     /// Show the nodes that match, and send nothing
     #[arg(long)]
     dry_run: bool,
@@ -107,6 +120,9 @@ pub(super) struct Rerun {
 /// The flags of each command that creates a query.
 #[derive(Debug, clap::Args)]
 struct Sending {
+    /// What to call the query, for the list and its search
+    #[arg(long)]
+    name: Option<String>,
     /// For a day, the same command with this key gets the same query, and creates no other
     #[arg(long, value_name = "KEY", value_parser = idempotency_key)]
     idempotency_key: Option<String>,
@@ -115,6 +131,8 @@ struct Sending {
     /// With a wait, print only the nodes that return rows, or that fail. All are still counted
     #[arg(long, value_enum, ignore_case = true, requires = "WaitArgs")]
     only: Option<Only>,
+    #[command(flatten)]
+    count: CountArgs,
     #[command(flatten)]
     format: FormatArg,
 }
@@ -125,17 +143,23 @@ impl Command {
         match self {
             Self::Run(run) => return run.run(api).await,
             Self::Rerun(rerun) => return rerun.run(api).await,
-            Self::Results { id, wait, only, format } => {
+            Self::Results { id, wait, only, count, format } => {
+                count.check()?;
                 let (query, wait) = follow::find(api, id, wait).await?;
                 let doubts = query.doubts.clone();
-                let status = follow::print_results(api, query, wait, only, format.format).await;
+                let status = if count.is_given() {
+                    count.print(api, query, wait, format.format).await
+                } else {
+                    follow::print_results(api, query, wait, only, format.format).await
+                };
                 targets::recall(doubts.as_ref());
                 return status;
             }
-            Self::List { limit, format } => {
+            Self::List { search, rerun_of, limit, format } => {
+                let filter = [("search", search), ("rerun_of", rerun_of.map(|id| id.to_string()))];
                 let mut listing = Listing::of::<Query>(format.format);
-                api.each(&["queries"], None, limit, |query: Query| Ok(listing.push(&query)?))
-                    .await?;
+                let print = |query: Query| Ok(listing.push(&query)?);
+                api.each_where(&["queries"], &filter, limit, print).await?;
                 listing.finish()?;
             }
             Self::Show { id, format } => {
@@ -144,6 +168,10 @@ impl Command {
                     Format::Table => describe(api, &query).await?,
                     format => print_record(&query, format)?,
                 }
+                if query.failed > 0 {
+                    Failures::fetch(api, &query.id).await?.report(&query.id);
+                }
+                follow::note_if_rerun(&query);
                 targets::recall(query.doubts.as_ref());
             }
             Self::Cancel { id } => {
@@ -165,16 +193,22 @@ impl Run {
         let sql = self.sql.read()?;
         if self.dry_run {
             NewQuery::new(&sql).validate()?;
-            if let Some(warning) = osquery_sql::warning(&sql) {
-                output::warn(warning);
+            osquery_sql::check(&sql)?;
+            let format = self.sending.format.format;
+            if !self.standing {
+                return self.targets.dry_run(api, format).await;
             }
-            return self.targets.dry_run(api, self.sending.format.format).await;
+            // It may start with no node.
+            let checked = self.targets.preview(api, format).await?;
+            return Ok(self.targets.conclude(&checked.doubts, ExitCode::SUCCESS));
         }
         let request = CreateQuery {
             query: sql,
             targets: self.targets.to_request(api).await?,
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: user(),
+            name: self.sending.name.clone(),
+            standing: self.standing,
         };
         let (doubts, status) = self.sending.send(api, &["queries"], &request).await?;
         Ok(self.targets.conclude(&doubts, status))
@@ -187,6 +221,7 @@ impl Rerun {
             on: self.on,
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: user(),
+            name: self.sending.name.clone(),
         };
         let path = ["queries", &self.id.to_string(), "rerun"];
         self.sending.send(api, &path, &request).await.map(|(_, status)| status)
@@ -201,14 +236,27 @@ impl Sending {
         path: &[&str],
         request: &impl Serialize,
     ) -> Result<(Doubts, ExitCode)> {
+        ensure!(
+            self.wait.waits() || !self.count.is_given(),
+            "--count-by needs --wait or --timeout"
+        );
+        self.count.check()?;
         let created = creating::create(api, path, request, self.idempotency_key.as_deref()).await?;
         let CreatedQuery { query, doubts, replayed } = &created;
         let id: QueryId = query.id.parse()?;
         targets::report(doubts);
         let verb = if *replayed { "had already been created for" } else { "is waiting for" };
-        output::note(format_args!("Query {id} {verb} {}.", counted(query.expected, "node")));
+        let later = if query.standing { ", and for any that come to match" } else { "" };
+        output::note(format_args!("Query {id} {verb} {}{later}.", counted(query.expected, "node")));
+        // A wait says it after the results.
+        if !self.wait.waits() {
+            follow::note_if_rerun(query);
+        }
         let mut status = ExitCode::SUCCESS;
         match self.format.format {
+            format if self.count.is_given() => {
+                status = self.count.print(api, query.clone(), self.wait, format).await?;
+            }
             format if self.wait.waits() => {
                 status =
                     follow::print_results(api, query.clone(), self.wait, self.only, format).await?;
@@ -247,8 +295,24 @@ async fn describe(api: &Api, query: &Query) -> Result<()> {
     };
     api.each(&["queries", &query.id, "pending"], None, usize::MAX, add).await?;
 
+    let mut reruns = None;
+    let add = |rerun: Query| {
+        // Its id, its progress and its time.
+        let header = &Query::COLUMNS[..6];
+        let table = reruns.get_or_insert_with(|| Table::with_header(header));
+        table.push(&rerun.cells()[..header.len()]);
+        Ok(())
+    };
+    if !query.reruns.is_empty() {
+        api.each_where(&["queries"], &[("rerun_of", &query.id)], usize::MAX, add).await?;
+    }
+
     let mut out = output::stdout();
     fields.write(&mut out)?;
+    if let Some(reruns) = reruns {
+        writeln!(out, "\nReruns:")?;
+        reruns.write(&mut out)?;
+    }
     if let Some(silent) = silent {
         writeln!(out, "\nNot answered:")?;
         silent.write(&mut out)?;

@@ -83,6 +83,15 @@ impl TargetArgs {
 
     /// Shows what the flags match, and ends as a command that acted on them would.
     pub(super) async fn dry_run(&self, api: &Api, format: Format) -> Result<ExitCode> {
+        let checked = self.preview(api, format).await?;
+        if let Some(cause) = &checked.refused {
+            bail!("this target would be refused: {}", printable(cause));
+        }
+        Ok(self.conclude(&checked.doubts, ExitCode::SUCCESS))
+    }
+
+    /// Shows what the flags match.
+    pub(super) async fn preview(&self, api: &Api, format: Format) -> Result<CheckedTargets> {
         let request = self.to_request(api).await?;
         let checked: CheckedTargets = api.post(&["targets"], &request).await?;
         if format == Format::Jsonl {
@@ -99,10 +108,7 @@ impl TargetArgs {
         };
         let count = counted(checked.count, "node");
         output::note(format_args!("The target matches {count}{shown}. Nothing was sent."));
-        if let Some(cause) = &checked.refused {
-            bail!("this target would be refused: {}", printable(cause));
-        }
-        Ok(self.conclude(&checked.doubts, ExitCode::SUCCESS))
+        Ok(checked)
     }
 
     /// The exit status of a command that would otherwise end with `status`.

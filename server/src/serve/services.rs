@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use dispatch_queries::{NodeRegistry, Queries};
+use dispatch_queries::{NodeRegistry, Queries, StandingQueries};
 use tokio::time::timeout;
 
 use super::args::Args;
@@ -47,6 +47,7 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
     let logs = logs.map(AgentLogs::open).transpose()?;
     let at_risk = args.remove_unseen.map(|_| Arc::default());
     Ok(Services {
+        standing: StandingQueries::start(queries.clone(), nodes.clone()),
         queries,
         cache_name: backend.name(),
         max_staleness: args.max_staleness,

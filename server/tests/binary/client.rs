@@ -4,6 +4,7 @@ mod access;
 mod all_clear;
 mod carves;
 mod connecting;
+mod hunts;
 mod nodes;
 mod output;
 mod queries;

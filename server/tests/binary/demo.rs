@@ -130,7 +130,7 @@ async fn the_demo_works_with_few_files_and_touches_nothing_else() {
         .answers([
             "-- One; only\r\nSELECT count(*), NULL AS none FROM users WHERE uid = 0; -- root\r\n",
             "SELECT * FROM programs",
-            &format!("SELECT 1); {attach}; SELECT (1"),
+            &format!("SELECT 1); {attach}; DELETE FROM users WHERE (1"),
             &vacuum,
             &format!("{endless} i FROM n"),
             &format!("{endless} count(*) FROM n"),

@@ -12,6 +12,7 @@ mod fairness;
 mod frozen;
 mod guards;
 mod held_reads;
+mod hunts;
 mod idempotency;
 mod instances;
 mod joining;

@@ -19,7 +19,7 @@ const NAMES: [&str; 5] = [
 ];
 
 /// One moment in the history of the nodes and their tags.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Version {
     /// Of the latest enrolment, removal or change of details.
     pub(crate) revision: i64,

@@ -1,6 +1,7 @@
 //! `dispatch_queries`. Whoever changes a query's links or results first locks its row here.
 
 use std::{
+    cmp::Reverse,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -57,6 +58,7 @@ pub(crate) struct Progress {
     pub(crate) seq: Seq,
     /// The ordinal of its latest result.
     pub(crate) answered: i64,
+    pub(crate) expected: u64,
 }
 
 /// The results that one commit adds to a query.
@@ -66,25 +68,45 @@ pub(crate) struct Tally {
     pub(crate) failed: i64,
 }
 
+/// The start of each statement whose rows [`status`] reads.
+macro_rules! select_status {
+    ($rest:literal) => {
+        concat!(
+            "SELECT seq, id, name, sql_text, rerun_of, standing, created_by, created_at, expires_at,
+                expected, succeeded, failed, cancelled, expired, dispatch_now() AS now,
+                (SELECT target FROM dispatch_query_records WHERE query_seq = seq) AS target,
+                (SELECT string_agg(id, ' ') FROM (SELECT id FROM dispatch_queries rerun
+                    WHERE rerun.rerun_of BETWEEN query.id AND query.id AND rerun.purging = 0
+                    ORDER BY rerun.rerun_of DESC, rerun.seq DESC LIMIT 20) newest) AS reruns
+            FROM dispatch_queries query ",
+            $rest
+        )
+    };
+}
+
 impl Connection<'_> {
     pub(crate) async fn insert_query(
         &mut self,
         id: QueryId,
         query: &NewQuery,
         targets: usize,
+        is_standing: bool,
     ) -> Result<QueryKey, Error> {
         let sql = Sql {
-            postgres: "INSERT INTO dispatch_queries
-                    (id, created_at, expires_at, ends_at, expected, created_by, sql_text)
-                VALUES ($1, dispatch_now(), dispatch_now() + $2, dispatch_now() + $2, $3, $4, $5)
+            postgres: "INSERT INTO dispatch_queries (id, created_at, expires_at, ends_at,
+                    expected, created_by, sql_text, name, rerun_of, standing)
+                VALUES ($1, dispatch_now(), dispatch_now() + $2, dispatch_now() + $2,
+                    $3, $4, $5, $6, $7, $8)
                 RETURNING seq, expires_at",
-            sqlite: "INSERT INTO dispatch_queries
-                    (id, created_at, expires_at, ends_at, expected, created_by, sql_text)
-                SELECT $1, now, now + $2, now + $2, $3, $4, $5 FROM dispatch_clock
+            sqlite: "INSERT INTO dispatch_queries (id, created_at, expires_at, ends_at,
+                    expected, created_by, sql_text, name, rerun_of, standing)
+                SELECT $1, now, now + $2, now + $2, $3, $4, $5, $6, $7, $8 FROM dispatch_clock
                 RETURNING seq, expires_at",
         };
-        let insert = sql.bind(id).bind(query.lifetime()).bind(targets);
-        self.one(insert.bind(query.creator()).bind(query.sql()), key).await
+        let rerun_of = query.original().map(|id| id.to_string());
+        let insert = sql.bind(id).bind(query.lifetime()).bind(targets).bind(query.creator());
+        let insert = insert.bind(query.sql()).bind(query.name()).bind(rerun_of.as_deref());
+        self.one(insert.bind(is_standing), key).await
     }
 
     pub(crate) async fn query_seq(&mut self, id: QueryId) -> Result<Option<Seq>, Error> {
@@ -94,11 +116,15 @@ impl Connection<'_> {
 
     pub(crate) async fn query_progress(&mut self, id: QueryId) -> Result<Option<Progress>, Error> {
         let sql = Sql::same(
-            "SELECT seq, succeeded + failed AS answered FROM dispatch_queries
+            "SELECT seq, succeeded + failed AS answered, expected FROM dispatch_queries
             WHERE id = $1 AND purging = 0",
         );
         self.optional(sql.bind(id), |row| {
-            Ok(Progress { seq: row.get("seq")?, answered: row.get("answered")? })
+            Ok(Progress {
+                seq: row.get("seq")?,
+                answered: row.get("answered")?,
+                expected: row.get("expected")?,
+            })
         })
         .await
     }
@@ -115,49 +141,19 @@ impl Connection<'_> {
     }
 
     pub(crate) async fn query_status(&mut self, id: QueryId) -> Result<Option<QueryStatus>, Error> {
-        let sql = Sql {
-            postgres: "SELECT seq, id, sql_text, created_by, created_at, expires_at, expected,
-                    succeeded, failed, cancelled, expired, dispatch_now() AS now
-                FROM dispatch_queries WHERE id = $1 AND purging = 0",
-            sqlite: "SELECT seq, id, sql_text, created_by, created_at, expires_at, expected,
-                    succeeded, failed, cancelled, expired, now
-                FROM dispatch_clock CROSS JOIN dispatch_queries WHERE id = $1 AND purging = 0",
-        };
+        let sql = Sql::same(select_status!("WHERE id = $1 AND purging = 0"));
         self.optional(sql.bind(id), status).await
     }
 
-    /// The bytes of SQL in each of the queries that [`Self::queries_before`] would return.
-    pub(crate) async fn query_sizes(
-        &mut self,
-        before: Seq,
-        limit: usize,
-    ) -> Result<Vec<(Seq, u64)>, Error> {
-        let sql = Sql {
-            postgres: "SELECT seq, CAST(octet_length(sql_text) AS bigint) AS bytes
-                FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
-            sqlite: "SELECT seq, length(CAST(sql_text AS BLOB)) AS bytes
-                FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
-        };
-        let size = |row: &Row| Ok((row.get("seq")?, row.get("bytes")?));
-        self.all(sql.bind(before).bind(limit), size).await
-    }
-
     /// Newest first.
-    pub(crate) async fn queries_before(
-        &mut self,
-        before: Seq,
-        limit: usize,
-    ) -> Result<Vec<QueryStatus>, Error> {
+    pub(crate) async fn queries_at(&mut self, seqs: Vec<Seq>) -> Result<Vec<QueryStatus>, Error> {
         let sql = Sql {
-            postgres: "SELECT seq, id, sql_text, created_by, created_at, expires_at, expected,
-                    succeeded, failed, cancelled, expired, dispatch_now() AS now
-                FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
-            sqlite: "SELECT seq, id, sql_text, created_by, created_at, expires_at, expected,
-                    succeeded, failed, cancelled, expired,
-                    (SELECT now FROM dispatch_clock) AS now
-                FROM dispatch_queries WHERE seq < $1 AND purging = 0 ORDER BY seq DESC LIMIT $2",
+            postgres: select_status!("WHERE seq = ANY($1) AND purging = 0 ORDER BY seq DESC"),
+            sqlite: select_status!(
+                "WHERE seq IN (SELECT value FROM json_each($1)) AND purging = 0 ORDER BY seq DESC"
+            ),
         };
-        self.all(sql.bind(before).bind(limit), status).await
+        self.all(sql.bind(List::Ints(seqs)), status).await
     }
 
     /// Those of these queries that were not cancelled, each with its SQL if that has at most
@@ -186,9 +182,10 @@ impl Connection<'_> {
     pub(crate) async fn lock_query(&mut self, id: QueryId) -> Result<Option<LockedQuery>, Error> {
         let sql = Sql {
             postgres: "SELECT seq, expires_at, expected, succeeded, failed, cancelled, expired,
-                    dispatch_now() AS now
+                    standing, dispatch_now() AS now
                 FROM dispatch_queries WHERE id = $1 AND purging = 0 FOR UPDATE",
-            sqlite: "SELECT seq, expires_at, expected, succeeded, failed, cancelled, expired, now
+            sqlite: "SELECT seq, expires_at, expected, succeeded, failed, cancelled, expired,
+                    standing, now
                 FROM dispatch_clock CROSS JOIN dispatch_queries WHERE id = $1 AND purging = 0",
         };
         self.optional(sql.bind(id), |row| {
@@ -257,16 +254,16 @@ impl Connection<'_> {
         let sql = Sql {
             postgres: "UPDATE dispatch_queries SET (succeeded, failed, settled, ends_at) = (
                     SELECT succeeded + good, failed + bad,
-                        (succeeded + failed + good + bad = expected)::int,
-                        CASE WHEN succeeded + failed + good + bad = expected
+                        (standing = 0 AND succeeded + failed + good + bad = expected)::int,
+                        CASE WHEN standing = 0 AND succeeded + failed + good + bad = expected
                             THEN dispatch_now() ELSE ends_at END
                     FROM (SELECT $2[width_bucket(seq, $1)], $3[width_bucket(seq, $1)])
                         AS given(good, bad))
                 WHERE seq = ANY($1)",
             sqlite:
                 "UPDATE dispatch_queries SET succeeded = succeeded + good, failed = failed + bad,
-                    settled = (succeeded + failed + good + bad = expected),
-                    ends_at = CASE WHEN succeeded + failed + good + bad = expected
+                    settled = (standing = 0 AND succeeded + failed + good + bad = expected),
+                    ends_at = CASE WHEN standing = 0 AND succeeded + failed + good + bad = expected
                         THEN (SELECT now FROM dispatch_clock) ELSE ends_at END
                 FROM (SELECT value ->> 0 AS query_seq, value ->> 1 AS good, value ->> 2 AS bad
                     FROM json_each($1))
@@ -380,27 +377,43 @@ fn key(row: &Row) -> Result<QueryKey, Error> {
 }
 
 fn is_past_its_time(row: &Row) -> Result<bool, Error> {
-    Ok(row.get::<SystemTime>("expires_at")? <= row.get::<SystemTime>("now")?)
+    Ok(row.get("expired")?
+        || row.get::<SystemTime>("expires_at")? <= row.get::<SystemTime>("now")?)
 }
 
 fn state(row: &Row) -> Result<QueryState, Error> {
     let answered = row.get::<u64>("succeeded")? + row.get::<u64>("failed")?;
+    let has_run_out = is_past_its_time(row)?;
+    // A standing query may yet get more nodes. One that never had any has not been answered.
+    let can_complete = !row.get::<bool>("standing")? || (has_run_out && answered > 0);
     Ok(if row.get("cancelled")? {
         QueryState::Cancelled
-    } else if answered == row.get::<u64>("expected")? {
+    } else if can_complete && answered == row.get::<u64>("expected")? {
         QueryState::Completed
-    } else if is_past_its_time(row)? || row.get("expired")? {
+    } else if has_run_out {
         QueryState::Expired
     } else {
         QueryState::Running
     })
 }
 
+fn reruns(row: &Row) -> Result<Vec<QueryId>, Error> {
+    let ids = row.optional::<String>("reruns")?.unwrap_or_default();
+    let mut ids: Vec<QueryId> = ids.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
+    ids.sort_unstable_by_key(|&id| Reverse(id));
+    Ok(ids)
+}
+
 fn status(row: &Row) -> Result<QueryStatus, Error> {
     Ok(QueryStatus {
         seq: row.get("seq")?,
         id: row.get("id")?,
+        name: row.optional("name")?,
         sql: row.get("sql_text")?,
+        target: row.optional("target")?,
+        rerun_of: row.optional("rerun_of")?,
+        reruns: reruns(row)?,
+        is_standing: row.get("standing")?,
         state: state(row)?,
         created_by: row.optional("created_by")?,
         created_at: row.get("created_at")?,

@@ -32,7 +32,7 @@ impl Body {
         }
     }
 
-    fn into_outcome(self) -> Result<Outcome, Error> {
+    pub(super) fn into_outcome(self) -> Result<Outcome, Error> {
         let malformed = |error| Error::database(sqlx::Error::Decode(Box::new(error)));
         Ok(Outcome(if self.failed {
             Answer::Error(serde_json::from_str(&self.json).map_err(malformed)?)

@@ -45,6 +45,12 @@ impl Connection<'_> {
         .await
     }
 
+    /// Has every registry look again, as a change to the tags does. It locks the keys' state.
+    pub(crate) async fn announce_to_registries(&mut self) -> Result<(), Error> {
+        let sql = Sql::same("UPDATE dispatch_key_state SET tags_version = $1 WHERE id = 1");
+        self.execute(sql.bind(fastrand::i64(..))).await.map(drop)
+    }
+
     pub(crate) async fn newest_revision(&mut self) -> Result<Revision, Error> {
         let sql = Sql::same("SELECT revision FROM dispatch_state WHERE id = 1");
         let read = Statement::from(sql).idle_read("revision bigint");
@@ -75,12 +81,14 @@ impl Connection<'_> {
         let tables = Sql {
             postgres: "DROP TABLE IF EXISTS dispatch_tags, dispatch_nodes, dispatch_key_state,
                 dispatch_unanswered, dispatch_results, dispatch_links, dispatch_batches,
-                dispatch_queries, dispatch_state, dispatch_migrations, dispatch_node_history",
+                dispatch_queries, dispatch_state, dispatch_migrations, dispatch_node_history,
+                dispatch_query_records",
             sqlite: "DROP TABLE IF EXISTS dispatch_node_history;
                 DROP TABLE IF EXISTS dispatch_tags; DROP TABLE IF EXISTS dispatch_nodes;
                 DROP TABLE IF EXISTS dispatch_key_state; DROP TABLE IF EXISTS dispatch_unanswered;
                 DROP TABLE IF EXISTS dispatch_results; DROP TABLE IF EXISTS dispatch_links;
                 DROP TABLE IF EXISTS dispatch_batches; DROP TABLE IF EXISTS dispatch_queries;
+                DROP TABLE IF EXISTS dispatch_query_records;
                 DROP TABLE IF EXISTS dispatch_state; DROP TABLE IF EXISTS dispatch_migrations",
         };
         let the_rest = Sql {

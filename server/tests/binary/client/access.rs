@@ -16,7 +16,7 @@ async fn a_token_is_made_used_audited_and_revoked() {
 
     assert_eq!(as_zoe("token whoami --format jsonl").await.json()[0]["role"], "run");
     as_zoe("query run \u{1b}[2J --all").await.exited(0);
-    assert!(as_zoe("query list --format csv").await.stdout.ends_with(",zoe\n"));
+    assert!(as_zoe("query list --format csv").await.stdout.ends_with(",zoe,,all,no,\n"));
     as_zoe("audit")
         .await
         .exited(1)

@@ -114,12 +114,17 @@ async fn sql_may_start_with_a_comment_but_a_mistyped_flag_is_no_sql() {
     }
     assert_eq!(server.list("/queries").await.len(), before);
 
-    for (sql, warning) in
+    for (sql, cause) in
         [("SELECT 1; SELECT 2", "has 2 statements"), (" -- SELECT 1", "no statement")]
     {
-        let created = ask(&[sql, "--all"]).await.exited(0).said(warning).json();
-        assert!(created[0]["warnings"][0].as_str().unwrap().contains(warning));
+        ask(&[sql, "--all"]).await.exited(1).said(cause);
+        ask(&[sql, "--all", "--dry-run"]).await.exited(1).said(cause);
+        assert_eq!(create(&server, json!({"query": sql, "all": true})).await.0, 400);
     }
+    assert_eq!(server.list("/queries").await.len(), before);
+    ask(&["CREATE TEMP TABLE t AS SELECT 1; SELECT * FROM t; DROP TABLE t", "--all"])
+        .await
+        .exited(0);
 }
 
 #[tokio::test]
@@ -187,7 +192,6 @@ async fn whoever_reads_the_results_later_is_warned_too() {
 async fn a_slip_in_an_argument_is_named_before_anything_is_sent() {
     let (server, _) = fleet().await;
     beside(&server, "query run qdispatch-data/url --all").await.exited(1).said("with --file");
-    beside(&server, "query run A;B --all --dry-run").await.exited(0).said("has 2 statements");
     beside(&server, "tag add pci,prod --all").await.exited(1).said("would be one tag");
     assert!(server.list("/queries").await.is_empty());
     assert_eq!(server.list("/tags").await.len(), 2);

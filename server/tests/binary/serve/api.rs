@@ -110,7 +110,7 @@ async fn every_documented_route_exists_and_only_a_token_opens_the_api() {
             }
         }
     }
-    assert_eq!(api_routes, 29);
+    assert_eq!(api_routes, 34);
 
     let text = document.to_string();
     for reference in text.split(r##""$ref":"#"##).skip(1) {

@@ -93,7 +93,8 @@ async fn a_new_query_is_held_to_its_schema() {
         (&schema["oneOf"], &json!(false))
     );
     for name in schema["properties"].as_object().unwrap().keys() {
-        assert_eq!(carve["properties"][name].is_object(), name != "query", "{name}");
+        let is_shared = !["query", "name", "standing"].contains(&name.as_str());
+        assert_eq!(carve["properties"][name].is_object(), is_shared, "{name}");
     }
 
     for (name, field) in schema["properties"].as_object().unwrap() {
@@ -143,8 +144,15 @@ async fn every_route_holds_to_its_parameters_and_lists_its_statuses() {
             // With this value for one parameter, and a good one for each of the others.
             let with = async |name: &str, value: &str| {
                 let mut path = template.replace(&format!("{{{name}}}"), value);
-                if parameters().any(|it| it["name"] == name && it["in"] == "query") {
-                    path += &format!("?{name}={value}");
+                for parameter in parameters().filter(|it| it["in"] == "query") {
+                    let mark = if path.contains('?') { '&' } else { '?' };
+                    match parameter["name"].as_str().unwrap() {
+                        given if given == name => path += &format!("{mark}{name}={value}"),
+                        other if parameter["required"] == true => {
+                            path += &format!("{mark}{other}=n")
+                        }
+                        _ => {}
+                    }
                 }
                 let node = if method == "delete" { "2" } else { "1" };
                 let path = path.replace("{id}", if is_node { node } else { &id });

@@ -38,7 +38,9 @@ async fn every_route_has_a_rule_and_holds_every_role_to_it() {
                 (format!("{method} {template}"), policy(&method, template));
             assert_eq!(operation["x-role"], needed, "the rule for {route} in api/rules.rs");
             // These get an entry only if they succeed, which none here does.
-            let shows_data = ["/results", "/config"].iter().any(|end| template.ends_with(end));
+            let shows_data = ["/results", "/counts", "/counts/nodes", "/config"]
+                .iter()
+                .any(|end| template.ends_with(end));
             assert_eq!(operation["x-audited"], is_audited || shows_data, "{route}");
             let can_refuse = needed != "read" || shows_data;
             assert_eq!(operation["responses"]["403"].is_object(), can_refuse, "{route}");

@@ -7,8 +7,8 @@ use std::{
 
 use dispatch_cache_null::NullCache;
 use dispatch_queries::{
-    Enrollment, Error, NewQuery, NodeId, NodeRegistry, PageRequest, PendingWork, Queries, QueryId,
-    QueryStore, ResultFilter, Revision, SqlStore, Target,
+    CountBy, Enrollment, Error, NewQuery, NodeId, NodeRegistry, PageRequest, PendingWork, Queries,
+    QueryFilter, QueryId, QueryStore, ResultFilter, Revision, SqlStore, Target,
 };
 use dispatch_tests::{ScratchDatabase, eventually};
 use futures_util::future::try_join_all;
@@ -42,7 +42,7 @@ pub(super) async fn tour(
     let nodes = tour.enrol().await;
     let queries = tour.ask_and_answer(&nodes).await;
     tour.overrun(nodes[2], queries).await;
-    tour.list(queries).await;
+    tour.list(nodes[1], queries).await;
     tour.end(&nodes, queries).await;
     tour.excesses.into_inner()
 }
@@ -171,12 +171,16 @@ impl Tour<'_> {
         self.check("excuse a node", 4, self.store.flush_offers()).await;
     }
 
-    async fn list(&self, [large, small]: [QueryId; 2]) {
+    async fn list(&self, node: NodeId, [large, small]: [QueryId; 2]) {
         let store = self.store;
         self.check("status", 1, store.status(large)).await;
         let first = self.check("list queries", PAGE, store.queries(page())).await;
         self.check("list more queries", PAGE, store.queries(page().after(first.next()))).await;
         self.check("missing queries", 2, store.missing_queries(&[small, QueryId::unique()])).await;
+        let search = QueryFilter::new().containing("select 1");
+        self.check("search", PAGE, store.find_queries(&search, page().limit(1))).await;
+        self.check("history", PAGE, store.node_history(node, page().limit(1))).await;
+        self.check("count", PAGE, store.count_by(small, &CountBy::columns(["n"]))).await;
         let failed = store.filtered_results(small, ResultFilter::Failed, page());
         self.check("filtered results", PAGE, failed).await;
         let mut queries = vec![small];
