@@ -78,7 +78,7 @@ fn a_doubtful_file_is_refused_with_its_line() {
 #[test]
 fn results_name_their_nodes_by_id_unless_another_column_is_asked_for() {
     let file = "node_id,node_host,node_rows,node_error,hostname\n1,a,2,,x\n1,a,2,,y\n7,a,1,,z";
-    let hosts = |column| found(file.as_bytes().to_vec(), column).unwrap().hosts;
+    let hosts = |column| found(file.as_bytes(), column).unwrap().hosts;
     assert_eq!(hosts(None), ["id:1", "id:7"]);
     assert_eq!(hosts(Some("node_id")), ["id:1", "id:7"]);
     assert_eq!(hosts(Some("node_host")), ["a"]);
