@@ -21,6 +21,7 @@ const FOLDER: &str = "osquery_carve_";
 type Key = [u8; 8];
 
 /// A short hash of each member's path on the node.
+#[derive(Default)]
 pub(crate) struct Members(pub(super) Vec<u8>);
 
 impl Members {

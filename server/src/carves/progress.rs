@@ -11,6 +11,7 @@ use super::{
     blocks,
     left_out::Omissions,
     limits,
+    members::Members,
     statements::{
         carves,
         targets::{self, Change, Due, Next, Open},
@@ -110,13 +111,14 @@ impl Carves {
 
     async fn verdict(&self, carve: &Carve, due: Due) -> Result<Change, Error> {
         let Due { node, guid, upload } = due;
-        let Some(upload) = upload.as_ref().filter(|upload| upload.is_whole()) else {
-            return Ok(Change::failed(node, failure(carve, upload)));
+        // Without its one file, the archive of a plain path is empty, and that says it all.
+        let has_come = |upload: &&Upload| carve.is_glob && upload.received == upload.size;
+        let omissions = match upload.as_ref().filter(has_come) {
+            Some(upload) => self.omissions(carve, upload).await?,
+            None => Omissions::default(),
         };
-        // Without its one file, the archive of a plain path is empty, and that is a failure.
-        let omissions = match carve.is_glob {
-            true => self.omissions(carve, upload).await?,
-            false => Omissions::default(),
+        let Some(upload) = upload.as_ref().filter(|upload| upload.is_whole()) else {
+            return Ok(Change { node, next: Next::Failed(failure(carve, upload)), omissions });
         };
         let weight = upload.block_size.min(upload.size);
         Ok(Change { node, next: Next::Done { guid, weight }, omissions })
@@ -131,11 +133,13 @@ impl Carves {
             omissions.add(&carve.path, "the node's list of matches was deleted before its upload");
             return Ok(omissions);
         };
-        let paths: Vec<_> = promise.paths.split(',').collect();
-        if paths.len() == 1 {
-            return Ok(omissions);
-        }
-        match uploads::members(&mut db, upload.id).await? {
+        let paths: Vec<_> = promise.paths.split_terminator(',').collect();
+        let members = match upload.failure {
+            Some(_) => Some(Members::default()),
+            None if paths.len() <= 1 => return Ok(omissions),
+            None => uploads::members(&mut db, upload.id).await?,
+        };
+        match members {
             Some(members) => {
                 for path in members.lacking(&paths) {
                     omissions.add(path, "the agent could not read or copy it");

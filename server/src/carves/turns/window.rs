@@ -1,7 +1,8 @@
 //! Which nodes may have a turn, given those that have one.
 //!
 //! An agent sends one block at a time. So what decides whether each is stored in time is not the
-//! size of the archives, but the sum of one block from each node. That is a node's *weight*.
+//! size of the archives, but the sum of one block from each node. That is a node's *weight*. It also
+//! makes one upload at a time, so a few carves together weigh only as much as the heaviest.
 
 use std::collections::HashMap;
 
@@ -18,6 +19,9 @@ use crate::carves::{
 /// For a carve of which no node has said anything yet: half of the largest block in common use.
 const UNKNOWN_WEIGHT: u64 = 4_000_000;
 
+/// So many carves share a node's weight. It bounds the turns that there can be.
+const CARVES_TOGETHER: usize = 8;
+
 pub(super) struct Window {
     room: u64,
     taken: u64,
@@ -32,10 +36,25 @@ struct Load {
     taken: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Holder {
     carves: Vec<Seq>,
+    heaviest: u64,
     is_busy: bool,
+}
+
+impl Holder {
+    fn weight(&self) -> u64 {
+        self.heaviest * self.carves.len().div_ceil(CARVES_TOGETHER) as u64
+    }
+
+    /// Returns how much heavier that makes it.
+    fn add(&mut self, carve: Seq, weight: u64) -> u64 {
+        let before = self.weight();
+        self.carves.push(carve);
+        self.heaviest = self.heaviest.max(weight);
+        self.weight() - before
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -62,12 +81,12 @@ impl Window {
             let each = mean_weight(&carve, &turns).max(UPLOAD_WEIGHT);
             let mut taken = 0;
             for turn in turns.iter().filter(|turn| !turn.is_over) {
-                taken += turn.weight.unwrap_or(each).max(UPLOAD_WEIGHT);
+                let weight = turn.weight.unwrap_or(each).max(UPLOAD_WEIGHT);
                 let holder = window.nodes.entry(turn.node).or_default();
-                holder.carves.push(carve.seq);
+                taken += weight;
+                window.taken += holder.add(carve.seq, weight);
                 holder.is_busy |= turn.has_begun;
             }
-            window.taken += taken;
             window.carves.insert(carve.id, Load { seq: carve.seq, each, taken });
         }
         window
@@ -75,20 +94,22 @@ impl Window {
 
     pub(super) fn ask(&mut self, node: NodeId, carve: QueryId) -> Decision {
         let Some(load) = self.carves.get_mut(&carve) else { return Decision::NeedsNoTurn };
-        match self.nodes.get(&node) {
-            Some(holder) if holder.carves.contains(&load.seq) => return Decision::NeedsNoTurn,
-            Some(holder) if holder.is_busy => return Decision::NodeIsBusy,
-            _ => {}
+        let mut holder = self.nodes.get(&node).cloned().unwrap_or_default();
+        if holder.carves.contains(&load.seq) {
+            return Decision::NeedsNoTurn;
+        } else if holder.is_busy {
+            return Decision::NodeIsBusy;
         }
+        let more = holder.add(load.seq, load.each);
         // A little is kept beyond the room, so that a small carve never waits for a large one.
         let is_small = load.taken < self.room / 20;
         let room = if is_small { self.room + self.room / 4 } else { self.room };
-        if self.taken >= room {
+        if more > 0 && self.taken >= room {
             return Decision::Full;
         }
         load.taken += load.each;
-        self.taken += load.each;
-        self.nodes.entry(node).or_default().carves.push(load.seq);
+        self.taken += more;
+        self.nodes.insert(node, holder);
         Decision::Granted(load.seq)
     }
 
@@ -121,8 +142,9 @@ mod tests {
         Turn { carve: 1, node: NodeId::new(node), weight, has_begun: false, is_over: false }
     }
 
-    fn granted(window: &mut Window, carve: QueryId) -> usize {
-        let decisions = (10..5_000).map(|node| window.ask(NodeId::new(node), carve));
+    fn granted(window: &mut Window, carve: QueryId, first_node: i64) -> usize {
+        let nodes = (first_node..first_node + 5_000).map(NodeId::new);
+        let decisions = nodes.map(|node| window.ask(node, carve));
         decisions.filter(|decision| matches!(decision, Decision::Granted(_))).count()
     }
 
@@ -135,7 +157,7 @@ mod tests {
             (carve(1, 2, 16_000_000), vec![], 52),
         ] {
             let id = carve.id;
-            assert_eq!(granted(&mut Window::new(1_000, vec![carve], turns), id), expected);
+            assert_eq!(granted(&mut Window::new(1_000, vec![carve], turns), id, 10), expected);
         }
     }
 
@@ -144,8 +166,11 @@ mod tests {
         let carves: Vec<_> = (1..=8).map(|seq| carve(seq, 1, 1)).collect();
         let ids: Vec<_> = carves.iter().map(|carve| carve.id).collect();
         let mut window = Window::new(1_000, carves, Vec::new());
-        let counts: Vec<_> = ids.into_iter().map(|id| granted(&mut window, id)).collect();
+        let fleets = ids.iter().zip((0..).step_by(5_000));
+        let counts: Vec<_> = fleets.map(|(&id, first)| granted(&mut window, id, first)).collect();
         assert_eq!(counts, [1_000, 50, 50, 50, 50, 50, 0, 0]);
+        // A node that has a turn takes no more room for another carve.
+        assert_eq!(granted(&mut window, ids[7], 0), 1_000);
     }
 
     #[test]

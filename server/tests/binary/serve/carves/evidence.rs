@@ -141,6 +141,13 @@ async fn a_node_names_what_it_left_out_and_why_it_failed() {
     let get = crate::command::run(server.folder(), &["carve", "get", &id]).await;
     get.exited(4).said("a.example left out /d/locked: the agent could not read");
 
+    let id = glob(&agent, json!([{"carve_guid": "h", "path": "/d/only"}])).await;
+    Upload { guid: "h".into(), bytes: vec![0; 1_024], block_size: 4_000 }
+        .send(&server, &agent)
+        .await;
+    let node = nodes(&server, &id).await.remove(0);
+    assert!(node["state"] == "failed" && node["left_out"][0]["path"] == "/d/only", "{node}");
+
     for (status, cause) in
         [("TOO_LARGE", "--max-carve-mib"), ("TOO_OLD", "5.21.0"), ("CLOSED", "may not look")]
     {
