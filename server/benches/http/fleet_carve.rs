@@ -48,7 +48,7 @@ pub(crate) async fn run() {
             let mut flags = vec!["--enroll-secret=secret", "--api-token=token"];
             flags.extend(url.as_deref());
             let server = Server::qdispatch_on_every_core(&flags).await;
-            print!("\n{name}: ");
+            println!("\n{name}:");
             measure(&server, &Case { nodes: case.nodes / shrink, ..*case }).await;
         }
     }
@@ -72,8 +72,20 @@ async fn measure(server: &Server, case: &Case) {
     let carve = call(client.post(url("carves")).json(&json!({"path": "/a", "all": true}))).await;
     let path = format!("carves/{}", carve["id"].as_str().unwrap());
     let hosts: Vec<_> = (0..case.nodes).step_by(50).map(|number| number.to_string()).collect();
-    while began.elapsed() < 2 * TARGET && call(client.get(url(&path))).await["status"] == "running"
-    {
+    let mut next_report = Duration::ZERO;
+    while began.elapsed() < 2 * TARGET {
+        let carve = call(client.get(url(&path))).await;
+        if carve["status"] != "running" {
+            break;
+        } else if began.elapsed() >= next_report {
+            let [uploading, done, failed] = ["uploading", "done", "failed"].map(|it| &carve[it]);
+            let tries = fleet.tally.lock().failed_tries;
+            println!(
+                "  {next_report:?}: {uploading} uploading, {done} done, {failed} failed, {tries} \
+                failed tries"
+            );
+            next_report += Duration::from_secs(30);
+        }
         let query = json!({"query": "SELECT 1", "host_list": hosts});
         call(client.post(url("queries")).json(&query)).await;
         sleep(Duration::from_secs(2)).await;
