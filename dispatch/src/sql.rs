@@ -121,7 +121,21 @@ impl SqlStore {
     ///
     /// If the database fails.
     pub async fn outline(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
-        pending::check_in(&self.check_ins, node, pending::Scope::Outline).await
+        pending::check_in(&self.check_ins, node, pending::Scope::Outline, &[]).await
+    }
+
+    /// What a check-in would give a node if these queries were not there. A caller that holds some
+    /// back needs it, since under a [limit](SqlStoreBuilder::limit_per_node) they hide later ones.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn pending_except(
+        &self,
+        node: NodeId,
+        queries: &[QueryId],
+    ) -> Result<Vec<PendingQuery>, Error> {
+        pending::check_in(&self.check_ins, node, pending::Scope::Offer, queries).await
     }
 
     /// Closes the connections that the store opened, once they are idle. Later calls fail.
@@ -146,7 +160,7 @@ impl PendingWork for SqlStore {
     type Item = PendingQuery;
 
     async fn pending(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
-        pending::check_in(&self.check_ins, node, pending::Scope::Offer).await
+        pending::check_in(&self.check_ins, node, pending::Scope::Offer, &[]).await
     }
 
     async fn newest_revision(&self) -> Result<Revision, Error> {

@@ -19,6 +19,7 @@ mod seal;
 mod search;
 mod statements;
 mod stopping;
+mod together;
 mod turns;
 mod upload;
 
@@ -27,22 +28,21 @@ use std::sync::Arc;
 pub(crate) use archive::Archive;
 pub(crate) use blocks::Block;
 pub(crate) use decoder::Decoder;
-use dispatch_merge::Merger;
 use dispatch_queries::{Error, ErrorKind, NewQuery, NodeId, QueryId, tables::Tables};
 use left_out::Omissions;
 pub(crate) use limits::{BLOCK_BYTES, CarveArgs};
 pub(crate) use request::Wanted;
 pub(crate) use statements::carves::{Carve, Finished};
 use statements::{carves, targets};
+use together::{Together, together};
 use tokio::sync::{Mutex, Semaphore};
 use turns::{Spacing, Turns};
 pub(crate) use upload::{Announcement, Rejected};
 
 use crate::{access::Signature, services::Services, wire::carves::CarveState};
 
-/// Starts that write at once, and archives that are read through at once. Neither may take every
-/// connection, or every turn at SQLite's one writer, from the results of queries.
-const AT_ONCE: usize = 2;
+/// Archives that are read through at once.
+const SEALERS: usize = 2;
 const TARGETS_PER_INSERT: usize = 50_000;
 
 #[derive(Clone)]
@@ -57,8 +57,9 @@ pub(crate) struct Carves {
 struct Shared {
     turns: Turns,
     spacing: Spacing,
-    starters: Semaphore,
-    blocks: Merger<blocks::Writer>,
+    starts: Together<upload::Start>,
+    blocks: Together<blocks::NewBlock>,
+    seals: Together<seal::Seal>,
     sealers: Semaphore,
     sealing_the_rest: Mutex<()>,
     /// Whether SQLite's log may hold bytes of an archive that has been deleted.
@@ -84,9 +85,10 @@ impl Carves {
         let shared = Arc::new(Shared {
             turns: Turns::new(tables.clone(), limits),
             spacing: Spacing::new(limits.uploads),
-            starters: Semaphore::new(AT_ONCE),
-            blocks: blocks::Writer::merger(tables.clone(), limits.timeout),
-            sealers: Semaphore::new(AT_ONCE),
+            starts: together(&tables),
+            blocks: together(&tables),
+            seals: together(&tables),
+            sealers: Semaphore::new(SEALERS),
             sealing_the_rest: Mutex::new(()),
             // The last process may have stopped before it could.
             has_log_to_empty: Mutex::new(true),

@@ -19,7 +19,7 @@ use super::{
     suspects,
 };
 use crate::{
-    Error, NodeId, PendingQuery, Revision,
+    Error, NodeId, PendingQuery, QueryId, Revision,
     task::{READ_LIMIT, within},
 };
 
@@ -45,6 +45,7 @@ pub(super) enum Scope {
 pub(super) struct CheckIn {
     node: NodeId,
     scope: Scope,
+    passed_over: Vec<QueryId>,
     /// How long its caller will wait.
     limit: Duration,
 }
@@ -53,10 +54,12 @@ pub(super) async fn check_in(
     check_ins: &Merger<ReadPending>,
     node: NodeId,
     scope: Scope,
+    passed_over: &[QueryId],
 ) -> Result<Vec<PendingQuery>, Error> {
     let limit = READ_LIMIT.try_get().unwrap_or(TIMEOUT);
     loop {
-        if let Some(pending) = check_ins.call(CheckIn { node, scope, limit }).await? {
+        let check_in = CheckIn { node, scope, passed_over: passed_over.to_vec(), limit };
+        if let Some(pending) = check_ins.call(check_in).await? {
             return Ok(pending);
         }
     }
@@ -125,11 +128,13 @@ impl ReadPending {
         let mut plan = Plan { replies: Vec::new(), unloaded: BTreeSet::new() };
         let mut counted = BTreeSet::new();
         let mut bytes = 0;
-        for &CheckIn { node, scope, .. } in check_ins {
+        for &CheckIn { node, scope, ref passed_over, .. } in check_ins {
             let from_first = &links[links.partition_point(|link| link.node < node)..];
             let own = from_first.iter().take_while(|link| link.node == node);
             let recalls = own.clone().filter(|link| link.recalled().is_some());
-            let mut queries: Vec<_> = own.filter(|link| heads.contains_key(&link.query)).collect();
+            let is_wanted = |head: &QueryHead| !passed_over.contains(&head.id);
+            let mut queries: Vec<_> =
+                own.filter(|link| heads.get(&link.query).is_some_and(is_wanted)).collect();
             if scope == Scope::Offer {
                 queries = self.within_limit(suspects::next_offer(queries), heads);
                 let is_full = self.node_limit.is_some() && bytes >= BYTES_AT_A_TIME;

@@ -126,11 +126,11 @@ async fn start_upload(
     within(limits::REQUEST_TIME, async {
         let node = agents.node(Some(&key)).await?;
         let announced = Announcement {
-            guid: &text("carve_id", start.carve_id)?,
+            guid: text("carve_id", start.carve_id)?.into_owned(),
             size: number("carve_size", start.carve_size)?,
             block_size: number("block_size", start.block_size)?,
             block_count: number("block_count", start.block_count)?,
-            old_agent: old_agent(headers),
+            old_agent: old_agent(headers).map(str::to_owned),
         };
         let session = agents.carves.start_upload(node, &key, announced).await?;
         Ok(json_text(json!({ "session_id": session }).to_string()))

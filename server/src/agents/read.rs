@@ -84,7 +84,8 @@ async fn check_in(agents: &Arc<Agents>, request: Request) -> Result<Response, De
         let limit = (wait + limits::AGENT_TIME).min(limits::REQUEST_TIME);
         Box::pin(within(limit, hold(agents, key.as_deref(), wait))).await?
     };
-    if Box::pin(agents.carves.hold_back(node, &mut pending)).await && pending.is_empty() {
+    let holding_back = async { Ok(agents.carves.hold_back(node, &mut pending).await?) };
+    if Box::pin(in_time(holding_back)).await? && pending.is_empty() {
         // A whole fleet may be waiting for its turn at a carve, and must not hurry back.
         accelerate = (!wait.is_zero()).then_some(WHEN_NOT_HELD);
     }

@@ -1,14 +1,9 @@
-//! Storing the blocks of uploads. Small ones that arrive together share a commit.
+//! Storing the blocks of uploads.
 
 use std::time::Duration;
 
-use dispatch_merge::{Limits, Merger, RoundTrip};
-use dispatch_queries::{
-    Error, ErrorKind,
-    tables::{Connection, Tables},
-};
+use dispatch_queries::{Error, tables::Connection};
 use sha2::{Digest, Sha256};
-use tokio::time::timeout;
 
 use super::{
     Carves, archive,
@@ -16,15 +11,9 @@ use super::{
         pieces,
         uploads::{self, SessionHash, Upload},
     },
+    together::Write,
     upload::{EMPTY, NOT_ASKED, Rejected},
 };
-use crate::limits::{MIB, REQUEST_TIME};
-
-/// Few lanes and short commits, so that blocks never take every connection, or every turn at
-/// SQLite's one writer, from the results of queries. The buffer bounds what waits.
-const MERGING: Limits = Limits { lanes: 2, merged: MIB, queued: 16_384 };
-/// What a block's statements cost, in bytes that would take as long to store.
-const OVERHEAD: usize = 16 << 10;
 
 /// The bytes of one block.
 pub(crate) struct Block {
@@ -64,7 +53,8 @@ impl Carves {
             return Ok(());
         }
 
-        let write = Write { upload: upload.id, start, length, pieces: block.pieces };
+        let timeout = self.limits.timeout;
+        let write = NewBlock { upload: upload.id, start, length, pieces: block.pieces, timeout };
         match self.shared.blocks.call(write).await? {
             Stored::Part => {}
             Stored::Whole => self.seal_soon(upload).await,
@@ -74,19 +64,14 @@ impl Carves {
     }
 }
 
-pub(super) struct Writer {
-    tables: Tables,
-    timeout: Duration,
-}
-
-pub(super) struct Write {
+pub(super) struct NewBlock {
     upload: uploads::Id,
     start: u64,
     length: u64,
     pieces: Vec<Vec<u8>>,
+    timeout: Duration,
 }
 
-#[derive(Clone, Copy)]
 pub(super) enum Stored {
     Part,
     /// It was the last that its upload lacked.
@@ -94,31 +79,25 @@ pub(super) enum Stored {
     Refused,
 }
 
-impl Writer {
-    pub(super) fn merger(tables: Tables, timeout: Duration) -> Merger<Self> {
-        Merger::new(Self { tables, timeout }, MERGING)
+impl Write for NewBlock {
+    type Outcome = Stored;
+    const LANES: usize = 2;
+
+    fn rank(&self) -> i64 {
+        self.upload
     }
 
-    async fn commit(&self, writes: Vec<Write>) -> Result<Vec<Stored>, Error> {
-        let mut stored = vec![Stored::Refused; writes.len()];
-        let mut writes: Vec<_> = writes.into_iter().enumerate().collect();
-        // Every transaction locks its uploads in the same order.
-        writes.sort_by_key(|(_, write)| write.upload);
-        let mut db = self.tables.begin().await?;
-        for (index, write) in writes {
-            stored[index] = self.store(&mut db, write).await?;
-        }
-        db.commit().await?;
-        Ok(stored)
+    fn bytes(&self) -> usize {
+        self.length as usize
     }
 
-    async fn store(&self, db: &mut Connection<'_>, write: Write) -> Result<Stored, Error> {
-        let Some(mut upload) = uploads::lock_if_open(db, write.upload).await? else {
+    async fn make(self, db: &mut Connection<'_>) -> Result<Stored, Error> {
+        let Some(mut upload) = uploads::lock_if_open(db, self.upload).await? else {
             return Ok(Stored::Refused);
         };
-        let is_empty = write.start == 0 && archive::is_empty(&write.pieces[0], upload.size);
-        let mut end = write.start;
-        for piece in write.pieces {
+        let is_empty = self.start == 0 && archive::is_empty(&self.pieces[0], upload.size);
+        let mut end = self.start;
+        for piece in self.pieces {
             let start = end;
             end += piece.len() as u64;
             if !pieces::insert(db, upload.id, start, piece).await? {
@@ -126,7 +105,7 @@ impl Writer {
                 return Ok(Stored::Part);
             }
         }
-        upload.received += write.length;
+        upload.received += self.length;
         if is_empty {
             upload.failure = Some(EMPTY.to_owned());
         } else if end == upload.size && !upload.is_whole() {
@@ -145,23 +124,4 @@ pub(super) fn skipped(upload: &Upload) -> Option<String> {
         {}, and before 5.22.0 a block that fails is never sent again: upgrade it",
         upload.old_agent.as_ref()?
     ))
-}
-
-impl RoundTrip for Writer {
-    type Request = Write;
-    type Reply = Stored;
-    type Error = Error;
-
-    async fn run(&self, writes: Vec<Write>) -> Result<Vec<Stored>, Error> {
-        let late = |_| Error::new(ErrorKind::Timeout, "it did not store the blocks");
-        timeout(REQUEST_TIME, self.commit(writes)).await.map_err(late)?
-    }
-
-    fn overloaded(&self) -> Error {
-        Error::new(ErrorKind::Overloaded, "too many blocks are waiting for the database")
-    }
-
-    fn weight(write: &Write) -> usize {
-        write.length as usize + OVERHEAD
-    }
 }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use dispatch_queries::{Error, ErrorKind};
+use dispatch_queries::{Error, ErrorKind, tables::Connection};
 use sha2::{Digest, Sha256};
 use tokio::{sync::mpsc, task, time::timeout};
 
@@ -15,6 +15,7 @@ use super::{
     Archive, Carves,
     members::Members,
     statements::uploads::{self, Upload},
+    together::Write,
 };
 use crate::telemetry::throttled_warning;
 
@@ -52,7 +53,7 @@ impl Carves {
     }
 
     async fn seal(&self, upload: Upload) -> Result<(), Error> {
-        let _turn = self.shared.sealers.acquire().await;
+        let turn = self.shared.sealers.acquire().await;
         let id = upload.id;
         let (parts, receiver) = mpsc::channel(1);
         // Twice, since headers come on top of the files that a node may pack.
@@ -69,10 +70,32 @@ impl Carves {
             }
         }
         let (sha256, members) = reading.await.map_err(Error::database)?;
-        // A carve must be able to end on a full disk.
-        let mut db = self.tables.begin_clearing().await?;
-        uploads::seal(&mut db, id, sha256, members).await?;
-        db.commit().await
+        drop(turn);
+        self.shared.seals.call(Seal { upload: id, sha256, members }).await
+    }
+}
+
+pub(super) struct Seal {
+    upload: uploads::Id,
+    sha256: [u8; 32],
+    members: Option<Members>,
+}
+
+impl Write for Seal {
+    type Outcome = ();
+    // A carve must be able to end on a full disk.
+    const IS_CLEARING: bool = true;
+
+    fn rank(&self) -> i64 {
+        self.upload
+    }
+
+    fn bytes(&self) -> usize {
+        self.members.as_ref().map_or(0, |members| members.0.len())
+    }
+
+    async fn make(self, db: &mut Connection<'_>) -> Result<(), Error> {
+        uploads::seal(db, self.upload, self.sha256, self.members).await
     }
 }
 

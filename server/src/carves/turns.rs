@@ -56,6 +56,18 @@ impl Turns {
         Self { asking: Merger::new(granter, MERGING), latest, settling: Arc::default() }
     }
 
+    /// The carves among these whose turn has not come.
+    async fn waiting(&self, node: NodeId, pending: &[PendingQuery]) -> Vec<QueryId> {
+        let to_run = pending.iter().filter(|query| !query.is_recall() && !query.is_hopeless());
+        let carves = to_run.filter(|query| search::is_carve(query.sql()));
+        let mut carves: Vec<_> = carves.map(PendingQuery::id).collect();
+        if !carves.is_empty() {
+            let granted = self.granted(node, &carves).await;
+            carves.retain(|carve| !granted.contains(carve));
+        }
+        carves
+    }
+
     /// Those of the carves that the node may be given now.
     async fn granted(&self, node: NodeId, carves: &[QueryId]) -> Vec<QueryId> {
         let is_full = |seen: &Sighting| {
@@ -80,20 +92,26 @@ fn late() -> Error {
 
 impl Carves {
     /// Takes out the carves that the node must wait for, and returns whether there were any.
-    pub(crate) async fn hold_back(&self, node: NodeId, pending: &mut Vec<PendingQuery>) -> bool {
-        let carves = pending.iter().filter(|it| !it.is_recall() && search::is_carve(it.sql()));
-        let mut held: Vec<_> = carves.map(PendingQuery::id).collect();
-        if held.is_empty() {
-            return false;
+    pub(crate) async fn hold_back(
+        &self,
+        node: NodeId,
+        pending: &mut Vec<PendingQuery>,
+    ) -> Result<bool, Error> {
+        let mut held = Vec::new();
+        loop {
+            let waiting = self.shared.turns.waiting(node, pending).await;
+            if waiting.is_empty() {
+                return Ok(!held.is_empty());
+            }
+            self.read_answers_soon();
+            pending.retain(|query| !waiting.contains(&query.id()));
+            if !pending.is_empty() {
+                return Ok(true);
+            }
+            // A check-in loads only its first queries, and the others must not wait for these.
+            held.extend(waiting);
+            *pending = self.services.queries.store().pending_except(node, &held).await?;
         }
-        let granted = self.shared.turns.granted(node, &held).await;
-        held.retain(|carve| !granted.contains(carve));
-        if held.is_empty() {
-            return false;
-        }
-        pending.retain(|query| !held.contains(&query.id()));
-        self.read_answers_soon();
-        true
     }
 
     /// An answer may end a turn, or show that the carve is light, but only once it has been read.

@@ -1,6 +1,6 @@
 //! Taking the start of an upload.
 
-use dispatch_queries::{Error, NodeId};
+use dispatch_queries::{Error, NodeId, tables::Connection};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -8,10 +8,11 @@ use super::{
     answer::{Answer, is_guid},
     limits,
     statements::{
-        carves::Seq,
+        carves::{self, Seq},
         targets,
-        uploads::{self, NewUpload},
+        uploads::{self, NewUpload, SessionHash},
     },
+    together::Write,
 };
 
 pub(super) const EMPTY: &str =
@@ -20,13 +21,13 @@ pub(super) const NOT_ASKED: &str =
     "no carve is waiting for this upload: it has been cancelled or has ended, or none asked for it";
 
 /// What a node says of an upload as it starts it.
-pub(crate) struct Announcement<'a> {
-    pub(crate) guid: &'a str,
+pub(crate) struct Announcement {
+    pub(crate) guid: String,
     pub(crate) size: u64,
     pub(crate) block_size: u64,
     pub(crate) block_count: u64,
     /// The agent's version, if it is one that never sends a block twice.
-    pub(crate) old_agent: Option<&'a str>,
+    pub(crate) old_agent: Option<String>,
 }
 
 /// Why a start or a block was not taken.
@@ -53,8 +54,10 @@ impl Rejected {
 
 /// What a node's carves make of a guid.
 enum Claim {
-    /// This carve's answer names it.
-    Named(Seq),
+    /// A target has it.
+    Named,
+    /// This carve's answer names it, but has yet to be read.
+    Unread(Seq),
     /// One of these carves' answers, which are yet to come, may name it.
     Possible { up_to_carve: Seq, carves: u64 },
 }
@@ -66,59 +69,20 @@ impl Carves {
         &self,
         node: NodeId,
         node_key: &str,
-        announced: Announcement<'_>,
+        announced: Announcement,
     ) -> Result<String, Rejected> {
-        let Announcement { guid, size, block_size, old_agent, .. } = announced;
+        let guid = &announced.guid;
         let session = format!("{:x}", Sha256::digest(format!("carve {guid} {node_key}")));
-        let hash = Sha256::digest(&session).into();
         let Some(claim) = self.claim(node, guid).await? else {
             return Err(Rejected::by(node, NOT_ASKED));
         };
-        if self.fault(&announced, 0).is_none() {
-            self.shared.spacing.wait(block_size.min(size)).await;
+        let limits = self.limits;
+        if announced.fault(limits, 0).is_none() {
+            self.shared.spacing.wait(announced.block_size.min(announced.size)).await;
         }
-
-        let _turn = self.shared.starters.acquire().await;
-        let mut db = self.tables.begin().await?;
-        let reserved = uploads::reserve(&mut db, 0).await?;
-        let failure = if let Some((known, its_hash)) = uploads::by_guid(&mut db, node, guid).await?
-        {
-            let is_same = (known.size, known.block_size, its_hash) == (size, block_size, hash);
-            known.failure.or((!is_same).then(|| "another upload has this carve_id".to_owned()))
-        } else if let Claim::Possible { carves, .. } = claim
-            && uploads::count_unnamed(&mut db, node).await? >= carves * limits::UNNAMED_UPLOADS
-        {
-            Some(NOT_ASKED.to_owned())
-        } else {
-            // One that is refused is stored too, so that its target can give the cause.
-            let fault = self.fault(&announced, reserved);
-            let up_to_carve = match claim {
-                Claim::Named(carve) => {
-                    // Its answer may be unread, and an upload that no target has is cleared away.
-                    targets::schedule(&mut db, carve, node, guid, self.limits.timeout).await?;
-                    None
-                }
-                Claim::Possible { up_to_carve, .. } => Some(up_to_carve),
-            };
-            let session = hash;
-            let failure = fault.as_deref();
-            let new = NewUpload {
-                node,
-                guid,
-                up_to_carve,
-                session,
-                size,
-                block_size,
-                failure,
-                old_agent,
-            };
-            uploads::insert(&mut db, new, self.limits.timeout).await?;
-            if fault.is_none() {
-                uploads::reserve(&mut db, size.cast_signed()).await?;
-            }
-            fault
-        };
-        db.commit().await?;
+        let hash = Sha256::digest(&session).into();
+        let start = Start { node, session: hash, announced, claim, limits };
+        let failure = self.shared.starts.call(start).await?;
         failure.map_or(Ok(session), |cause| Err(Rejected::by(node, cause)))
     }
 
@@ -129,27 +93,27 @@ impl Carves {
         let mut db = self.tables.read().await?;
         let mut unanswered = Vec::new();
         for carve in targets::open_for(&mut db, node).await? {
-            let named = match carve.guid {
-                Some(guid) => Some(guid),
-                None => match db.outcome(carve.id, node).await? {
-                    Some(outcome) => Answer::of(&outcome).guid(),
-                    None => {
-                        unanswered.push(carve.seq);
-                        continue;
-                    }
-                },
-            };
-            if named.as_deref() == Some(guid) {
-                return Ok(Some(Claim::Named(carve.seq)));
+            if let Some(named) = carve.guid {
+                if named == guid {
+                    return Ok(Some(Claim::Named));
+                }
+            } else if let Some(outcome) = db.outcome(carve.id, node).await? {
+                if Answer::of(&outcome).guid().as_deref() == Some(guid) {
+                    return Ok(Some(Claim::Unread(carve.seq)));
+                }
+            } else {
+                unanswered.push(carve.seq);
             }
         }
         let carves = unanswered.len() as u64;
         Ok(unanswered.into_iter().max().map(|up_to_carve| Claim::Possible { up_to_carve, carves }))
     }
+}
 
-    fn fault(&self, announced: &Announcement<'_>, reserved: u64) -> Option<String> {
-        let Announcement { size, block_size, block_count, .. } = *announced;
-        let limits::Limits { archive_bytes, stored_bytes, block_bytes, .. } = self.limits;
+impl Announcement {
+    fn fault(&self, limits: limits::Limits, reserved: u64) -> Option<String> {
+        let Self { size, block_size, block_count, .. } = *self;
+        let limits::Limits { archive_bytes, stored_bytes, block_bytes, .. } = limits;
         Some(if size == 0 {
             EMPTY.to_owned()
         } else if size > archive_bytes {
@@ -169,5 +133,61 @@ impl Carves {
         } else {
             return None;
         })
+    }
+}
+
+pub(super) struct Start {
+    node: NodeId,
+    session: SessionHash,
+    announced: Announcement,
+    claim: Claim,
+    limits: limits::Limits,
+}
+
+impl Write for Start {
+    /// Why it was refused, if it was.
+    type Outcome = Option<String>;
+
+    /// Each first locks the room that uploads take, so any order will do.
+    fn rank(&self) -> i64 {
+        0
+    }
+
+    async fn make(self, db: &mut Connection<'_>) -> Result<Option<String>, Error> {
+        let Self { node, session, announced, claim, limits } = self;
+        let Announcement { ref guid, size, block_size, .. } = announced;
+        let reserved = uploads::reserve(db, 0).await?;
+        if let Some((known, its_session)) = uploads::by_guid(db, node, guid).await? {
+            let is_same =
+                (known.size, known.block_size, its_session) == (size, block_size, session);
+            let clash = (!is_same).then(|| "another upload has this carve_id".to_owned());
+            return Ok(known.failure.or(clash));
+        }
+        let up_to_carve = match claim {
+            Claim::Named => None,
+            Claim::Unread(carve) => {
+                // An upload that no target has is cleared away.
+                carves::lock_row(db, carve).await?;
+                targets::schedule(db, carve, node, guid, limits.timeout).await?;
+                None
+            }
+            Claim::Possible { up_to_carve, carves } => {
+                if uploads::count_unnamed(db, node).await? >= carves * limits::UNNAMED_UPLOADS {
+                    return Ok(Some(NOT_ASKED.to_owned()));
+                }
+                Some(up_to_carve)
+            }
+        };
+        // One that is refused is stored too, so that its target can give the cause.
+        let fault = announced.fault(limits, reserved);
+        let failure = fault.as_deref();
+        let old_agent = announced.old_agent.as_deref();
+        let new =
+            NewUpload { node, guid, up_to_carve, session, size, block_size, failure, old_agent };
+        uploads::insert(db, new, limits.timeout).await?;
+        if fault.is_none() {
+            uploads::reserve(db, size.cast_signed()).await?;
+        }
+        Ok(fault)
     }
 }

@@ -126,8 +126,7 @@ pub(crate) async fn advance(
     Ok(finished)
 }
 
-/// Notes the guid in a target's answer, unless that has been read. This changes none of the
-/// carve's counts, and so needs no lock on it.
+/// Notes the guid in a target's answer, unless that has been read.
 pub(crate) async fn schedule(
     db: &mut Connection<'_>,
     carve: Seq,

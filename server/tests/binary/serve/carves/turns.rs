@@ -26,6 +26,11 @@ async fn nodes_take_turns_over_all_instances(database: ScratchDatabase) {
     })
     .await;
     agents[2].answer(&one, &query, json!([])).await;
+    // Nor does a query wait that is too long to be loaded together with the carve.
+    let sql = format!("SELECT '{}'", "x".repeat(300_000));
+    let long = one.create(json!({"query": sql, "host_list": ["2"]})).await;
+    assert_eq!(agents[2].offered(&one).await, [&*long]);
+    agents[2].answer(&one, &long, json!([])).await;
     assert_eq!(agents[2].read(&one).await.1, json!({"queries": {}}));
     // A reply may be lost, so a turn is given again.
     assert!(has_turn(0).await);
