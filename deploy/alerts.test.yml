@@ -252,6 +252,10 @@ tests:
         values: 5x60
       - series: dispatch_evicted_transfers_total{instance="bad_buffer"}
         values: 0+60x60
+      - series: dispatch_unhealthy{instance="bad_queue", part="load"}
+        values: 1x60
+      - series: dispatch_unhealthy{instance="one_burst", part="load"}
+        values: 0x54 1 0x4
       - series: dispatch_evicted_transfers_total{instance="steady"}
         values: 5x60
     promql_expr_test:
@@ -261,6 +265,19 @@ tests:
           - {labels: '{alertname="QdispatchServerFull", instance="bad"}', value: 1}
           - {labels: '{alertname="QdispatchServerFull", instance="bad_connections"}', value: 1}
           - {labels: '{alertname="QdispatchServerFull", instance="bad_buffer"}', value: 1}
+          - {labels: '{alertname="QdispatchServerFull", instance="bad_queue"}', value: 1}
+
+  - interval: 1m
+    input_series:
+      - series: dispatch_dropped_log_lines_total{instance="bad"}
+        values: 0x54 9x5
+      - series: dispatch_dropped_log_lines_total{instance="steady"}
+        values: 5x60
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="QdispatchOwnLogDropped", instance="bad"}', value: 1}
 
   - interval: 1m
     input_series:

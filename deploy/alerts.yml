@@ -124,11 +124,18 @@ groups:
             rate(dispatch_refused_connections_total[5m]) > 0
             or rate(dispatch_evicted_connections_total[5m]) > 0
             or rate(dispatch_evicted_transfers_total[5m]) > 0
+            or max_over_time(dispatch_unhealthy{part="load"}[5m]) == 1
           )
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The server is at --max-connections or --max-buffer-mib
+          summary: The server is turning clients away for lack of room
+
+      - alert: QdispatchOwnLogDropped
+        expr: increase(dispatch_dropped_log_lines_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Standard error is not being read, so lines of the server's log are lost
 
       - alert: QdispatchHeldReadsFull
         expr: rate(dispatch_refused_holds_total[5m]) > 0

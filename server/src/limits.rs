@@ -45,6 +45,10 @@ pub(crate) const OFFER_BYTES: usize = 256 * KIB;
 
 /// What osqueryd's 16 s for a request leave after its handshake.
 pub(crate) const REQUEST_TIME: Duration = Duration::from_secs(15);
+/// For a request to get its turn. What is admitted last then still has [`WORK_TIME`].
+pub(crate) const QUEUE_TIME: Duration = Duration::from_secs(10);
+/// How far behind the server lets itself get on the requests that it has admitted.
+pub(crate) const WORK_TIME: Duration = Duration::from_secs(4);
 /// The longest that a read is held.
 pub(crate) const HOLD_TIME: Duration = Duration::from_secs(14);
 /// When a transfer is first judged too slow: late enough to be sure, and early enough to reply.
@@ -60,6 +64,8 @@ pub(crate) const TOKEN_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
 /// With [`CLOSE_TIME`], inside the 30 s that orchestrators commonly allow after SIGTERM.
 pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(20);
 pub(crate) const CLOSE_TIME: Duration = Duration::from_secs(8);
+/// For the reader of a log to take the last lines.
+pub(crate) const FLUSH_TIME: Duration = Duration::from_secs(1);
 
 /// How many API reads may be making their replies at once, with a buffer of this size.
 pub(crate) fn api_reads(buffer_bytes: usize) -> usize {
@@ -68,13 +74,15 @@ pub(crate) fn api_reads(buffer_bytes: usize) -> usize {
 }
 
 /// Raises the limit on open files to fit `wanted` connections, and returns how many do fit.
-pub(crate) fn connections(wanted: u32) -> Result<usize> {
+pub(crate) fn connections(asked: Option<u32>) -> Result<usize> {
+    const DEFAULT: u32 = 100_000;
     // For the database, the cache and metrics, which clients must not starve.
     const RESERVED: u64 = 256;
+    let wanted = asked.unwrap_or(DEFAULT);
     let files = rlimit::increase_nofile_limit(u64::from(wanted) + RESERVED)
         .context("cannot raise the limit on open files")?;
     let fitting = files.saturating_sub(RESERVED).max(files / 2).min(wanted.into());
-    if fitting < wanted.into() {
+    if fitting < asked.unwrap_or(DEFAULT / 10).into() {
         tracing::warn!(connections = fitting, "the limit on open files lowers --max-connections");
     }
     Ok(fitting as usize)

@@ -1,50 +1,56 @@
 //! The agents' logs: where their lines go, and the threads that write them.
 
 mod file;
-mod stdout;
+mod outlet;
+mod progress;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod writer;
 
 use std::{
+    collections::HashMap,
     env,
     fs::{DirBuilder, File},
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    thread,
+    sync::Arc,
+    time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
-use file::LogFile;
-use stdout::Stdout;
+use anyhow::{Context, Result};
+use dispatch_queries::NodeId;
+use outlet::Outlet;
+use parking_lot::Mutex;
+use progress::Progress;
+pub(crate) use progress::Run;
+use stream::FileId;
+pub(crate) use stream::Stream;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::{mpsc, oneshot},
-    time::timeout,
+    time::{sleep, timeout},
 };
+use writer::{Batch, Writer};
 
 use crate::limits;
-
-/// The most requests that share one write to the disk.
-const GROUP: usize = 1_024;
 
 /// The value of `--agent-logs`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Destination {
-    Folder(PathBuf),
+    /// A folder, which need not exist yet, or else a pipe or a device.
+    Path(PathBuf),
     Stdout,
 }
 
 impl From<PathBuf> for Destination {
     fn from(path: PathBuf) -> Self {
-        if path == Path::new("-") { Self::Stdout } else { Self::Folder(path) }
+        if path == Path::new("-") { Self::Stdout } else { Self::Path(path) }
     }
 }
 
 /// osquery's two kinds of log.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum LogType {
     Result,
     Status,
@@ -63,147 +69,140 @@ impl LogType {
 
 #[derive(Debug)]
 pub(crate) struct AgentLogs {
-    destination: Destination,
     /// By [`LogType`].
     writers: [Writer; 2],
+    /// What each led to at the start.
+    places: [Option<FileId>; 2],
+    mixes_types: bool,
+    scratch_folder: PathBuf,
+    unacknowledged: Mutex<HashMap<(NodeId, LogType), Arc<Progress>>>,
+}
+
+fn id_of(path: &Path) -> Option<FileId> {
+    path.metadata().ok().as_ref().map(FileId::from)
+}
+
+fn writer_at(path: &Path) -> Result<Writer> {
+    let writer = Outlet::open(path).and_then(Writer::start);
+    writer.with_context(|| format!("cannot write {}", path.display()))
 }
 
 impl AgentLogs {
     /// Fails if the files cannot be written.
     pub(crate) fn open(destination: &Destination) -> Result<Self> {
-        let writers = match destination {
+        let logs = match destination {
             Destination::Stdout => {
-                let writer = Writer::start(Stdout::open()?)?;
-                [writer.clone(), writer]
+                let stream = Stream::of(io::stdout())?;
+                let place = stream.id();
+                Self::mixed(Writer::start(stream)?, Some(place))
             }
-            Destination::Folder(folder) => {
-                let made = DirBuilder::new().recursive(true).mode(0o750).create(folder);
-                made.with_context(|| format!("cannot make the folder {}", folder.display()))?;
-                let [result, status] = LogType::ALL.map(|log_type| {
-                    let path = folder.join(format!("{}.jsonl", log_type.name()));
-                    let writer = LogFile::open(&path).and_then(Writer::start);
-                    writer.with_context(|| format!("cannot write {}", path.display()))
-                });
-                [result?, status?]
+            Destination::Path(path) if Outlet::is_at(path) => {
+                Self::mixed(writer_at(path)?, id_of(path))
             }
+            Destination::Path(folder) => Self::in_folder(folder)?,
         };
+        for (log_type, place) in LogType::ALL.into_iter().zip(logs.places) {
+            // A standard output that was closed is this too.
+            if place.is_some() && place == id_of("/dev/null".as_ref()) {
+                tracing::warn!("the agents' {} logs go to /dev/null", log_type.name());
+            }
+        }
         // Rotation needs no signal, but its scripts often send this one, which would end the server.
         drop(signal(SignalKind::hangup())?);
-        Ok(Self { destination: destination.clone(), writers })
+        Ok(logs)
+    }
+
+    fn mixed(writer: Writer, place: Option<FileId>) -> Self {
+        Self {
+            writers: [writer.clone(), writer],
+            places: [place; 2],
+            mixes_types: true,
+            scratch_folder: env::temp_dir(),
+            unacknowledged: Mutex::default(),
+        }
+    }
+
+    fn in_folder(folder: &Path) -> Result<Self> {
+        let made = DirBuilder::new().recursive(true).mode(0o750).create(folder);
+        made.with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        let paths = LogType::ALL.map(|log_type| folder.join(format!("{}.jsonl", log_type.name())));
+        let writers = [writer_at(&paths[0])?, writer_at(&paths[1])?];
+        let places = paths.map(|path| id_of(&path));
+        Ok(Self {
+            writers,
+            places,
+            mixes_types: places[0].is_some() && places[0] == places[1],
+            scratch_folder: folder.to_owned(),
+            unacknowledged: Mutex::default(),
+        })
     }
 
     /// Whether both types go to one place, so that each line has to say which it is.
     pub(crate) fn mixes_types(&self) -> bool {
-        self.destination == Destination::Stdout
+        self.mixes_types
     }
 
-    /// Returns once these whole lines are safely written.
-    pub(crate) async fn append(&self, log_type: LogType, lines: Vec<u8>) -> Result<()> {
-        let writer = &self.writers[log_type as usize];
-        let written = timeout(limits::AGENT_TIME, writer.append(lines)).await;
-        let written = written.unwrap_or_else(|_| Err(anyhow!("the write is taking too long")));
-        writer.failing.store(written.is_err(), Relaxed);
-        written
+    /// Whether lines go to standard output, which must then have nothing else.
+    pub(crate) fn takes_stdout(&self) -> bool {
+        Stream::of(io::stdout()).is_ok_and(|out| self.places.contains(&Some(out.id())))
     }
 
-    /// Whether the latest write of either type failed.
+    /// Starts on a request's lines, from where this node's last try at them ended.
+    pub(crate) fn begin(&self, node: NodeId, log_type: LogType) -> Delivery<'_> {
+        let progress = self.unacknowledged.lock().remove(&(node, log_type)).unwrap_or_default();
+        Delivery { logs: self, node, log_type, progress, is_acknowledged: false }
+    }
+
+    /// Whether the latest write of either type failed, or is stuck.
     pub(crate) fn failing(&self) -> bool {
-        self.writers.iter().any(|writer| writer.failing.load(Relaxed))
+        let is_stuck = |writer: &Writer| writer.writing_for() > Some(limits::AGENT_TIME);
+        self.writers.iter().any(|writer| writer.has_failed() || is_stuck(writer))
+    }
+
+    /// Gives a write in progress a moment to end, so that a stop tears no line.
+    pub(crate) async fn settle(&self) {
+        let idle = async {
+            while self.writers.iter().any(|writer| writer.writing_for().is_some()) {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        _ = timeout(limits::FLUSH_TIME, idle).await;
     }
 
     /// A file with no name, for lines that have to wait for the end of their request.
     pub(crate) fn scratch_file(&self) -> io::Result<File> {
-        match &self.destination {
-            Destination::Folder(folder) => tempfile::tempfile_in(folder),
-            Destination::Stdout => tempfile::tempfile_in(env::temp_dir()),
+        tempfile::tempfile_in(&self.scratch_folder)
+    }
+}
+
+/// One request's lines on their way out.
+pub(crate) struct Delivery<'a> {
+    logs: &'a AgentLogs,
+    node: NodeId,
+    log_type: LogType,
+    progress: Arc<Progress>,
+    is_acknowledged: bool,
+}
+
+impl Delivery<'_> {
+    /// Returns once these are safely written. Runs must come in the order of their numbers.
+    pub(crate) async fn append(&self, runs: Vec<Run>) -> Result<()> {
+        let batch = Batch { runs, progress: Arc::clone(&self.progress) };
+        self.logs.writers[self.log_type as usize].append(batch).await
+    }
+
+    /// The agent is about to be told, and so will not send these lines again.
+    pub(crate) fn acknowledge(mut self) {
+        self.is_acknowledged = true;
+    }
+}
+
+impl Drop for Delivery<'_> {
+    fn drop(&mut self) {
+        let is_being_written = Arc::strong_count(&self.progress) > 1;
+        if !self.is_acknowledged && (is_being_written || !self.progress.is_empty()) {
+            let progress = Arc::clone(&self.progress);
+            self.logs.unacknowledged.lock().insert((self.node, self.log_type), progress);
         }
-    }
-}
-
-/// Somewhere to keep lines.
-trait Sink: Send + 'static {
-    /// Each part is whole lines.
-    fn append(&mut self, parts: &[&[u8]]) -> io::Result<()>;
-}
-
-/// A thread that writes all that came while it was busy as one group, with one sync.
-#[derive(Clone, Debug)]
-struct Writer {
-    jobs: mpsc::Sender<Job>,
-    failing: Arc<AtomicBool>,
-}
-
-struct Job {
-    /// The request owns them, so a stalled disk holds no memory for requests that have given up.
-    lines: Weak<Vec<u8>>,
-    done: oneshot::Sender<Result<(), Arc<io::Error>>>,
-}
-
-impl Writer {
-    fn start(mut sink: impl Sink) -> io::Result<Self> {
-        let (jobs, mut queue) = mpsc::channel::<Job>(GROUP);
-        thread::Builder::new().name("agent-logs".into()).spawn(move || {
-            let mut group = Vec::new();
-            while queue.blocking_recv_many(&mut group, GROUP) > 0 {
-                let lines: Vec<_> = group.iter().filter_map(|job| job.lines.upgrade()).collect();
-                let parts: Vec<_> = lines.iter().map(|lines| lines.as_slice()).collect();
-                let written = sink.append(&parts).map_err(Arc::new);
-                for job in group.drain(..) {
-                    _ = job.done.send(written.clone());
-                }
-            }
-        })?;
-        Ok(Self { jobs, failing: Arc::default() })
-    }
-
-    async fn append(&self, lines: Vec<u8>) -> Result<()> {
-        let lines = Arc::new(lines);
-        let (done, written) = oneshot::channel();
-        // If the thread has gone, so has `done`.
-        _ = self.jobs.send(Job { lines: Arc::downgrade(&lines), done }).await;
-        Ok(written.await.context("the writer has stopped")??)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::mpsc::{Receiver, Sender, channel};
-
-    use futures_util::{FutureExt, future::try_join_all};
-
-    use super::*;
-
-    /// Tells of each group, and then waits to be told how its write went.
-    struct Gated(Sender<Vec<u8>>, Receiver<io::Result<()>>);
-
-    impl Sink for Gated {
-        fn append(&mut self, parts: &[&[u8]]) -> io::Result<()> {
-            self.0.send(parts.concat()).unwrap();
-            self.1.recv().unwrap()
-        }
-    }
-
-    #[tokio::test]
-    async fn requests_that_wait_share_one_sync_and_are_answered_only_after_it() {
-        let (began, groups) = channel();
-        let (end, ends) = channel();
-        let writer = Writer::start(Gated(began, ends)).unwrap();
-        let send = |lines: &str| {
-            let mut request = Box::pin(writer.append(lines.into()));
-            assert!((&mut request).now_or_never().is_none());
-            request
-        };
-        let first = send("a");
-        assert_eq!(groups.recv().unwrap(), b"a");
-        let waiting = [send("b"), send("c")];
-        drop(send("given up"));
-
-        end.send(Err(io::ErrorKind::StorageFull.into())).unwrap();
-        assert!(first.await.is_err());
-        assert_eq!(groups.recv().unwrap(), b"bc");
-        let mut waiting = try_join_all(waiting);
-        assert!((&mut waiting).now_or_never().is_none());
-        end.send(Ok(())).unwrap();
-        waiting.await.unwrap();
     }
 }

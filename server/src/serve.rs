@@ -35,9 +35,7 @@ use crate::{
     files::{self, Readers},
     http::{body::Bodies, buffer::Buffer, connections::Listener, reply, tls::Tls},
     interrupt::Interrupt,
-    limits,
-    logs::Destination,
-    page,
+    limits, page,
     services::Services,
 };
 
@@ -46,7 +44,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
 }
 
 pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result<ExitCode> {
-    logs::start(args.log_format, args.log_level);
+    let log = logs::start(args.log_format, args.log_level)?;
     // Before anything takes a handle to a metric, or that handle would record nothing.
     let metrics = prometheus::start(args.metrics_listen)?;
 
@@ -100,10 +98,13 @@ pub(crate) async fn run_with(args: Args, embedding: Option<Embedding>) -> Result
     }
     record.publish(&args.data_dir, listener.address());
     if credentials.generated {
-        let is_taken = args.agents.agent_logs == Some(Destination::Stdout);
-        let out: &mut dyn Write = if is_taken { &mut io::stderr() } else { &mut io::stdout() };
-        // Advice that nobody is reading is no reason to stop.
-        _ = out.write_all(next_steps(&args, listener.address()).as_bytes());
+        let advice = next_steps(&args, listener.address());
+        if services.logs.as_ref().is_some_and(|logs| logs.takes_stdout()) {
+            log.print(&advice);
+        } else {
+            // Advice that nobody is reading is no reason to stop.
+            _ = io::stdout().write_all(advice.as_bytes());
+        }
     }
     // Before the server says that it is up, so that every metric is there by then.
     let buffer = Buffer::new(args.max_buffer_mib as usize * limits::MIB);

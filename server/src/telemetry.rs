@@ -1,5 +1,7 @@
 //! The server's own metrics, and warnings that cannot fill the log. The library adds its own.
 
+pub(crate) mod overload;
+pub(crate) mod retries;
 pub(crate) mod totals;
 
 use std::time::{Duration, Instant};
@@ -53,6 +55,12 @@ pub(crate) fn log_lines(outcome: &'static str) -> Counter {
     const NAME: &str = "dispatch_log_lines_total";
     describe_counter!(NAME, "Agents' log lines in acknowledged requests, by what became of them");
     counter!(NAME, "outcome" => outcome)
+}
+
+pub(crate) fn dropped_log_lines() -> Counter {
+    const NAME: &str = "dispatch_dropped_log_lines_total";
+    describe_counter!(NAME, "Lines of the server's own log that standard error did not take");
+    counter!(NAME)
 }
 
 pub(crate) fn carve_bytes() -> Gauge {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use dispatch_tests::measure::verdict;
-use flate2::{Compression, write::GzEncoder};
+use flate2::{Compression, Crc, write::DeflateEncoder};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -43,7 +43,7 @@ async fn measure(lines: usize) {
         reply["node_key"].as_str().unwrap().to_owned()
     };
     let keys = join_all((0..=SENDERS).map(enroll)).await;
-    let bodies: Vec<_> = keys.iter().map(|key| gzip_request(key, lines)).collect();
+    let bodies = gzip_requests(&keys, lines);
 
     let check_ins = async |time| {
         let began = Instant::now();
@@ -86,7 +86,7 @@ async fn measure(lines: usize) {
 }
 
 /// Each line is a scheduled query's row, of about 400 bytes.
-fn gzip_request(key: &str, lines: usize) -> Vec<u8> {
+pub(crate) fn gzip_requests(keys: &[String], lines: usize) -> Vec<Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(1);
     let line = |counter| {
         json!({
@@ -100,8 +100,23 @@ fn gzip_request(key: &str, lines: usize) -> Vec<u8> {
         })
     };
     let data: Vec<_> = (0..lines).map(line).collect();
-    let request = json!({"data": data, "log_type": "result", "node_key": key});
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-    gzip.write_all(request.to_string().as_bytes()).unwrap();
-    gzip.finish().unwrap()
+    let start = format!(r#"{{"data":{},"log_type":"result","node_key":""#, json!(data));
+    // The lines are compressed once. After a flush, each agent's own ending can follow them.
+    let mut deflated = DeflateEncoder::new(Vec::new(), Compression::default());
+    deflated.write_all(start.as_bytes()).unwrap();
+    let deflated = deflated.flush_finish().unwrap();
+    let mut start_sum = Crc::new();
+    start_sum.update(start.as_bytes());
+    let request = |key| {
+        const HEADER: &[u8] = b"\x1f\x8b\x08\0\0\0\0\0\0\xff";
+        let end = format!(r#"{key}"}}"#);
+        let mut sum = Crc::new();
+        sum.combine(&start_sum);
+        sum.update(end.as_bytes());
+        let mut gzip = DeflateEncoder::new([HEADER, &deflated].concat(), Compression::none());
+        gzip.write_all(end.as_bytes()).unwrap();
+        let trailer = [sum.sum(), sum.amount()].map(u32::to_le_bytes).concat();
+        [gzip.finish().unwrap(), trailer].concat()
+    };
+    keys.iter().map(request).collect()
 }

@@ -4,6 +4,7 @@ mod carve;
 mod counts;
 mod empty_route;
 mod fleet_carve;
+mod herds;
 mod hunt;
 mod live;
 mod load;
@@ -48,6 +49,7 @@ async fn main() {
     if is_wanted("logs") {
         logs::run().await;
     }
+    herds::run().await;
     if is_wanted("statements") {
         statements::run().await;
     }

@@ -4,13 +4,13 @@ use std::{
     env, fs,
     io::{BufRead, BufReader},
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::{Child, ChildStdout, Command, Stdio},
     thread,
     time::Duration,
 };
 
 use dispatch_tests::{eventually, measure::machine};
-use reqwest::{Certificate, Client};
+use reqwest::{Certificate, Client, ClientBuilder};
 use tempfile::TempDir;
 
 pub(crate) struct Server {
@@ -33,7 +33,9 @@ impl Server {
     async fn with_threads(threads: usize, flags: &[&str]) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_qdispatch"));
         command.args(["serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]);
-        command.args(["--data-dir=.", "--log-level=warn"]).args(flags).stdout(Stdio::null());
+        command.args(["--data-dir=.", "--log-level=warn"]).args(flags);
+        let has_shipper = flags.contains(&"--agent-logs=-");
+        command.stdout(if has_shipper { Stdio::piped() } else { Stdio::null() });
         let mut server = Self::spawn(command, threads);
         let url = server.folder.path().join("url");
         eventually("the server to listen", async || url.exists()).await;
@@ -72,8 +74,17 @@ impl Server {
 
     /// Trusts this server's CA, if it has one.
     pub(crate) fn client(&self) -> Client {
+        self.client_builder().build().unwrap()
+    }
+
+    pub(crate) fn client_builder(&self) -> ClientBuilder {
         let ca = fs::read(self.ca()).map(|pem| Certificate::from_pem(&pem).unwrap());
-        Client::builder().no_proxy().tls_certs_only(ca).build().unwrap()
+        Client::builder().no_proxy().tls_certs_only(ca)
+    }
+
+    /// For a server with `--agent-logs=-`.
+    pub(crate) fn take_stdout(&mut self) -> ChildStdout {
+        self.child.0.stdout.take().unwrap()
     }
 
     pub(crate) fn ca(&self) -> PathBuf {

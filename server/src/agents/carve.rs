@@ -25,8 +25,9 @@ use super::{
     state::Agents,
 };
 use crate::{
-    carves::{Announcement, Block, Rejected},
+    carves::{Announcement, BLOCK_BYTES, Block, Rejected},
     http::{
+        body::Kind,
         json,
         peer::{Client, Peer},
         reply::{self, Refusal, json_text},
@@ -140,7 +141,7 @@ async fn start_upload(
 
 async fn store_block(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
     let began = Instant::now();
-    let mut receiving = agents.receive(headers, body).await;
+    let mut receiving = agents.receive(headers, body).await.queued(Kind::Block, BLOCK_BYTES);
     let mut splitter = Splitter::new(BlockBody::default());
     while let Some(part) = receiving.next().await? {
         splitter.feed(&part)?;

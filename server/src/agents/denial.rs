@@ -25,7 +25,7 @@ impl From<Error> for Denial {
     // The cause is for operators: the caller may not even hold a key.
     fn from(error: Error) -> Self {
         throttled_warning!(%error, "cannot serve an agent");
-        Refusal::unavailable("the database is unavailable; try again").into()
+        Refusal::outage("the database is unavailable; try again").into()
     }
 }
 
@@ -42,6 +42,6 @@ pub(super) async fn within<T>(
 ) -> Result<T, Denial> {
     timeout(limit, work).await.unwrap_or_else(|_| {
         throttled_warning!("cannot serve an agent: the database did not answer in time");
-        Err(Refusal::unavailable("the database did not answer in time; try again").into())
+        Err(Refusal::outage("the database did not answer in time; try again").into())
     })
 }

@@ -58,12 +58,13 @@ pub(super) async fn enroll(
 ) -> Response {
     let mut newcomer = Newcomer::new(&headers);
     let outcome = admit(&agents, body, &mut newcomer).await;
-    if let Err(Denial::Error(refusal)) = &outcome
-        && let Some(cause) = refusal.clients_fault()
-    {
-        newcomer.refused(Fault::BadRequest(cause));
+    if let Err(Denial::Error(refusal)) = &outcome {
+        match refusal.clients_fault() {
+            Some(cause) => newcomer.refused(Fault::BadRequest(cause)),
+            None => newcomer.refused(Fault::Ours(refusal.cause())),
+        }
     }
-    agents.enrolls.reply(outcome)
+    agents.enrolls.reply_unlogged(outcome)
 }
 
 async fn admit(agents: &Agents, body: Body, newcomer: &mut Newcomer) -> Result<Response, Denial> {

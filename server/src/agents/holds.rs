@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 
 use crate::telemetry::{self, throttled_warning};
 
+const SPARE_CONNECTIONS: usize = 1_000;
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct HoldArgs {
-    /// The most reads to hold until their node has work, up to three quarters of
-    /// --max-connections [default: half of --max-connections]
+    /// The most reads to hold until their node has work [default, and at most: --max-connections
+    /// less a quarter of it or 1000, whichever is fewer]
     #[arg(long, env = "QDISPATCH_MAX_HELD_READS", value_name = "COUNT")]
     #[arg(value_parser = value_parser!(u32).range(0..=1_000_000))]
     max_held_reads: Option<u32>,
@@ -21,8 +23,9 @@ pub(crate) struct HoldArgs {
 impl HoldArgs {
     /// The limit, which leaves some of the `connections` to results and the API.
     pub(crate) fn limit(&self, connections: usize) -> usize {
-        let wanted = self.max_held_reads.map_or(connections / 2, |wanted| wanted as usize);
-        let limit = wanted.min(connections * 3 / 4);
+        let most = connections - connections.div_ceil(4).min(SPARE_CONNECTIONS);
+        let wanted = self.max_held_reads.map_or(most, |wanted| wanted as usize);
+        let limit = wanted.min(most);
         if limit < wanted {
             tracing::warn!(held_reads = limit, "--max-connections lowers --max-held-reads");
         }
@@ -62,7 +65,8 @@ impl Holds {
         if held.count >= limit {
             drop(held);
             self.refused_meter.increment(1);
-            throttled_warning!("answering reads at once: --max-held-reads is reached");
+            let limit = self.limit;
+            throttled_warning!(%node, limit, "answering reads at once: --max-held-reads is reached");
             return None;
         }
         held.count += 1;
@@ -100,7 +104,8 @@ mod tests {
     #[test]
     fn the_limit_leaves_connections_over() {
         let limit = |max_held_reads, connections| HoldArgs { max_held_reads }.limit(connections);
-        assert_eq!([limit(None, 100), limit(Some(60), 100), limit(Some(99), 100)], [50, 60, 75]);
+        assert_eq!([limit(None, 100), limit(Some(60), 100), limit(Some(99), 100)], [75, 60, 75]);
+        assert_eq!(limit(None, 16_128), 15_128);
         assert_eq!([limit(Some(0), 100), limit(Some(1), 1)], [0, 0]);
     }
 }

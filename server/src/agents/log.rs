@@ -6,9 +6,11 @@
 mod body;
 mod encoding;
 mod line;
+mod older_agents;
+mod output;
 mod spool;
 
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     body::Body,
@@ -16,9 +18,12 @@ use axum::{
     http::{HeaderMap, StatusCode},
     response::Response,
 };
-use body::LogBody;
-use encoding::Decoder;
-use line::{Fate, Stamp};
+use body::{LogBody, Request};
+use encoding::{Decoder, GZIP_BYTES};
+use line::Stamp;
+pub(super) use older_agents::OlderAgents;
+pub(super) use output::lane;
+use output::{Output, unwritten};
 use spool::Spool;
 use tokio::task::yield_now;
 
@@ -30,11 +35,11 @@ use super::{
 };
 use crate::{
     http::{
-        body::Receiving,
+        body::{Kind, Receiving},
         reply::{Refusal, json_text},
     },
-    logs::{AgentLogs, LogType},
-    output::causes,
+    limits::UNMETERED_BYTES,
+    logs::AgentLogs,
     telemetry::throttled_warning,
     wire::Failure,
 };
@@ -65,12 +70,20 @@ struct Limits {
     line: usize,
     /// Of what it expands to, and of the lines that it keeps.
     total: usize,
+    /// A request whose header has shown a node's key may use the disk. Others must borrow it.
+    may_spool: bool,
 }
 
 impl Limits {
-    /// Only a request whose header has shown a node's key may use the disk.
-    fn new(buffer: usize, is_known: bool) -> Self {
-        Self { line: buffer / 16, total: if is_known { buffer * 4 } else { buffer / 4 } }
+    fn new(buffer: usize, may_spool: bool) -> Self {
+        let total = if may_spool { buffer * 4 } else { buffer / 4 };
+        Self { line: buffer / 16, total, may_spool }
+    }
+
+    /// The memory for a request that expands to this length. Its lines grow as they are stamped.
+    fn memory_for(self, length: usize) -> usize {
+        let kept = length.min(if self.may_spool { self.line } else { self.total });
+        kept + kept / 8 + GZIP_BYTES
     }
 }
 
@@ -80,11 +93,65 @@ async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Respo
         Err(outage @ Denial::Error(_)) => return Err(outage),
         node => node.is_ok(),
     };
-    let mut receiving = agents.bodies.receive(body);
     let limits = Limits::new(agents.bodies.capacity(), is_known);
+    let decoder = Decoder::new(headers)?;
+    let mut receiving = agents.bodies.receive(body);
+    let mut length = receiving.declared().filter(|_| !decoder.expands());
 
-    // The type and the key may come last, so no line can be written until the body has ended.
-    let mut decoder = Decoder::new(headers)?;
+    // Only its end tells how much work a gzipped body is, and a slow link then holds little memory.
+    let mut gzipped = None;
+    if decoder.expands() && receiving.declared().is_some_and(|bytes| bytes <= limits.line) {
+        let first = gzipped.insert(receiving.queued(Kind::Gzip, limits.line));
+        let gzip = first.whole(limits.line).await?;
+        length = Some(encoding::stated_length(&gzip).max(gzip.len()));
+        receiving = first.again(gzip);
+    }
+    let memory = limits.memory_for(length.unwrap_or(limits.line));
+    let mut receiving = receiving.queued_for(Kind::Logs, memory);
+    if length > Some(UNMETERED_BYTES) {
+        receiving.admit().await?;
+    }
+    let (request, mut spool) = split(agents, logs, &mut receiving, decoder, limits).await?;
+    drop(gzipped);
+
+    let key = request.node_key.as_deref();
+    let node = in_time(agents.node(key)).await?;
+    let log_type =
+        request.log_type.ok_or(Refusal::bad_request("log_type is not result or status"))?;
+    let mixed_type = logs.mixes_types().then_some(log_type);
+    let mut output = Output {
+        delivery: logs.begin(node, log_type),
+        lane: &agents.log_lanes[mixed_type.map_or(log_type as usize, |_| 0)],
+        stamp: Stamp::new(node, key.unwrap_or_default(), mixed_type),
+        limit: limits.line,
+        receiving,
+        counts: LineCounts { too_long: request.too_long, ..LineCounts::default() },
+        runs_so_far: 0,
+    };
+    if spool.bytes() == 0 {
+        output.write(request.runs).await?;
+    } else {
+        spool.push(logs, request.runs).await.map_err(unwritten)?;
+    }
+    while let Some(runs) = spool.pop().await.map_err(unwritten)? {
+        output.write(runs).await?;
+    }
+    output.delivery.acknowledge();
+    agents.lines.add(output.counts);
+    if let lines @ 1.. = output.counts.too_long {
+        throttled_warning!(%node, lines, "dropped log lines that are over the limit");
+    }
+    Ok(json_text("{}"))
+}
+
+/// The type and the key may come last, so no line can be written until the body has ended.
+async fn split(
+    agents: &Agents,
+    logs: &Arc<AgentLogs>,
+    receiving: &mut Receiving<'_>,
+    mut decoder: Decoder,
+    mut limits: Limits,
+) -> Result<(Request, Spool), Refusal> {
     let mut splitter = Splitter::new(LogBody::new(limits.line));
     let mut spool = Spool::default();
     let mut expanded = 0;
@@ -94,14 +161,21 @@ async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Respo
             let turn = expanded / TURN_BYTES;
             let plain = decoder.next(&mut piece)?;
             expanded += plain.len();
+            if expanded > UNMETERED_BYTES {
+                receiving.admit().await?;
+            }
             splitter.feed(plain)?;
             receiving.hold(splitter.held() + decoder.held())?;
-            if is_known && splitter.sink().whole_lines() >= limits.line {
-                spool.push(logs, splitter.sink().take_lines()).await.map_err(unwritten)?;
+            if limits.may_spool && splitter.sink().in_whole_runs() >= limits.line {
+                spool.push(logs, splitter.sink().take_runs()).await.map_err(unwritten)?;
             }
             let kept = if decoder.expands() { expanded } else { spool.bytes() + splitter.held() };
+            if kept > limits.total && !limits.may_spool {
+                spool.loan = agents.older_agents.lend_disk()?;
+                limits = Limits::new(agents.bodies.capacity(), spool.loan.is_some());
+            }
             if kept > limits.total {
-                return Err(too_large(limits.total).into());
+                return Err(too_large(limits.total));
             }
             if expanded / TURN_BYTES != turn {
                 yield_now().await;
@@ -109,80 +183,13 @@ async fn store(agents: &Agents, headers: &HeaderMap, body: Body) -> Result<Respo
         }
     }
     splitter.feed(&decoder.finish()?)?;
-    let mut request = splitter.finish()?;
-
-    let key = request.node_key.as_deref();
-    let node = in_time(agents.node(key)).await?;
-    let log_type =
-        request.log_type.ok_or(Refusal::bad_request("log_type is not result or status"))?;
-    let stamp = Stamp::new(node, key.unwrap_or_default(), logs.mixes_types().then_some(log_type));
-    let mut output =
-        Output { logs, log_type, stamp, limits, receiving, counts: LineCounts::default() };
-    if spool.bytes() > 0 {
-        spool.push(logs, mem::take(&mut request.lines)).await.map_err(unwritten)?;
-    }
-    while let Some(lines) = spool.pop().await.map_err(unwritten)? {
-        output.write(&lines).await?;
-    }
-    output.write(&request.lines).await?;
-    output.counts.too_long += request.too_long;
-    agents.lines.add(output.counts);
-    if let lines @ 1.. = output.counts.too_long {
-        throttled_warning!(%node, lines, "dropped log lines that are over the limit");
-    }
-    Ok(json_text("{}"))
-}
-
-/// The lines of a request whose node is known, on their way to the disk.
-struct Output<'a> {
-    logs: &'a AgentLogs,
-    log_type: LogType,
-    stamp: Stamp<'a>,
-    limits: Limits,
-    receiving: Receiving<'a>,
-    counts: LineCounts,
-}
-
-impl Output<'_> {
-    async fn write(&mut self, lines: &[u8]) -> Result<(), Refusal> {
-        let mut stamped = Vec::new();
-        let mut left = lines.len();
-        for line in lines.split_inclusive(|&byte| byte == b'\n') {
-            let turn = left / TURN_BYTES;
-            left -= line.len();
-            match self.stamp.write(line, self.limits.line, &mut stamped) {
-                Fate::Stored => self.counts.stored += 1,
-                Fate::Unparsed => self.counts.unparsed += 1,
-                Fate::TooLong => self.counts.too_long += 1,
-            }
-            let is_due = left == 0 || stamped.len() >= self.limits.line;
-            if is_due || left / TURN_BYTES != turn {
-                self.receiving.hold(lines.len() + stamped.len())?;
-                yield_now().await;
-            }
-            if is_due && !stamped.is_empty() {
-                self.logs
-                    .append(self.log_type, mem::take(&mut stamped))
-                    .await
-                    .map_err(unwritten)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-// The cause is for operators.
-fn unwritten(error: anyhow::Error) -> Refusal {
-    throttled_warning!(error = causes(&error), "cannot write the agents' logs");
-    Refusal::unavailable("the logs cannot be written; try again")
+    Ok((splitter.finish()?, spool))
 }
 
 fn too_large(limit: usize) -> Refusal {
-    throttled_warning!(
-        limit,
-        "refused a request of logs as too large: raise --max-buffer-mib, or lower the agents' \
-        logger_tls_max_lines"
+    let cause = format!(
+        "the lines are over the limit of {limit} bytes: raise --max-buffer-mib, or lower the \
+        agent's logger_tls_max_lines"
     );
-    let cause = format!("the lines are over the limit of {limit} bytes");
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause)
 }

@@ -4,10 +4,17 @@ use axum::response::{IntoResponse, Response};
 use metrics::Counter;
 
 use super::denial::Denial;
-use crate::{http::reply::json_text, telemetry};
+use crate::{
+    http::{peer::Peer, reply::json_text, turned_away},
+    telemetry::{
+        self,
+        retries::{Agent, RETRIES},
+    },
+};
 
 /// Handles are taken once, so that a check-in does not look one up.
 pub(super) struct RouteMeters {
+    route: &'static str,
     ok: Counter,
     node_invalid: Counter,
     error: Counter,
@@ -16,10 +23,29 @@ pub(super) struct RouteMeters {
 impl RouteMeters {
     pub(super) fn new(route: &'static str) -> Self {
         let meter = |outcome| telemetry::agent_requests(route, outcome);
-        Self { ok: meter("ok"), node_invalid: meter("node_invalid"), error: meter("error") }
+        Self { route, ok: meter("ok"), node_invalid: meter("node_invalid"), error: meter("error") }
     }
 
+    /// Counts the outcome, and logs a denial.
     pub(super) fn reply(&self, outcome: Result<Response, Denial>) -> Response {
+        let cause = outcome.as_ref().err().map(|denial| match denial {
+            Denial::NodeInvalid => "the node key is unknown or has ended, so the agent must enrol",
+            Denial::Error(refusal) => refusal.cause(),
+        });
+        if let Some(cause) = cause {
+            turned_away::note(self.route, cause, None);
+        }
+        self.reply_unlogged(outcome)
+    }
+
+    pub(super) fn reply_unlogged(&self, outcome: Result<Response, Denial>) -> Response {
+        match &outcome {
+            Ok(_) => RETRIES.succeeded(self.route, current_agent),
+            Err(Denial::Error(refusal)) if refusal.is_outage() => {
+                RETRIES.failed(self.route, current_agent());
+            }
+            Err(_) => {}
+        }
         let (meter, reply) = match outcome {
             Ok(reply) => (&self.ok, reply),
             Err(Denial::NodeInvalid) => (&self.node_invalid, json_text(r#"{"node_invalid":true}"#)),
@@ -28,6 +54,11 @@ impl RouteMeters {
         meter.increment(1);
         reply
     }
+}
+
+fn current_agent() -> Agent {
+    let peer = Peer::current();
+    Agent { address: peer.address(), node: peer.client().node() }
 }
 
 pub(super) struct ResultMeters {

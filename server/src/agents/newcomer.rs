@@ -10,6 +10,7 @@ pub(super) enum Fault<'a> {
     NoSecret,
     WrongSecret,
     BadRequest(&'a str),
+    Ours(&'a str),
 }
 
 /// What a machine with no key says of itself, none of which can be trusted.
@@ -37,7 +38,7 @@ impl Newcomer {
 
     pub(super) fn refused(&self, fault: Fault) {
         // One for each fault, so that a common one does not hide the others.
-        static THROTTLES: [Throttle; 3] = [const { Throttle::new() }; _];
+        static THROTTLES: [Throttle; 4] = [const { Throttle::new() }; _];
         let (throttle, cause) = match fault {
             Fault::NoSecret => (
                 &THROTTLES[0],
@@ -45,6 +46,7 @@ impl Newcomer {
             ),
             Fault::WrongSecret => (&THROTTLES[1], "the enrol secret is wrong".into()),
             Fault::BadRequest(cause) => (&THROTTLES[2], excerpt(cause)),
+            Fault::Ours(cause) => (&THROTTLES[3], excerpt(cause)),
         };
         let Self { forwarded_for, host_identifier, hostname } = self;
         let peer = Peer::current().address();

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     http::{
-        json,
+        json, parking,
         peer::Peer,
         reply::{Refusal, json_text},
     },
@@ -60,7 +60,10 @@ struct Found {
     )),
 )]
 pub(super) async fn read(State(agents): State<Arc<Agents>>, request: Request) -> Response {
-    agents.reads.reply(check_in(&agents, request).await)
+    match check_in(&agents, request).await {
+        Ok(reply) if parking::is_later(&reply) => reply,
+        outcome => agents.reads.reply(outcome),
+    }
 }
 
 async fn check_in(agents: &Arc<Agents>, request: Request) -> Result<Response, Denial> {
@@ -71,28 +74,57 @@ async fn check_in(agents: &Arc<Agents>, request: Request) -> Result<Response, De
     let CheckIn { node_key } = json::fields(&body)?;
     let key = node_key.and_then(|key| json::string(key.get().as_bytes()));
 
-    let Found { node, mut pending, mut accelerate, is_due } = if wait.is_zero() {
-        let (node, pending) = in_time(look(agents, key.as_deref())).await?;
-        let is_due = agents.rota.turn(node, Duration::ZERO).is_some();
-        if pending.is_empty() && !is_due {
-            return Ok(json_text(r#"{"queries":{}}"#));
-        }
-        let accelerate = (!pending.is_empty()).then_some(AFTER_A_QUERY);
-        Found { node, pending, accelerate, is_due }
-    } else {
-        // Boxed, here and below, so that an idle check-in does not carry their state.
-        let limit = (wait + limits::AGENT_TIME).min(limits::REQUEST_TIME);
-        Box::pin(within(limit, hold(agents, key.as_deref(), wait))).await?
-    };
+    if !wait.is_zero() {
+        let agents = Arc::clone(agents);
+        let key = key.map(String::from);
+        return Ok(parking::later(async move {
+            agents.reads.reply(held_check_in(&agents, key.as_deref(), wait, has_header).await)
+        }));
+    }
+    let (node, pending) = in_time(look(agents, key.as_deref())).await?;
+    if !has_header {
+        agents.older_agents.seen_here();
+    }
+    let is_due = agents.rota.turn(node, Duration::ZERO).is_some();
+    if pending.is_empty() && !is_due {
+        return Ok(json_text(r#"{"queries":{}}"#));
+    }
+    let accelerate = (!pending.is_empty()).then_some(AFTER_A_QUERY);
+    let found = Found { node, pending, accelerate, is_due };
+    // Boxed, here and below, so that a check-in that has nothing does not carry this state.
+    Box::pin(answer(agents, found, wait, has_header)).await
+}
+
+async fn held_check_in(
+    agents: &Arc<Agents>,
+    key: Option<&str>,
+    wait: Duration,
+    has_header: bool,
+) -> Result<Response, Denial> {
+    let limit = (wait + limits::AGENT_TIME).min(limits::REQUEST_TIME);
+    let found = within(limit, Box::pin(hold(agents, key, wait))).await?;
+    if !has_header {
+        agents.older_agents.seen_here();
+    }
+    Box::pin(answer(agents, found, wait, has_header)).await
+}
+
+async fn answer(
+    agents: &Arc<Agents>,
+    found: Found,
+    wait: Duration,
+    has_header: bool,
+) -> Result<Response, Denial> {
+    let Found { node, mut pending, mut accelerate, is_due } = found;
     let holding_back = async { Ok(agents.carves.hold_back(node, &mut pending).await?) };
-    if Box::pin(in_time(holding_back)).await? && pending.is_empty() {
+    if in_time(holding_back).await? && pending.is_empty() {
         // A whole fleet may be waiting for its turn at a carve, and must not hurry back.
         accelerate = (!wait.is_zero()).then_some(WHEN_NOT_HELD);
     }
     if is_due && pending.is_empty() {
         return Ok(details::ask(agents, node, accelerate));
     }
-    Box::pin(offer::reply(agents, node, pending, accelerate, has_header)).await
+    offer::reply(agents, node, pending, accelerate, has_header).await
 }
 
 async fn look(agents: &Agents, key: Option<&str>) -> Result<(NodeId, Vec<PendingQuery>), Denial> {

@@ -12,6 +12,7 @@ use metrics::Counter;
 use super::{
     denial::{Denial, in_time},
     holds::Holds,
+    log::{self, OlderAgents},
     meters::{LineMeters, ResultMeters, RouteMeters},
     rota::Rota,
     senders::Senders,
@@ -20,6 +21,7 @@ use crate::{
     carves::Carves,
     http::{
         body::{Bodies, Receiving},
+        lane::Lane,
         peer::{Client, Peer},
     },
     limits,
@@ -36,6 +38,7 @@ pub(crate) struct Agents {
     pub(super) holds: Holds,
     pub(super) rota: Rota,
     pub(super) senders: Senders,
+    pub(super) older_agents: OlderAgents,
     pub(super) overruns: Counter,
     pub(super) enrolls: RouteMeters,
     pub(super) reads: RouteMeters,
@@ -44,6 +47,8 @@ pub(crate) struct Agents {
     pub(super) configs: RouteMeters,
     pub(super) logs: RouteMeters,
     pub(super) lines: LineMeters,
+    /// By the type of log.
+    pub(super) log_lanes: [Arc<Lane>; 2],
     pub(super) carve_starts: RouteMeters,
     pub(super) carve_blocks: RouteMeters,
 }
@@ -64,6 +69,7 @@ impl Agents {
             bodies,
             holds: Holds::new(max_held_reads),
             senders: Senders::default(),
+            older_agents: OlderAgents::new(),
             overruns: telemetry::overruns(),
             enrolls: RouteMeters::new("enroll"),
             reads: RouteMeters::new("read"),
@@ -72,6 +78,7 @@ impl Agents {
             configs: RouteMeters::new("config"),
             logs: RouteMeters::new("log"),
             lines: LineMeters::new(),
+            log_lanes: [log::lane(), log::lane()],
             carve_starts: RouteMeters::new("carve_start"),
             carve_blocks: RouteMeters::new("carve_block"),
         }

@@ -16,6 +16,7 @@ use super::{
     write_body::{Entry, WriteBody},
 };
 use crate::http::{
+    body::Kind,
     buffer::Charge,
     reply::{Refusal, json_text},
 };
@@ -43,8 +44,9 @@ pub(super) async fn write(
 }
 
 async fn store(agents: &Arc<Agents>, headers: &HeaderMap, body: Body) -> Result<Response, Denial> {
-    let mut receiving = agents.receive(headers, body).await;
-    let mut splitter = Splitter::new(WriteBody::new(agents.bodies.capacity() / 4));
+    let most = agents.bodies.capacity() / 4;
+    let mut receiving = agents.receive(headers, body).await.queued(Kind::Results, most);
+    let mut splitter = Splitter::new(WriteBody::new(most));
     let mut pace = Pace::new(receiving.declared());
     while let Some(piece) = receiving.next().await? {
         splitter.feed(&piece)?;

@@ -22,11 +22,12 @@ use super::{
 use crate::{
     access::{Caller, Verdict},
     http::{
+        body::Kind,
         peer::{Client, Peer},
-        reply::Refusal,
+        reply::{Cause, Refusal},
+        turned_away,
     },
-    limits,
-    telemetry::{self, throttled_warning},
+    limits, telemetry,
     wire::access::Role,
 };
 
@@ -35,7 +36,16 @@ const LATE: &str = "the database did not answer in time";
 /// Checks the token before anything is read, applies the route's rule, and bounds the time that
 /// the rest may take. A handler finds the [`Caller`] among the request's extensions.
 pub(super) async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    let mut reply = serve(api, request, next).await.into_response();
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let mut token_name = None;
+    let mut reply = serve(Arc::clone(&api), request, next, &mut token_name).await.into_response();
+    // Any other failure is an answer to what was asked, and may quote it.
+    if let 401 | 403 | 413 | 429 | 503 = reply.status().as_u16()
+        && let Some((route, Cause(cause))) = route.zip(reply.extensions().get())
+    {
+        let cause = api.access.tokens.hide_in(cause);
+        turned_away::note(route.as_str(), &cause, token_name.as_deref());
+    }
     if reply.status() == StatusCode::UNAUTHORIZED {
         reply.headers_mut().insert(WWW_AUTHENTICATE, "Bearer".parse().expect("a valid header"));
     }
@@ -43,12 +53,18 @@ pub(super) async fn guard(State(api): State<Arc<Api>>, request: Request, next: N
     reply
 }
 
-async fn serve(api: Arc<Api>, mut request: Request, next: Next) -> Result<Response, Refusal> {
+async fn serve(
+    api: Arc<Api>,
+    mut request: Request,
+    next: Next,
+    token_name: &mut Option<String>,
+) -> Result<Response, Refusal> {
     let read_deadline = Instant::now() + limits::API_READ_TIME;
     let token = bearer_token(&request).unwrap_or_default();
     let caller = timeout_at(read_deadline, identify(&api, token)).await;
     let caller = caller.map_err(|_| Refusal::unavailable(LATE))??;
     Peer::current().identify(Client::Token(caller.id.0));
+    *token_name = Some(caller.name.clone());
 
     let path = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
     let rule = api.rules.of(request.method(), path).ok_or_else(|| {
@@ -98,6 +114,7 @@ async fn act(
         true => LATE,
         false => "the database did not answer, and may have made the change",
     };
+    let _room = api.bodies.preload(request.body_mut(), Kind::Api, limits::API_BYTES).await?;
     let mut recording = Recording::of(&api, &rule, &caller, &request);
     let mut entry = None;
     if rule.audit.is_recorded_first() {
@@ -121,8 +138,6 @@ async fn identify(api: &Api, token: &str) -> Result<Caller, Refusal> {
         Verdict::Expired => "the API token has expired",
         Verdict::Wrong => "the API token is wrong or missing: send Authorization: Bearer TOKEN",
     };
-    let peer = Peer::current().address();
-    throttled_warning!(%peer, "refused an API request: the token is wrong or missing");
     Err(Refusal::new(StatusCode::UNAUTHORIZED, cause))
 }
 

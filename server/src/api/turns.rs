@@ -11,7 +11,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::{
     access::{Caller, TokenId},
     http::reply::Refusal,
-    telemetry::throttled_warning,
 };
 
 /// What one token may have under way, other than reads. Each holds a database connection.
@@ -60,7 +59,6 @@ impl Turns {
         let lanes = self.lanes_of(caller.id);
         if Arc::strong_count(&lanes) > self.requests_of_a_token {
             let token_name = &caller.name;
-            throttled_warning!(token_name, "refusing API requests: a token has too many under way");
             let cause = format!("the token {token_name} has too many requests under way");
             return Err(Refusal::unavailable(cause));
         }

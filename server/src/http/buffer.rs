@@ -1,7 +1,8 @@
 //! Sharing out `--max-buffer-mib` among the bodies and replies in progress.
 //!
 //! Each has a *charge*. No client's charges come to more than half of the buffer. One that does not
-//! fit takes the room of those with a worse [`Rank`], so that being first, or slow, wins nothing.
+//! fit takes the room of those with a worse [`Rank`], so that being slow wins nothing. A body that
+//! has its turn never gives way.
 
 #[cfg(test)]
 mod tests;
@@ -15,12 +16,13 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    lane::Turn,
     peer::{Client, Progress},
     reply::Refusal,
 };
 use crate::{
     limits,
-    telemetry::{self, throttled_warning},
+    telemetry::{self, overload, throttled_warning},
 };
 
 pub(crate) struct Buffer {
@@ -60,6 +62,8 @@ struct Entry {
     /// What it will come to, as far as is known.
     expected: usize,
     progress: Progress,
+    /// Whether it has lost its turn for being slow.
+    is_behind: bool,
     holders: usize,
     stage: Stage,
 }
@@ -67,8 +71,8 @@ struct Entry {
 enum Stage {
     /// The token tells the request to let go.
     Arriving(CancellationToken),
-    /// It waits for the server and not for its client, so it keeps its room.
-    Arrived,
+    /// It has its turn, or waits for the server and not for its client. So it keeps its room.
+    Secure,
     /// The bytes are here and not with their readers, so that eviction frees them at once.
     Leaving(Name, Bytes),
 }
@@ -87,11 +91,14 @@ struct Rank {
 pub(crate) struct Charge {
     buffer: Arc<Buffer>,
     id: u64,
+    pub(super) turn: Option<Turn>,
 }
 
+const LIMIT: &str = "--max-buffer-mib";
+
 pub(super) fn full() -> Refusal {
-    throttled_warning!("refusing large requests: --max-buffer-mib is reached");
-    Refusal::unavailable("too many large requests are in progress; try again")
+    overload::note(LIMIT);
+    Refusal::unavailable("too many large requests are in progress (--max-buffer-mib); try again")
 }
 
 impl Buffer {
@@ -120,6 +127,17 @@ impl Buffer {
         self.charge(self.ledger.lock().open(client, expected, Stage::Arriving(evicted)))
     }
 
+    /// Sets room aside for a body. It leaves some over, for replies and for bodies that grow.
+    pub(super) fn reserve(self: &Arc<Self>, client: Client, bytes: usize) -> Option<Charge> {
+        let mut ledger = self.ledger.lock();
+        let id = ledger.open(client, bytes, Stage::Secure);
+        if self.resize(&mut ledger, id, bytes, self.capacity - self.capacity / 16).is_none() {
+            ledger.close(id);
+            return None;
+        }
+        Some(self.charge(id))
+    }
+
     /// A charge for a reply, and its length. It is `written` only if no other has that name.
     pub(super) fn leaving(
         self: &Arc<Self>,
@@ -139,34 +157,36 @@ impl Buffer {
         let id = ledger.open(client, length, Stage::Leaving(name.clone(), bytes));
         ledger.replies.insert(name, id);
         // One that could never fit takes its client's whole share, or it could never be fetched.
-        if let Err(refusal) = self.resize(&mut ledger, id, length.min(self.share())) {
+        if self.resize(&mut ledger, id, length.min(self.share()), self.capacity).is_none() {
             ledger.close(id);
-            return Err(refusal);
+            return Err(full());
         }
         Ok((self.charge(id), length))
     }
 
     fn charge(self: &Arc<Self>, id: u64) -> Charge {
-        Charge { buffer: Arc::clone(self), id }
+        Charge { buffer: Arc::clone(self), id, turn: None }
     }
 
-    fn resize(&self, ledger: &mut Ledger, id: u64, bytes: usize) -> Result<(), Refusal> {
-        let entry = ledger.entries.get_mut(&id).ok_or_else(full)?;
+    fn resize(&self, ledger: &mut Ledger, id: u64, bytes: usize, ceiling: usize) -> Option<()> {
+        let entry = ledger.entries.get_mut(&id)?;
         entry.expected = entry.expected.max(bytes);
         let client = entry.client;
         let before = entry.bytes;
         let own = (ledger.clients[&client].bytes - before + bytes).saturating_sub(self.share());
-        let all = (ledger.used - before + bytes).saturating_sub(self.capacity);
+        let all = (ledger.used - before + bytes).saturating_sub(ceiling);
         if own > 0 || all > 0 {
-            for victim in ledger.victims(id, own, all).ok_or_else(full)? {
-                throttled_warning!("cutting off slow transfers: --max-buffer-mib is reached");
+            for victim in ledger.victims(id, own, all)? {
+                let client = ledger.entries[&victim].client;
+                throttled_warning!(%client, "cut off a slow transfer: {LIMIT} is reached");
+                overload::note(LIMIT);
                 self.evicted_meter.increment(1);
                 ledger.close(victim);
             }
         }
         ledger.set_bytes(id, bytes);
         self.used_meter.set(ledger.used as f64);
-        Ok(())
+        Some(())
     }
 }
 
@@ -174,7 +194,8 @@ impl Ledger {
     fn open(&mut self, client: Client, expected: usize, stage: Stage) -> u64 {
         self.last_id += 1;
         let progress = Progress::new();
-        let entry = Entry { client, bytes: 0, expected, progress, holders: 1, stage };
+        let entry =
+            Entry { client, bytes: 0, expected, progress, is_behind: false, holders: 1, stage };
         self.entries.insert(self.last_id, entry);
         self.clients.entry(client).or_default().entries += 1;
         self.last_id
@@ -206,7 +227,7 @@ impl Ledger {
         }
         match stage {
             Stage::Arriving(evicted) => evicted.cancel(),
-            Stage::Arrived => {}
+            Stage::Secure => {}
             Stage::Leaving(name, _) => _ = self.replies.remove(&name),
         }
     }
@@ -215,7 +236,7 @@ impl Ledger {
     fn victims(&self, id: u64, mut own: usize, mut all: usize) -> Option<Vec<u64>> {
         let now = Instant::now();
         let rank = |id: u64, entry: &Entry| Rank {
-            is_stalled: entry.progress.quiet_for(now) >= limits::STALL_TIME,
+            is_stalled: entry.is_behind || entry.progress.quiet_for(now) >= limits::STALL_TIME,
             is_strangers: matches!(entry.client, Client::Stranger(_)),
             clients_entries: self.clients[&entry.client].entries,
             magnitude: entry.expected.checked_ilog2(),
@@ -224,7 +245,7 @@ impl Ledger {
         let asking = self.entries.get(&id)?;
         let to_beat = rank(id, asking);
         let mut worse: Vec<_> = (self.entries.iter())
-            .filter(|(_, entry)| !matches!(entry.stage, Stage::Arrived))
+            .filter(|(_, entry)| !matches!(entry.stage, Stage::Secure))
             .map(|(&id, entry)| (rank(id, entry), entry))
             .filter(|(rank, _)| *rank > to_beat)
             .collect();
@@ -251,7 +272,9 @@ impl Ledger {
 
 impl Charge {
     pub(super) fn resize(&self, bytes: usize) -> Result<(), Refusal> {
-        self.buffer.resize(&mut self.buffer.ledger.lock(), self.id, bytes)
+        self.buffer
+            .resize(&mut self.buffer.ledger.lock(), self.id, bytes, self.buffer.capacity)
+            .ok_or_else(full)
     }
 
     /// Notes that more of the body has come.
@@ -260,8 +283,20 @@ impl Charge {
     }
 
     /// Notes that all of the body has come.
-    pub(super) fn arrive(&self) -> Result<(), Refusal> {
-        self.with_entry(|entry| entry.stage = Stage::Arrived).ok_or_else(full)
+    pub(super) fn arrive(&mut self) -> Result<(), Refusal> {
+        if let Some(turn) = &mut self.turn {
+            turn.begin_work();
+        }
+        self.with_entry(|entry| entry.stage = Stage::Secure).ok_or_else(full)
+    }
+
+    /// Ends its turn. `evicted` is cancelled if another then takes its room.
+    pub(super) fn fall_behind(&mut self, evicted: CancellationToken) {
+        self.with_entry(|entry| {
+            entry.is_behind = true;
+            entry.stage = Stage::Arriving(evicted);
+        });
+        self.turn = None;
     }
 
     /// A part of the reply, unless it has been evicted.

@@ -9,9 +9,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use axum::{Router, http::header::CONTENT_TYPE, response::Response};
-use futures_util::TryFutureExt;
+use axum::{
+    Router,
+    http::{HeaderValue, Request, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use futures_util::FutureExt;
 use hyper::{
+    body::Incoming,
     server::conn::http1,
     service::{Service, service_fn},
 };
@@ -20,6 +25,7 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use metrics::{Counter, Gauge};
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -31,19 +37,24 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     buffer::Buffer,
+    parking::{self, Pending},
     peer::Peer,
     places::Places,
     reply, sending,
     socket::Socket,
     tls::{Tls, handshake},
+    turned_away,
 };
 use crate::{
     limits,
-    telemetry::{self, throttled_warning},
+    output::text::excerpt,
+    telemetry::{self, overload, throttled_warning},
 };
 
 /// A fleet that restarts together connects together.
 const BACKLOG: u32 = 4_096;
+/// With more connections than this open, or than half of the limit, none is kept alive.
+const KEPT_ALIVE: usize = 5_000;
 #[cfg(target_os = "linux")]
 const UNSENT_BYTES: u32 = 64 << 10;
 
@@ -120,7 +131,9 @@ impl Listener {
             let open = places.taken();
             let Some(place) = place else {
                 self.refused_meter.increment(1);
-                throttled_warning!(open, "refusing connections: --max-connections is reached");
+                let peer = address.ip().to_canonical();
+                throttled_warning!(%peer, open, "refused a connection: --max-connections is reached");
+                overload::note("--max-connections");
                 continue;
             };
             // A token of its own, since each poll of one takes its lock.
@@ -132,7 +145,7 @@ impl Listener {
                 peer: Arc::clone(&peer),
                 _place: place,
                 // Agents leave a connection idle after one use, which must not fill the server.
-                keep_alive: open <= self.max_connections / 2 + 1,
+                keep_alive: open <= KEPT_ALIVE.min(self.max_connections / 2 + 1),
             };
             let acceptor = tls.as_ref().map(|tls| tls.acceptor(SystemTime::now()));
             let task = connections.spawn(Arc::clone(&peer).scope(connection.run(stream, acceptor)));
@@ -174,36 +187,82 @@ struct Connection {
     keep_alive: bool,
 }
 
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+enum Answered {
+    Ended(hyper::Result<()>),
+    Parked(Pending),
+}
+
+/// Each stage is boxed, so that a connection holds only the state of the one that it is in.
 impl Connection {
     async fn run(self, stream: TcpStream, acceptor: Option<TlsAcceptor>) {
         // It fails only on a connection that is already lost.
         _ = stream.set_nodelay(true);
-        let Some(acceptor) = acceptor else { return self.serve(stream).await };
-        let peer = self.peer.address();
-        let limit = self.listener.idle_timeout;
-        let stream = tokio::select! {
-            stream = handshake::accept(acceptor, stream, peer, limit) => stream,
-            () = self.peer.server_stopping() => return,
+        let stream: Box<dyn Stream> = match acceptor {
+            None => Box::new(stream),
+            Some(acceptor) => match Box::pin(self.shake_hands(stream, acceptor)).await {
+                Some(stream) => stream,
+                None => return,
+            },
         };
-        if let Some(mut stream) = stream {
-            stream.get_mut().1.set_buffer_limit(Some(limits::UNMETERED_BYTES));
-            self.serve(stream).await;
+        let mut socket = Socket::new(stream, Arc::clone(&self.peer), self.listener.idle_timeout);
+        let ended = match self.answer(&mut socket).boxed().await {
+            Answered::Ended(ended) => ended,
+            Answered::Parked(pending) => match parking::wait(pending, &mut socket).await {
+                Some(reply) => parking::send(self.send(reply), &mut socket).boxed().await,
+                None => return,
+            },
+        };
+        if socket.met_malformed_request() {
+            let peer = self.peer.address();
+            throttled_warning!(%peer, "a request is not HTTP, as with TLS sent to --plain-http");
+        } else if socket.met_large_head() {
+            turned_away::note("any", "the request line or headers are too large", None);
+        }
+        if let Err(error) = socket.finish().boxed().await.and(ended.map_err(io::Error::other)) {
+            tracing::trace!(%error, "a connection ended");
         }
     }
 
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    async fn shake_hands(
+        &self,
+        stream: TcpStream,
+        acceptor: TlsAcceptor,
+    ) -> Option<Box<dyn Stream>> {
+        let peer = self.peer.address();
+        let limit = self.listener.idle_timeout;
+        let mut stream = tokio::select! {
+            stream = handshake::accept(acceptor, stream, peer, limit) => stream?,
+            () = self.peer.server_stopping() => return None,
+        };
+        stream.get_mut().1.set_buffer_limit(Some(limits::UNMETERED_BYTES));
+        Some(Box::new(stream))
+    }
+
+    /// Answers requests until the connection ends, or a reply is left for later.
+    async fn answer(&self, socket: &mut Socket<Box<dyn Stream>>) -> Answered {
         let ListenerState { routes, idle_timeout, .. } = &*self.listener;
-        let mut socket = Socket::new(stream, Arc::clone(&self.peer), *idle_timeout);
-        let service = service_fn(|request| {
+        let parked = Mutex::new(None);
+        let service = service_fn(|request: Request<Incoming>| {
             self.peer.begin_request();
-            reply::despite_panic(routes.call(request)).map_ok(|reply| self.send(reply))
+            let forwarded_for = request.headers().get("x-forwarded-for").map(HeaderValue::to_str);
+            *self.peer.forwarded_for.lock() = forwarded_for.and_then(Result::ok).map(excerpt);
+            reply::despite_panic(routes.call(request)).map(|Ok(reply)| {
+                let Some(pending) = parking::take(&reply) else { return Ok(self.send(reply)) };
+                *parked.lock() = Some(pending);
+                // At a service's error, hyper lets go of the connection and writes nothing.
+                Err("the connection is parked")
+            })
         });
         let mut http = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(*idle_timeout)
             .max_buf_size(limits::HEAD_BYTES)
             .keep_alive(self.keep_alive)
-            .serve_connection(TokioIo::new(&mut socket), service);
+            .serve_connection(TokioIo::new(socket), service);
         let ended = tokio::select! {
             biased;
             ended = &mut http => ended,
@@ -213,18 +272,15 @@ impl Connection {
             }
         };
         drop(http);
-        if socket.met_malformed_request() {
-            let peer = self.peer.address();
-            throttled_warning!(%peer, "a request is not HTTP, as with TLS sent to --plain-http");
-        }
-        if let Err(error) = socket.finish().await.and(ended.map_err(io::Error::other)) {
-            tracing::trace!(%error, "a connection ended");
-        }
+        parked.into_inner().map_or(Answered::Ended(ended), Answered::Parked)
     }
 
     fn send(&self, mut reply: Response) -> Response {
         if let Some(buffer) = &self.listener.buffer {
-            reply = sending::metered(reply, buffer, self.peer.client());
+            reply = sending::metered(reply, buffer, self.peer.client()).unwrap_or_else(|refusal| {
+                turned_away::note("any", refusal.cause(), None);
+                refusal.into_response()
+            });
         }
         let is_raw =
             reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind != "application/json");

@@ -1,6 +1,7 @@
 //! Who is at the other end of a connection, and whether it is keeping the server waiting.
 
 use std::{
+    fmt,
     net::{IpAddr, Ipv6Addr},
     sync::{Arc, OnceLock},
     time::Duration,
@@ -27,7 +28,21 @@ pub(crate) enum Client {
     Stranger(IpAddr),
 }
 
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Token(id) => write!(f, "token {id}"),
+            Self::Node(node) => write!(f, "node {node}"),
+            Self::Stranger(address) => address.fmt(f),
+        }
+    }
+}
+
 impl Client {
+    pub(crate) fn node(self) -> Option<NodeId> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+
     pub(super) fn at(address: IpAddr) -> Self {
         Self::Stranger(network_of(address))
     }
@@ -72,6 +87,8 @@ pub(crate) struct Peer {
     pub(super) opened: Instant,
     stopping: CancellationToken,
     pub(super) task: OnceLock<AbortHandle>,
+    /// What the latest request claims in `X-Forwarded-For`, for the log.
+    pub(super) forwarded_for: Mutex<Option<String>>,
     state: Mutex<State>,
 }
 
@@ -90,7 +107,14 @@ impl Peer {
         let client = Client::at(address);
         let progress = Progress::new();
         let state = Mutex::new(State { client, is_awaited: true, progress, gets_raw_bytes: false });
-        Arc::new(Self { address, opened: progress.at, stopping, task: OnceLock::new(), state })
+        Arc::new(Self {
+            address,
+            opened: progress.at,
+            stopping,
+            task: OnceLock::new(),
+            forwarded_for: Mutex::default(),
+            state,
+        })
     }
 
     /// The peer whose request this task is serving.

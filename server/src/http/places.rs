@@ -15,7 +15,10 @@ use tokio::{
 };
 
 use super::peer::Peer;
-use crate::{limits, telemetry::throttled_warning};
+use crate::{
+    limits,
+    telemetry::{overload, throttled_warning},
+};
 
 /// How long to go without looking again, when no connection could be closed.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -93,8 +96,12 @@ impl Places {
                 quiet >= limits::STALL_TIME + allowance
             }
         });
-        for task in ranked.iter().filter_map(|(.., peer)| peer.task.get()) {
-            throttled_warning!("closing quiet connections: --max-connections is reached");
+        for (.., evicted) in &ranked {
+            let Some(task) = evicted.task.get() else { continue };
+            let peer = evicted.address();
+            let client = evicted.client();
+            throttled_warning!(%peer, %client, "closed a quiet connection: --max-connections is reached");
+            overload::note("--max-connections");
             self.evicted_meter.increment(1);
             task.abort();
         }

@@ -4,7 +4,7 @@
 use std::{borrow::Cow, convert::Infallible, panic::AssertUnwindSafe};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     body::Body,
     http::{
         HeaderMap, HeaderValue, StatusCode, Uri,
@@ -27,11 +27,18 @@ pub(crate) struct Refusal {
     cause: Cow<'static, str>,
     unmatched: Vec<wire::Unmatched>,
     is_plain_text: bool,
+    is_outage: bool,
 }
 
 impl Refusal {
     pub(crate) fn new(status: StatusCode, cause: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, cause: cause.into(), unmatched: Vec::new(), is_plain_text: false }
+        Self {
+            status,
+            cause: cause.into(),
+            unmatched: Vec::new(),
+            is_plain_text: false,
+            is_outage: false,
+        }
     }
 
     pub(crate) fn with_unmatched(self, unmatched: Vec<wire::Unmatched>) -> Self {
@@ -50,6 +57,19 @@ impl Refusal {
     /// For a passing fault.
     pub(crate) fn unavailable(cause: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    }
+
+    /// For a fault of the database.
+    pub(crate) fn outage(cause: &'static str) -> Self {
+        Self { is_outage: true, ..Self::unavailable(cause) }
+    }
+
+    pub(crate) fn is_outage(&self) -> bool {
+        self.is_outage
+    }
+
+    pub(crate) fn cause(&self) -> &str {
+        &self.cause
     }
 
     /// The cause, if the request itself is at fault.
@@ -73,10 +93,15 @@ impl IntoResponse for Refusal {
             // With these first letters it cannot be JSON, whatever the cause.
             return (self.status, format!("error: {}\n", self.cause)).into_response();
         }
+        let cause = Extension(Cause(self.cause.clone()));
         let failure = wire::Failure { error: self.cause.into(), unmatched: self.unmatched };
-        (self.status, Json(failure)).into_response()
+        (self.status, cause, Json(failure)).into_response()
     }
 }
+
+/// Among the extensions of a refusal in JSON, for whoever logs it.
+#[derive(Clone)]
+pub(crate) struct Cause(pub(crate) Cow<'static, str>);
 
 /// A reply whose JSON is already written.
 pub(crate) fn json_text(json: impl Into<Body>) -> Response {

@@ -9,7 +9,7 @@ use std::{
 
 use axum::{
     body::{Body, Bytes, HttpBody},
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
@@ -23,22 +23,23 @@ use super::{
 use crate::limits;
 
 /// Counts a reply against the buffer until it has been sent. A stream is counted a frame at a time.
-pub(super) fn metered(reply: Response, buffer: &Arc<Buffer>, client: Client) -> Response {
+pub(super) fn metered(
+    reply: Response,
+    buffer: &Arc<Buffer>,
+    client: Client,
+) -> Result<Response, Refusal> {
     if reply.body().size_hint().upper().is_some_and(|most| most <= limits::UNMETERED_BYTES as u64) {
-        return reply;
+        return Ok(reply);
     }
     let (head, mut rest) = reply.into_parts();
     // Before the head is sent, while the client can still be told that there is no room.
     let first = match rest.frame().now_or_never().flatten() {
-        Some(Ok(frame)) => match Piece::of(frame, buffer, client) {
-            Ok(piece) => piece,
-            Err(refusal) => return refusal.into_response(),
-        },
-        Some(Err(_)) => return Refusal::unavailable("the reply failed; try again").into_response(),
+        Some(Ok(frame)) => Piece::of(frame, buffer, client)?,
+        Some(Err(_)) => return Err(Refusal::unavailable("the reply failed; try again")),
         None => Piece::Small(Bytes::new()),
     };
     let sending = Sending { piece: first, rest, buffer: Arc::clone(buffer), client };
-    Response::from_parts(head, Body::new(sending))
+    Ok(Response::from_parts(head, Body::new(sending)))
 }
 
 /// A body that is `written` once, however many are being sent it under this name.
@@ -133,7 +134,7 @@ impl HttpBody for Sending {
 mod tests {
     use std::convert::Infallible;
 
-    use axum::http::StatusCode;
+    use axum::{http::StatusCode, response::IntoResponse};
     use futures_util::{StreamExt, stream};
 
     use super::*;
@@ -141,7 +142,7 @@ mod tests {
     const LARGE: usize = 3 * limits::UNMETERED_BYTES;
 
     fn send(body: impl Into<Body>, buffer: &Arc<Buffer>) -> Response {
-        metered(Response::new(body.into()), buffer, Client::Token(1))
+        metered(Response::new(body.into()), buffer, Client::Token(1)).into_response()
     }
 
     #[tokio::test(start_paused = true)]

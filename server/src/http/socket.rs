@@ -43,6 +43,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket<S> {
         self.held_back.as_ref().is_some_and(|status_line| status_line.contains(" 400 "))
     }
 
+    pub(super) fn met_large_head(&self) -> bool {
+        self.held_back.is_some() && !self.met_malformed_request()
+    }
+
     /// Ends the connection, once hyper has let go of it.
     pub(super) async fn finish(mut self) -> io::Result<()> {
         const BODY: &str = r#"{"error":"the request line or headers are malformed or too large"}"#;

@@ -4,37 +4,47 @@
 //! with no signal, and instances can share it.
 
 use std::{
-    fs::File,
+    fs::{File, TryLockError},
     io::{self, Write},
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
-use super::Sink;
+/// An instance that keeps the lock for longer is taken to be frozen.
+const LOCK_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct LogFile {
     path: PathBuf,
     /// The inode whose name is known to be on the disk.
     named: Option<u64>,
+    /// How long to wait for the lock: not at all, while another process is keeping it.
+    patience: Duration,
 }
 
 impl LogFile {
-    /// Makes the file, or mends what a crash left of it.
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let mut file = Self { path: path.to_owned(), named: None };
-        file.append(&[])?;
-        Ok(file)
+    pub(super) fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), named: None, patience: LOCK_TIME }
+    }
+
+    /// Makes the file if it is missing, and first mends what a crash left of it.
+    pub(super) fn append(&mut self, parts: &[&[u8]]) -> io::Result<()> {
+        let bytes = parts.iter().map(|part| part.len() as u64).sum();
+        self.append_with(bytes, |file| parts.iter().try_for_each(|part| file.write_all(part)))
     }
 
     fn append_with(
         &mut self,
         bytes: u64,
-        write: impl FnOnce(&File) -> io::Result<()>,
+        write: impl FnOnce(&mut Counted<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
         let file =
             File::options().read(true).append(true).create(true).mode(0o640).open(&self.path)?;
-        file.lock()?;
-        let start = keep_whole_lines(&file, u64::MAX)?;
+        // Appending is safe without the lock. Cutting is not.
+        let is_locked = self.lock(&file)?;
+        let start =
+            if is_locked { keep_whole_lines(&file, u64::MAX)? } else { end_last_line(&file)? };
         let inode = file.metadata()?.ino();
         // A new file can be given the inode of one that was deleted.
         if start == 0 || self.named != Some(inode) {
@@ -42,9 +52,13 @@ impl LogFile {
             self.named = Some(inode);
         }
         reserve(&file, start, bytes)?;
-        if let Err(error) = write(&file).and_then(|()| file.sync_data()) {
-            // Agents send these again. If this fails too, the next group cuts off the torn line.
-            _ = keep_whole_lines(&file, start);
+        let mut counted = Counted { file: &file, written: 0 };
+        if let Err(error) = write(&mut counted).and_then(|()| file.sync_data()) {
+            // Agents send these again. If they stay, the next group cuts off the torn line.
+            let has_only_ours = file.metadata().is_ok_and(|it| it.len() == start + counted.written);
+            if is_locked && has_only_ours {
+                _ = keep_whole_lines(&file, start);
+            }
             return Err(error);
         }
         if file.metadata()?.nlink() == 0 {
@@ -52,13 +66,47 @@ impl LogFile {
         }
         Ok(())
     }
+
+    /// Says whether it got the lock.
+    fn lock(&mut self, file: &File) -> io::Result<bool> {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            match file.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if Instant::now() >= deadline => {
+                    self.patience = Duration::ZERO;
+                    return Ok(false);
+                }
+                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(1)),
+            }
+        }
+        self.patience = LOCK_TIME;
+        Ok(true)
+    }
 }
 
-impl Sink for LogFile {
-    fn append(&mut self, parts: &[&[u8]]) -> io::Result<()> {
-        let bytes = parts.iter().map(|part| part.len() as u64).sum();
-        self.append_with(bytes, |mut file| parts.iter().try_for_each(|part| file.write_all(part)))
+struct Counted<'a> {
+    file: &'a File,
+    written: u64,
+}
+
+impl Write for Counted<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).inspect(|&written| self.written += written as u64)
     }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Ends a line that is torn, and returns the file's length.
+fn end_last_line(mut file: &File) -> io::Result<u64> {
+    let length = file.metadata()?.len();
+    let mut last = [b'\n'];
+    file.read_at(&mut last, length.saturating_sub(1))?;
+    if last == *b"\n" { Ok(length) } else { file.write_all(b"\n").map(|()| length + 1) }
 }
 
 /// Cuts the file after the last line that ends within `most` bytes, and returns its length.
@@ -117,19 +165,32 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
         fs::write(&path, format!("one\n{}", "torn".repeat(3_000))).unwrap();
-        let mut log = LogFile::open(&path).unwrap();
+        let mut log = LogFile::new(&path);
+        log.append(&[]).unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"one\n");
 
-        let half = |mut file: &File| file.write_all(b"two\nthr").and(Err(io::Error::other("full")));
+        let half =
+            |file: &mut Counted| file.write_all(b"two\nthr").and(Err(io::Error::other("full")));
         assert!(log.append_with(10, half).is_err());
         assert_eq!(fs::read(&path).unwrap(), b"one\n");
 
-        let emptied = |file: &File| file.set_len(0).and(Err(io::Error::other("full")));
+        let emptied =
+            |counted: &mut Counted| counted.file.set_len(0).and(Err(io::Error::other("full")));
         assert!(log.append_with(10, emptied).is_err());
         assert_eq!(fs::read(&path).unwrap(), b"");
 
         assert!(log.append_with(10, |_| fs::remove_file(&path)).is_err());
         log.append(&[b"two\n", b"three\n"]).unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"two\nthree\n");
+    }
+
+    #[test]
+    fn an_instance_that_froze_with_the_lock_holds_up_no_other() {
+        let frozen = tempfile::NamedTempFile::new().unwrap();
+        frozen.as_file().lock().unwrap();
+        fs::write(&frozen, "torn").unwrap();
+        let mut log = LogFile { patience: Duration::from_millis(1), ..LogFile::new(frozen.path()) };
+        log.append(&[b"one\n"]).unwrap();
+        assert_eq!(fs::read(&frozen).unwrap(), b"torn\none\n");
     }
 }

@@ -16,7 +16,8 @@ pub(super) struct AgentArgs {
     #[arg(long, env = "QDISPATCH_AGENT_CONFIG", value_name = "DIR")]
     pub(super) agent_config: Option<PathBuf>,
 
-    /// Writes agents' logs to result.jsonl and status.jsonl in this folder; - for standard output
+    /// Writes agents' logs to result.jsonl and status.jsonl in this folder. Also takes a pipe or a
+    /// device, or - for standard output
     #[arg(long, env = "QDISPATCH_AGENT_LOGS", value_name = "DIR")]
     #[arg(value_parser = PathBufValueParser::new().map(Destination::from))]
     pub(super) agent_logs: Option<Destination>,

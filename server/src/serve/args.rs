@@ -109,10 +109,11 @@ pub(crate) struct Args {
     #[arg(value_parser = within(DAY..=YEAR * 10))]
     pub(super) remove_unseen: Option<Duration>,
 
-    /// The most connections to hold open
-    #[arg(long, env = "QDISPATCH_MAX_CONNECTIONS", value_name = "COUNT", default_value = "10000")]
+    /// The most connections to hold open [default: as many as the limit on open files allows, up to
+    /// 100000]
+    #[arg(long, env = "QDISPATCH_MAX_CONNECTIONS", value_name = "COUNT")]
     #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
-    pub(super) max_connections: u32,
+    pub(super) max_connections: Option<u32>,
 
     #[command(flatten)]
     pub(super) holds: HoldArgs,

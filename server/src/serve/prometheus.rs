@@ -28,6 +28,7 @@ pub(super) fn start(address: Option<SocketAddr>) -> Result<Option<AbortOnDropHan
     metrics::set_global_recorder(both.build()).map_err(|_| taken())?;
     // A series must start at zero for an alert to see its first rise.
     telemetry::panics().absolute(0);
+    telemetry::dropped_log_lines().increment(0);
     for status in [401, 503] {
         telemetry::api_requests(status).absolute(0);
     }

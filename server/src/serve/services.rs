@@ -62,6 +62,9 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
 /// Saves when nodes were last seen, and closes the database. Only those times can be lost.
 pub(super) async fn stop(services: Services) {
     let close = async {
+        if let Some(logs) = &services.logs {
+            logs.settle().await;
+        }
         services.queries.shutdown().await;
         if let Err(error) = services.nodes.flush().await {
             tracing::warn!(%error, "cannot save when nodes were last seen");

@@ -99,7 +99,7 @@ impl Load {
 
 pub(super) async fn run(mut server: Server, load: Load, json: bool) -> Result<ExitCode> {
     if server.live {
-        let fitting = limits::connections(load.nodes)?;
+        let fitting = limits::connections(Some(load.nodes))?;
         ensure!(
             fitting >= load.nodes as usize,
             "each live node keeps a connection open, and the limit on open files allows {fitting}: \

@@ -24,6 +24,7 @@ pub(crate) static TOTALS: LazyLock<Totals> = LazyLock::new(|| Totals {
     statements: Series::default(),
     repair_lag: Series::default(),
     held_reads: Series::default(),
+    dropped_log_lines: Series::default(),
 });
 
 pub(crate) struct Totals {
@@ -37,6 +38,7 @@ pub(crate) struct Totals {
     pub(crate) statements: Series,
     pub(crate) repair_lag: Series,
     pub(crate) held_reads: Series,
+    pub(crate) dropped_log_lines: Series,
 }
 
 #[derive(Default)]
@@ -62,6 +64,7 @@ impl Totals {
             ("dispatch_database_statements_total", None) => &self.statements,
             ("dispatch_repair_lag_seconds", Some("catch_up")) => &self.repair_lag,
             ("dispatch_held_reads", None) => &self.held_reads,
+            ("dispatch_dropped_log_lines_total", None) => &self.dropped_log_lines,
             _ => return None,
         };
         Some(Arc::clone(&series.0))

@@ -8,12 +8,15 @@ use crate::{
     logs::LogType,
 };
 
+const RUN_BYTES: usize = 64 << 10;
+
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Request {
     pub(super) node_key: Option<String>,
     pub(super) log_type: Option<LogType>,
     /// Each item of `data`, unparsed, with spaces for its line breaks and then one of its own.
-    pub(super) lines: Vec<u8>,
+    /// They are in runs, each of which ends with the line that takes it to [`RUN_BYTES`].
+    pub(super) runs: Vec<Vec<u8>>,
     /// How many were left out.
     pub(super) too_long: u64,
 }
@@ -33,6 +36,9 @@ enum Part {
 #[derive(Debug, Default)]
 pub(super) struct LogBody {
     request: Request,
+    /// Of the request's runs, which do not yet include `run`.
+    bytes: usize,
+    run: Vec<u8>,
     line_limit: usize,
     part: Part,
     token: Token,
@@ -43,13 +49,20 @@ impl LogBody {
         Self { line_limit, ..Self::default() }
     }
 
-    /// The bytes that [`take_lines`](Self::take_lines) would give.
-    pub(super) fn whole_lines(&self) -> usize {
-        self.request.lines.len()
+    /// The bytes that [`take_runs`](Self::take_runs) would give.
+    pub(super) fn in_whole_runs(&self) -> usize {
+        self.bytes
     }
 
-    pub(super) fn take_lines(&mut self) -> Vec<u8> {
-        mem::take(&mut self.request.lines)
+    pub(super) fn take_runs(&mut self) -> Vec<Vec<u8>> {
+        self.bytes = 0;
+        mem::take(&mut self.request.runs)
+    }
+
+    fn end_run(&mut self) {
+        self.run.shrink_to_fit();
+        self.bytes += self.run.len();
+        self.request.runs.push(mem::take(&mut self.run));
     }
 }
 
@@ -90,8 +103,11 @@ impl Sink for LogBody {
             Part::Line if !self.token.fits() => self.request.too_long += 1,
             Part::Line if !value.is_empty() => {
                 let unbroken = |&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte };
-                self.request.lines.extend(value.iter().map(unbroken));
-                self.request.lines.push(b'\n');
+                self.run.extend(value.iter().map(unbroken));
+                self.run.push(b'\n');
+                if self.run.len() >= RUN_BYTES {
+                    self.end_run();
+                }
             }
             Part::Data | Part::Line | Part::Ignored => {}
         }
@@ -100,10 +116,13 @@ impl Sink for LogBody {
     }
 
     fn held(&self) -> usize {
-        self.whole_lines() + self.token.held()
+        self.bytes + self.run.len() + self.token.held()
     }
 
-    fn finish(self) -> Result<Request, Refusal> {
+    fn finish(mut self) -> Result<Request, Refusal> {
+        if !self.run.is_empty() {
+            self.end_run();
+        }
         Ok(self.request)
     }
 
@@ -133,7 +152,7 @@ mod tests {
         let expected = Request {
             node_key: Some("k".into()),
             log_type: Some(LogType::Status),
-            lines: b"{\"a\":  [1, \"\\\"],\"]}\n7\n{bad}\n".to_vec(),
+            runs: vec![b"{\"a\":  [1, \"\\\"],\"]}\n7\n{bad}\n".to_vec()],
             too_long: 1,
         };
         for members in [[&data, kind, other, key], [key, other, kind, &data]] {

@@ -8,7 +8,7 @@ use flate2::write::MultiGzDecoder;
 use crate::http::reply::Refusal;
 
 /// About what inflating takes: its window, its tables, and a step's output twice.
-const GZIP_BYTES: usize = 128 << 10;
+pub(super) const GZIP_BYTES: usize = 128 << 10;
 
 pub(super) enum Decoder {
     Plain,
@@ -53,6 +53,11 @@ impl Decoder {
         gzip.get_mut().clear();
         gzip.finish().map_err(|_| not_gzip())
     }
+}
+
+/// What gzip's last four bytes say that it expands to. It may not be true.
+pub(super) fn stated_length(gzip: &[u8]) -> usize {
+    gzip.last_chunk().map_or(0, |&bytes| u32::from_le_bytes(bytes) as usize)
 }
 
 fn not_gzip() -> Refusal {

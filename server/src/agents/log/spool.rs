@@ -5,48 +5,59 @@
 use std::{collections::VecDeque, fs::File, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 use anyhow::Result;
-use tokio::task::spawn_blocking;
+use tokio::{sync::OwnedSemaphorePermit, task::spawn_blocking};
 
 use crate::logs::AgentLogs;
 
-/// A queue of runs of whole lines.
+/// A queue of batches, each of some runs of whole lines.
 #[derive(Default)]
 pub(super) struct Spool {
     file: Option<Arc<File>>,
-    runs: VecDeque<Range<usize>>,
+    batches: VecDeque<Vec<Range<usize>>>,
+    bytes: usize,
+    /// What lets a request that has shown no key keep one.
+    pub(super) loan: Option<OwnedSemaphorePermit>,
 }
 
 impl Spool {
+    /// All that was ever pushed.
     pub(super) fn bytes(&self) -> usize {
-        self.runs.back().map_or(0, |last| last.end)
+        self.bytes
     }
 
-    pub(super) async fn push(&mut self, logs: &Arc<AgentLogs>, lines: Vec<u8>) -> Result<()> {
+    pub(super) async fn push(&mut self, logs: &Arc<AgentLogs>, runs: Vec<Vec<u8>>) -> Result<()> {
         let file = self.file.take();
         let logs = Arc::clone(logs);
-        let start = self.bytes();
-        self.runs.push_back(start..start + lines.len());
+        let mut places = Vec::new();
+        for run in &runs {
+            places.push(self.bytes..self.bytes + run.len());
+            self.bytes += run.len();
+        }
+        self.batches.push_back(places.clone());
         let written = spawn_blocking(move || -> Result<_> {
             let file = match file {
                 Some(file) => file,
                 None => Arc::new(logs.scratch_file()?),
             };
-            file.write_all_at(&lines, start as u64)?;
+            for (run, place) in runs.iter().zip(places) {
+                file.write_all_at(run, place.start as u64)?;
+            }
             Ok(file)
         });
         self.file = Some(written.await??);
         Ok(())
     }
 
-    pub(super) async fn pop(&mut self) -> Result<Option<Vec<u8>>> {
-        let Some((file, run)) = self.file.clone().zip(self.runs.pop_front()) else {
+    pub(super) async fn pop(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
+        let Some((file, places)) = self.file.clone().zip(self.batches.pop_front()) else {
             return Ok(None);
         };
-        let read = spawn_blocking(move || {
-            let mut lines = vec![0; run.len()];
-            file.read_exact_at(&mut lines, run.start as u64)?;
-            Ok(Some(lines))
-        });
-        read.await?
+        let read = move |place: Range<usize>| {
+            let mut run = vec![0; place.len()];
+            file.read_exact_at(&mut run, place.start as u64)?;
+            Ok(run)
+        };
+        spawn_blocking(move || places.into_iter().map(read).collect::<Result<_>>().map(Some))
+            .await?
     }
 }

@@ -66,11 +66,24 @@ async fn at_one_address_the_large_gives_way_and_then_the_stalled() {
 #[tokio::test(start_paused = true)]
 async fn none_is_evicted_in_vain_or_once_it_has_arrived() {
     let buffer = Buffer::new(100);
-    let held = [(1, 50), (2, 40), (3, 10)].map(|(id, n)| body(&buffer, node(id), n, n).unwrap());
-    held[..2].iter().for_each(|charge| charge.arrive().unwrap());
+    let mut held =
+        [(1, 50), (2, 40), (3, 10)].map(|(id, n)| body(&buffer, node(id), n, n).unwrap());
+    held[..2].iter_mut().for_each(|charge| charge.arrive().unwrap());
     advance(limits::STALL_TIME).await;
     assert!(body(&buffer, node(4), 11, 11).is_none());
     assert_eq!(kept(&held), [true; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_that_was_set_aside_is_kept_until_its_body_falls_behind() {
+    let buffer = Buffer::new(160);
+    let mut held = [1, 2].map(|host| buffer.reserve(stranger(host), 70).unwrap());
+    advance(limits::STALL_TIME).await;
+    assert!(buffer.reserve(node(1), 11).is_none(), "a sixteenth stays free");
+    held[0].fall_behind(CancellationToken::new());
+    held[0].advance(limits::PROGRESS_BYTES).unwrap();
+    assert!(buffer.reserve(stranger(3), 80).is_some());
+    assert_eq!(kept(&held), [false, true]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -35,41 +35,41 @@ fn parsed(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn stored(server: &Server, name: &str) -> Vec<Value> {
+pub(super) fn stored(server: &Server, name: &str) -> Vec<Value> {
     parsed(&fs::read_to_string(path(server, name)).unwrap())
 }
 
 /// With the type and the key last, as osqueryd has them.
-fn body(agent: &Agent, log_type: &str, data: impl AsRef<[u8]>) -> Vec<u8> {
+pub(super) fn body(agent: &Agent, log_type: &str, data: impl AsRef<[u8]>) -> Vec<u8> {
     let end = format!(r#"],"log_type":"{log_type}","node_key":"{}"}}"#, agent.key);
     [br#"{"data":["#, data.as_ref(), end.as_bytes()].concat()
 }
 
 /// Lines numbered from 0, each of about this size.
-fn numbered(lines: usize, bytes: usize) -> String {
+pub(super) fn numbered(lines: usize, bytes: usize) -> String {
     let padding = "x".repeat(bytes);
     (0..lines).map(|n| format!(r#"{{"n":{n},"p":"{padding}"}}"#)).collect::<Vec<_>>().join(",")
 }
 
-fn gzip(plain: &[u8]) -> Vec<u8> {
+pub(super) fn gzip(plain: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(plain).unwrap();
     encoder.finish().unwrap()
 }
 
-fn request(server: &Server, body: Vec<u8>) -> RequestBuilder {
+pub(super) fn request(server: &Server, body: Vec<u8>) -> RequestBuilder {
     server.request(Method::POST, "/osquery/log").body(body)
 }
 
-fn gzipped(server: &Server, body: Vec<u8>) -> RequestBuilder {
+pub(super) fn gzipped(server: &Server, body: Vec<u8>) -> RequestBuilder {
     request(server, body).header("content-encoding", "gzip")
 }
 
-fn known(request: RequestBuilder, agent: &Agent) -> RequestBuilder {
+pub(super) fn known(request: RequestBuilder, agent: &Agent) -> RequestBuilder {
     request.header("authorization", format!("NodeKey {}", agent.key))
 }
 
-async fn log(server: &Server, agent: &Agent, data: impl AsRef<[u8]>) {
+pub(super) async fn log(server: &Server, agent: &Agent, data: impl AsRef<[u8]>) {
     assert_eq!(server.osquery("log", body(agent, "result", data)).await, (200, json!({})));
 }
 
@@ -137,8 +137,12 @@ async fn a_backlog_larger_than_the_buffer_is_stored_whole() {
     let (server, agent) = start().await;
     let backlog = body(&agent, "result", numbered(100, 100 << 10));
     assert_eq!(send(request(&server, backlog.clone())).await.0, 413);
-    assert_eq!(send(known(request(&server, backlog), &agent)).await, (200, json!({})));
-    assert_eq!(column(&stored(&server, "result.jsonl"), "n"), Vec::from_iter(0..100));
+    assert_eq!(send(known(request(&server, backlog.clone()), &agent)).await, (200, json!({})));
+    // A check-in with no header shows that an older agent is at this address.
+    agent.read(&server).await;
+    assert_eq!(send(request(&server, backlog)).await, (200, json!({})));
+    let twice = Vec::from_iter((0..100).chain(0..100));
+    assert_eq!(column(&stored(&server, "result.jsonl"), "n"), twice);
     assert_eq!(fs::read_dir(path(&server, "")).unwrap().count(), 2);
 }
 

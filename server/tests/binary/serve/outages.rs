@@ -192,6 +192,8 @@ async fn a_fault_that_only_an_operator_can_mend_loses_no_result() {
         for request in [api(Method::GET, "/nodes"), api(Method::POST, "/queries").json(&create)] {
             assert_eq!(send(request).await.0, 503, "{role}");
         }
+        // With only a table missing, the create's audit entry was a write that worked.
+        assert_eq!(scene.server.health().await["database"], "failing", "{role}");
         execute(&owner, remedy).await;
         scene.retries_are_stored_once().await;
         assert!(!scene.server.log().contains("hunter2"));
