@@ -7,7 +7,14 @@ use super::{schema::letters, values::Kind};
 /// What an option takes. `None` for one that an older or a newer agent may know.
 pub(super) fn kind_of(name: &str) -> Result<Option<Kind>, String> {
     if COMMAND_LINE_ONLY.split_whitespace().any(|flag| flag == name) {
-        return Err("agents ignore this option in a config: move it to their flags file".to_owned());
+        // osquery's example config long had these, and so most people's do.
+        return Ok(Some(Kind::CommandLine(match name {
+            "config_plugin" => &["filesystem", "tls"],
+            "logger_plugin" => &["filesystem"],
+            "database_path" => &["/var/osquery/osquery.db"],
+            "pidfile" => &["/var/osquery/osquery.pidfile", "/var/osquery/osqueryd.pidfile"],
+            _ => &[],
+        })));
     }
     if name.starts_with("custom_") {
         return Ok(Some(Kind::Custom));
@@ -41,6 +48,7 @@ fn settable() -> impl Iterator<Item = (&'static str, Kind)> {
         ("distributed_plugin", Kind::Fixed("tls")),
         ("tls_enroll_override", Kind::Fixed("enroll_secret")),
         ("tls_node_api", Kind::Fixed("false")),
+        ("disable_distributed", Kind::StopsQueries),
         (SWITCHES, Kind::Flag),
         (COUNTS, Kind::Count),
         (INTEGERS, Kind::Integer),
@@ -76,7 +84,7 @@ const SWITCHES: &str = "\
     audit_force_unconfigure audit_persist audit_show_partial_fim_events
     audit_show_untracked_res_warnings aws_debug aws_disable_imdsv1_fallback aws_enable_proxy
     aws_kinesis_disable_log_status aws_kinesis_random_partition_key decorations_top_level
-    disable_audit disable_caching disable_database disable_decorators disable_distributed
+    disable_audit disable_caching disable_database disable_decorators
     disable_endpointsecurity disable_endpointsecurity_fim disable_events disable_hash_cache
     disable_logging disable_memory distributed_loginfo enable_bpf_events
     enable_dns_lookup_events enable_file_events enable_foreign enable_keyboard_events

@@ -20,6 +20,7 @@ use super::{
     folder::Snapshot,
     schema::{MANY, Place},
     text::Json,
+    values::IGNORED,
 };
 use crate::{limits, output::text::excerpt, wire::paths::OtherServer};
 
@@ -41,8 +42,8 @@ pub(super) struct Parser<'a> {
     /// A fault in a pack's file, which has its own name and line.
     in_pack: Cell<Option<anyhow::Error>>,
     packs_read: RefCell<BTreeSet<&'a str>>,
-    /// Where each file first has each key that osquery does not know.
-    unknown_keys: RefCell<BTreeMap<(&'a str, String), String>>,
+    /// The first about each key in each file, since a pack may have one in every query.
+    key_warnings: RefCell<BTreeMap<(&'a str, String), String>>,
 }
 
 impl<'a> Parser<'a> {
@@ -53,7 +54,7 @@ impl<'a> Parser<'a> {
             whole_packs: RefCell::default(),
             in_pack: Cell::default(),
             packs_read: RefCell::default(),
-            unknown_keys: RefCell::default(),
+            key_warnings: RefCell::default(),
         }
     }
 
@@ -67,10 +68,7 @@ impl<'a> Parser<'a> {
         let packs_read = self.packs_read.into_inner();
         let unread = self.folder.likely_packs().filter(|file| !packs_read.contains(file));
         let unread = unread.map(|file| format!("{file}: no config names it, so no agent gets it"));
-        let keys = self.unknown_keys.into_inner().into_iter();
-        keys.map(|((file, _), path)| format!("{file}: osquery ignores {path}"))
-            .chain(unread)
-            .collect()
+        self.key_warnings.into_inner().into_values().chain(unread).collect()
     }
 
     fn file(&self, file: &'a str, place: Place, depth: usize) -> Result<Value> {
@@ -104,6 +102,12 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
+    fn warn(&self, words: &str) {
+        let key = self.keys.last().copied().unwrap_or_default().to_owned();
+        let warning = || format!("{}: {words} {}", self.file, path(self.keys));
+        self.parser.key_warnings.borrow_mut().entry((self.file, key)).or_insert_with(warning);
+    }
+
     fn wrong_shape<E: Error>(&self) -> E {
         self.fault(format_args!("expected {}", self.place.expected()))
     }
@@ -113,7 +117,11 @@ impl<'a> Reader<'a, '_> {
         match self.place {
             Place::Unknown | Place::Any => Ok(value.into()),
             Place::One(kind) => {
-                kind.check(value.into(), self.parser.also_served).map_err(|it| self.fault(it))
+                let value = value.into();
+                if let Some(words) = kind.warning(&value) {
+                    self.warn(words);
+                }
+                kind.check(value, self.parser.also_served).map_err(|it| self.fault(it))
             }
             _ => Err(self.wrong_shape()),
         }
@@ -156,8 +164,7 @@ impl<'a> Reader<'a, '_> {
         }
         let place = self.place.of_member(key).map_err(|cause| self.fault(cause))?;
         if place == Place::Unknown && self.place != Place::Unknown {
-            let mut unknown = self.parser.unknown_keys.borrow_mut();
-            unknown.entry((self.file, key.to_owned())).or_insert_with(|| path(self.keys));
+            self.warn(IGNORED);
         }
         Ok(place)
     }

@@ -100,6 +100,17 @@ const YARA: Fields = &[
 
 /// What other servers and `--config_dump` put around a config.
 const WRAPPERS: [&str; 5] = ["config", "overrides", "tls_plugin", "spec", "agent_options"];
+/// What other tools call a field, and what osquery does.
+const SYNONYMS: [(&str, &str); 8] = [
+    ("sql", "query"),
+    ("frequency", "interval"),
+    ("os", "platform"),
+    ("minversion", "version"),
+    ("minosqueryversion", "version"),
+    ("logging", "snapshot"),
+    ("atc", "auto_table_construction"),
+    ("autoconstructedtables", "auto_table_construction"),
+];
 const NOTES: [&str; 12] = [
     "author",
     "description",
@@ -178,7 +189,10 @@ impl Place {
             return Ok(place);
         }
         let is_top = matches!(self, Self::Config | Self::Pack | Self::PackFile);
-        let is_near = |name: &&str| osa_distance(&letters(key), &letters(name)) <= 1;
+        let spelling = letters(key);
+        let is_near = |name: &&str| {
+            osa_distance(&spelling, &letters(name)) <= 1 || SYNONYMS.contains(&(&spelling, name))
+        };
         let cause = match (self, key) {
             _ if is_note(key) => return Ok(Self::Any),
             // Published configs have these as labels.

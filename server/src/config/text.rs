@@ -53,6 +53,7 @@ impl Json {
         let line = self.starts.partition_point(|&start| start <= offset);
         let rest = &self.json[self.json.floor_char_boundary(offset)..];
         let advice = match rest.chars().next() {
+            _ if self.json.trim().is_empty() => " (the file is empty: for no config, write {})",
             _ if !error.is_syntax() => "",
             _ if cause == "invalid escape" => " (write each backslash of a path as \\\\)",
             _ if rest.starts_with("/*") => {
@@ -61,6 +62,7 @@ impl Json {
             _ if rest.starts_with("---") || rest.starts_with("apiVersion") => {
                 " (this is YAML, and osquery reads only JSON)"
             }
+            Some('`') => " (delete the code fence)",
             Some('/' | '#') => " (a comment needs a line of its own)",
             Some('\'' | '‘'..='‟') => " (JSON takes only straight double quotes)",
             Some(space) if space.is_whitespace() && !space.is_ascii() => {

@@ -8,6 +8,7 @@ use crate::{
     wire::paths::{self, OtherServer},
 };
 
+pub(super) const IGNORED: &str = "osquery ignores";
 /// osquery's limit, which is a week.
 const LONGEST_INTERVAL: u64 = 604_800;
 /// osquery takes `ubuntu` and `centos` for any Linux.
@@ -15,6 +16,9 @@ const PLATFORMS: [&str; 10] =
     ["linux", "darwin", "windows", "freebsd", "posix", "any", "all", "null", "ubuntu", "centos"];
 /// One of osquery's own packs has this platform, which no agent matches.
 const GENTOO: &str = "gentoo";
+/// How an option's value may be spelt.
+const ON: [&str; 5] = ["true", "t", "yes", "y", "1"];
+const OFF: [&str; 5] = ["false", "f", "no", "n", "0"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -40,12 +44,16 @@ pub(super) enum Kind {
     Endpoint(&'static str),
     /// An option that has this one value, or agents lose the server.
     Fixed(&'static str),
+    /// A flag with which agents take no query from the server.
+    StopsQueries,
+    /// An option that agents ignore, with the values that are only boilerplate.
+    CommandLine(&'static [&'static str]),
 }
 
 impl Kind {
     /// The value to serve. An error quotes none of it, since health shows the error to anyone.
     pub(super) fn check(self, value: Value, also_served: &[OtherServer]) -> Result<Value> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = text_of(&value);
         let number = text.parse::<u64>().ok();
         let is_one_of = |words: &[&str]| words.contains(&&*text.to_lowercase());
         match self {
@@ -84,10 +92,13 @@ impl Kind {
                 is_one_of(&[&harmless.to_string()]),
                 "osquery has no such switch, and would run this: delete it, or set it to null"
             ),
-            Self::Flag => ensure!(
-                is_one_of(&["true", "t", "yes", "y", "1", "false", "f", "no", "n", "0"]),
-                "expected true or false"
+            Self::CommandLine(boilerplate) => ensure!(
+                is_one_of(boilerplate),
+                "agents ignore this option in a config: move it to their flags file"
             ),
+            Self::Flag | Self::StopsQueries => {
+                ensure!(is_one_of(&ON) || is_one_of(&OFF), "expected true or false")
+            }
             Self::Setting | Self::Custom => {}
             // An agent ignores an empty option.
             Self::Endpoint(_) | Self::Fixed(_) if text.is_empty() => {}
@@ -103,6 +114,21 @@ impl Kind {
         }
         Ok(value)
     }
+
+    /// Words to put before the key of a value that is allowed, and may not be meant.
+    pub(super) fn warning(self, value: &Value) -> Option<&'static str> {
+        match self {
+            Self::CommandLine(_) => Some(IGNORED),
+            Self::StopsQueries if ON.contains(&&*text_of(value).to_lowercase()) => {
+                Some("agents take no query or carve from this server under")
+            }
+            _ => None,
+        }
+    }
+}
+
+fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn check_platforms(list: &str) -> Result<()> {

@@ -59,8 +59,8 @@ fn parse(text: &str, delimiter: u8) -> Result<Vec<Row>> {
             cells: record.iter().map(value).collect(),
             has_open_quote: record.iter().any(|cell| has_open_quote(cell, source)),
         };
-        // PowerShell and Markdown draw a rule under their headings.
-        if !row.cells.iter().all(|cell| cell.trim_matches(['-', ':']).is_empty()) {
+        // PowerShell and Markdown draw a rule under their headings, and Markdown ends code so.
+        if !row.cells.iter().all(|cell| cell.trim_matches(['-', ':', '`']).is_empty()) {
             rows.push(row);
         }
     }

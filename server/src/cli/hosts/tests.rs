@@ -17,6 +17,7 @@ fn every_form_of_a_file_gives_the_same_hosts() {
         "#TYPE Selected.Computer\n\"Name\",\"OS\"\n\"a\",\"x\"\n\"b\",\"Host\"\n\"c\",\"x\"",
         "\nName\n----\na   \nb   \nc   \n\n",
         "| Owner | Host |\n|---|:--|\n| x | a |\n| x | b |\n| x | c |",
+        "```csv\nNote,Hostname\nx,a\nx,b\nx,c\n```",
         "Our tills\n\nHostname\na\nb\nc",
         "Hosts, March\nName:;Q1\nExported;today\n;;\nNote;Hostname;Size\n1,5;a;1\n2,5;b;\n3,5;c;1",
         "Hostname;Place\na;Main St, 1, left\nb;Main St, 2\nc;Main St, 3",

@@ -101,8 +101,8 @@ fn a_query_needs_sql_from_one_of_the_files() {
     assert_eq!(config(&[default, defines, adjusts], &["a", "b"])["schedule"]["up"]["interval"], 5);
     assert!(fault(&[default, adjusts]).starts_with("tags/b.json: schedule.up has no `query`"));
 
-    let misspelt = (DEFAULT, r#"{"packs": {"p": {"queries": {"up": {"sql": "SELECT 1"}}}}}"#);
-    assert!(fault(&[misspelt, defines]).starts_with("default.json: packs.p.queries.up has no"));
+    let lacks_sql = (DEFAULT, r#"{"packs": {"p": {"queries": {"up": {"interval": 5}}}}}"#);
+    assert!(fault(&[lacks_sql, defines]).starts_with("default.json: packs.p.queries.up has no"));
 }
 
 #[test]

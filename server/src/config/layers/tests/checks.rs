@@ -36,6 +36,7 @@ fn a_key_at_the_wrong_level_or_misspelt_is_refused() {
         (json!({"filePaths": {}}), "spelt `file_paths`"),
         (json!({"decorators": {"on_load": []}}), "it reads load, always, interval"),
         (query_with("platforms", "linux"), "spelt `platform`"),
+        (query_with("min_osquery_version", "5.0.0"), "spelt `version`"),
         (query_with("disabled", true), "no such switch"),
     ]);
 }
@@ -82,6 +83,7 @@ fn an_option_that_is_ignored_or_cuts_agents_off_is_refused() {
     let read = |path| option("distributed_tls_read_endpoint", path);
     refuses(&[
         (option("config_refresh", 60), "flags file"),
+        (option("logger_plugin", "tls"), "flags file"),
         (option("disable_carver", false), "flags file"),
         (option("--disable_events", false), "spelt `disable_events`"),
         (option("distributed_intervall", 5), "spelt `distributed_interval`"),
@@ -93,6 +95,8 @@ fn an_option_that_is_ignored_or_cuts_agents_off_is_refused() {
         (read("/osquery/write"), "cut off"),
         (json!({"packs": {"p": read("/prod/read")}}), "cut off"),
     ]);
+    let silenced = option("disable_distributed", true).to_string();
+    assert!(parse(&[(DEFAULT, &silenced)]).unwrap().warnings()[0].contains("take no query"));
     for (path, servers) in [
         ("/osquery/read?wait=12", &[][..]),
         ("/prod/read", &[OtherServer::Osctrl]),
@@ -127,7 +131,8 @@ fn what_published_configs_have_is_taken() {
     let file = |platform| {
         json!({
             "platform": "linux",
-            "options": {"utc": "true", "events_max": "500", "of_a_later_agent": 1, "custom_a": {}},
+            "options": {"utc": "true", "events_max": "500", "of_a_later_agent": 1, "custom_a": {},
+                "config_plugin": "filesystem", "disable_distributed": false},
             "schedule": {"a": query("windows,darwin"), "b": query(""), "c": query(platform)},
             "packs": {"p": {"description": "d", "shard": "10", "queries": {"a": query("ubuntu")}}},
             "file_paths": {"_comment": "c", "etc": ["/etc/%%"]},
@@ -138,7 +143,8 @@ fn what_published_configs_have_is_taken() {
     };
     let files = [(DEFAULT, &*file("gentoo").to_string())];
     assert_eq!(config(&files, &[]), file("linux"));
-    let ignored = ["options.of_a_later_agent", "of_an_extension", "platform"];
+    let ignored =
+        ["options.config_plugin", "options.of_a_later_agent", "of_an_extension", "platform"];
     let warnings = ignored.map(|key| format!("default.json: osquery ignores {key}"));
     assert_eq!(parse(&files).unwrap().warnings(), warnings);
 }
