@@ -1,6 +1,7 @@
 //! `--host`, and `--hosts-file`: a list with a host to a line, or a table as a spreadsheet saves it.
 
 mod header;
+mod results;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use header::Column;
 use table::Row;
 
+use super::api::Api;
 use crate::{
     limits::MIB,
     output::{self, counted, text::excerpt},
@@ -20,7 +22,8 @@ use crate::{
 const MOST_BYTES: usize = 64 * MIB;
 
 /// The hosts of `--host` and `--hosts-file` together, if either was given.
-pub(super) fn given(
+pub(super) async fn given(
+    api: &Api,
     hosts: Option<&[String]>,
     file: Option<&Path>,
     column: Option<&str>,
@@ -30,6 +33,7 @@ pub(super) fn given(
     let found =
         found.with_context(|| format!("cannot read hosts from {}", text_file::name_of(file)))?;
     found.notes.iter().for_each(output::note);
+    results::check_ids(api, &found.hosts, &found.names).await?;
     Ok(Some([hosts.unwrap_or_default(), &found.hosts].concat()))
 }
 
@@ -37,6 +41,8 @@ pub(super) fn given(
 struct Found {
     /// At least one, and none twice: results have a row for each of a node's rows.
     hosts: Vec<String>,
+    /// The name beside each, if they are ids that `--column` did not ask for.
+    names: Vec<String>,
     /// They account for every row that gave no host.
     notes: Vec<String>,
 }
@@ -61,6 +67,7 @@ fn read(text: &Text, column: Option<&str>) -> Result<Found> {
     let place = if by_id { 0 } else { place };
 
     let mut hosts = Vec::new();
+    let mut names = Vec::new();
     let mut seen = HashSet::new();
     let mut passed_over: Vec<_> = titles.unwrap_or_default().iter().map(|row| row.line).collect();
     for row in body {
@@ -80,6 +87,9 @@ fn read(text: &Text, column: Option<&str>) -> Result<Found> {
         ensure!(!text.is_damaged(host), "the host on line {line} {NOT_UTF8}");
         if seen.insert(host) {
             hosts.push(if by_id { format!("id:{host}") } else { host.to_owned() });
+            if by_id && matches!(column, Column::Usual) {
+                names.push(row.cell(1).to_owned());
+            }
         }
     }
     ensure!(!hosts.is_empty(), "it holds no host");
@@ -89,7 +99,7 @@ fn read(text: &Text, column: Option<&str>) -> Result<Found> {
         format!("Reading the hosts under the heading {heading:?} on line {}.", header.line)
     });
     let notes = heading.into_iter().chain(account_for(&passed_over)).collect();
-    Ok(Found { hosts, notes })
+    Ok(Found { hosts, names, notes })
 }
 
 /// The column of a file that has no header, which must then be the only one in use.

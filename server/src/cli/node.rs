@@ -144,7 +144,7 @@ impl Command {
 async fn list(api: &Api, filter: Filter, format: FormatArg) -> Result<()> {
     names::refuse_lists(api, &filter.tag).await?;
     let file = filter.hosts_file.as_deref();
-    let hosts = hosts::given(filter.host.as_deref(), file, filter.column.as_deref())?;
+    let hosts = hosts::given(api, filter.host.as_deref(), file, filter.column.as_deref()).await?;
     let filter = filter.parameters();
     let mut listing = Listing::of::<Node>(format.format);
     let mut is_empty = true;

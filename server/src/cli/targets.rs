@@ -69,10 +69,12 @@ impl TargetArgs {
         Ok(Targets {
             all,
             host_list: hosts::given(
+                api,
                 host.as_deref(),
                 hosts_file.as_deref(),
                 self.column.as_deref(),
-            )?,
+            )
+            .await?,
             tag_list: tag,
             platform_list: platform,
             all_tags,

@@ -68,11 +68,11 @@ const COMMAND_LINE_ONLY: &str = "\
     experiments_linuxevents_circular_buffer_size experiments_linuxevents_perf_output_size
     extensions_autoload extensions_interval extensions_require extensions_socket
     extensions_timeout flagfile force install keep_container_worker_open logger_mode
-    logger_plugin logger_stderr pidfile proxy_hostname tls_accept_gzip tls_client_cert
-    tls_client_key tls_enroll_max_attempts tls_enroll_max_interval tls_hostname tls_server_certs
-    tls_session_reuse tls_session_timeout uninstall watchdog_delay
-    watchdog_forced_shutdown_delay watchdog_latency_limit watchdog_level watchdog_memory_limit
-    watchdog_utilization_limit";
+    logger_plugin logger_stderr logtostderr pidfile proxy_hostname stderrthreshold
+    tls_accept_gzip tls_client_cert tls_client_key tls_enroll_max_attempts
+    tls_enroll_max_interval tls_hostname tls_server_certs tls_session_reuse tls_session_timeout
+    uninstall watchdog_delay watchdog_forced_shutdown_delay watchdog_latency_limit
+    watchdog_level watchdog_memory_limit watchdog_utilization_limit";
 
 const SWITCHES: &str = "\
     allow_handle_threads allow_unsafe audit_allow_accept_socket_events

@@ -121,6 +121,12 @@ async fn a_file_of_hosts_is_read_as_it_was_saved_or_refused_with_the_cause() {
         let sent = beside(&server, &format!("{command} --hosts-file hosts --host b")).await;
         sent.exited(0).said("2 nodes");
     }
+    let details = json!({"system_info": {"hostname": "a.example"}});
+    server.enroll_with(json!({"host_identifier": "namesake", "host_details": details})).await;
+    tag_from(results.stdout.as_bytes(), "exact").await.exited(0).said("to 1 node.");
+    let foreign = tag_from(b"node_id,node_host\n2,c\n", "foreign").await;
+    foreign.exited(1).said("from another server");
+    assert_eq!(field(&server, "tags").await[3], json!([]));
     beside(&server, "query run - --hosts-file -").await.exited(1).said("- is given twice");
     beside(&server, "query run SELECT\u{a0}1 --all").await.exited(1).said("line 1, column 7");
 }
