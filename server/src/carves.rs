@@ -28,7 +28,10 @@ use std::sync::Arc;
 pub(crate) use archive::Archive;
 pub(crate) use blocks::Block;
 pub(crate) use decoder::Decoder;
-use dispatch_queries::{Error, ErrorKind, NewQuery, NodeId, QueryId, tables::Tables};
+use dispatch_queries::{
+    Error, ErrorKind, NewQuery, NodeId, QueryId,
+    tables::{Tables, Transaction},
+};
 use left_out::Omissions;
 pub(crate) use limits::{BLOCK_BYTES, CarveArgs};
 pub(crate) use request::Wanted;
@@ -101,15 +104,18 @@ impl Carves {
         search::sql(wanted, self.limits.archive_bytes)
     }
 
-    /// Creates a carve and its query, both or neither. `query` has the [SQL](Self::sql) of `wanted`.
+    /// Creates a carve and its query, both or neither, as the last step of `transaction`.
+    /// `query` has the [SQL](Self::sql) of `wanted`.
     pub(crate) async fn create(
         &self,
+        mut transaction: Transaction<'_>,
+        id: QueryId,
         wanted: &Wanted,
         query: &NewQuery,
         nodes: &[NodeId],
         signature: &Signature,
     ) -> Result<Carve, Error> {
-        let running = carves::count_running(&mut self.tables.read().await?).await?;
+        let running = carves::count_running(&mut transaction).await?;
         if running >= limits::RUNNING_CARVES {
             let cause = format!(
                 "{} carves are running, which is the limit: wait, or cancel one",
@@ -117,8 +123,6 @@ impl Carves {
             );
             return Err(Error::new(ErrorKind::Overloaded, cause));
         }
-        let id = QueryId::unique();
-        let mut transaction = self.tables.begin().await?;
         let carve = carves::insert(&mut transaction, id, wanted, query, nodes.len()).await?;
         for nodes in nodes.chunks(TARGETS_PER_INSERT) {
             targets::insert(&mut transaction, carve.seq, nodes).await?;

@@ -1,4 +1,7 @@
 ALTER TABLE dispatch_carves
+    -- Its query's name, and its target as JSON. The query may be deleted first.
+    ADD name         TEXT,
+    ADD target       TEXT,
     ADD is_cancelled BIGINT NOT NULL DEFAULT 0,
     -- How many of the targets that are done have left something out.
     ADD incomplete   BIGINT NOT NULL DEFAULT 0,

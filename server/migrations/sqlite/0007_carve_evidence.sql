@@ -1,5 +1,7 @@
 -- The same as PostgreSQL's migration, whose comments explain it.
 
+ALTER TABLE dispatch_carves ADD name TEXT;
+ALTER TABLE dispatch_carves ADD target TEXT;
 ALTER TABLE dispatch_carves ADD is_cancelled INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE dispatch_carves ADD incomplete INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE dispatch_carves ADD done_weight INTEGER NOT NULL DEFAULT 0;

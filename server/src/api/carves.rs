@@ -12,12 +12,14 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use dispatch_queries::{Error, ErrorKind, NodeId, QueryId};
+use dispatch_queries::{Error, ErrorKind, NodeId, QueryId, tables::Tables};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
 use super::{
+    creating,
     describe::{self, Choice},
+    idempotency::{FirstUse, Key, KeyHeader},
     paging::Paging,
     queries::{new_query, with_record},
     refusals::{InPath, Parameters},
@@ -38,15 +40,19 @@ use crate::{
 };
 
 /// Asks the nodes that match now for a file, or for the files that match a glob.
-#[utoipa::path(post, path = "/api/v1/carves", tag = "carves", request_body = CreateCarve,
+#[utoipa::path(post, path = "/api/v1/carves", tag = "carves", params(KeyHeader),
+    request_body = CreateCarve,
     responses(
         (status = 201, description = "The new carve", body = CreatedCarve),
-        (status = 422, description = "No node matches, or a host is unknown or shared", body = Failure),
+        (status = 422, description = "No node matches, a host is unknown or shared, or the key is taken",
+            body = Failure,
+        ),
     ),
 )]
 pub(super) async fn create_carve(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Caller>,
+    key: KeyHeader,
     body: Body,
 ) -> Result<(StatusCode, Json<CreatedCarve>), Refusal> {
     let mut receiving = api.bodies.receive(body);
@@ -54,17 +60,53 @@ pub(super) async fn create_carve(
     let wanted = Wanted::new(&request.path, request.glob)?;
     let created_by = request.created_by.as_deref();
     let query = new_query(api.carves.sql(&wanted), request.expires_in, created_by)?;
-    let query = with_record(query, None, &Choice::of_targets(&request.targets))?;
+    let query = with_record(query, request.name.as_deref(), &Choice::of_targets(&request.targets))?;
+
+    let key = key.naming(&("carve", &request));
+    let tables = Tables::of(api.services.queries.store());
+    if let Some(key) = &key {
+        let first = key.first_use(&mut tables.read().await?).await?;
+        if let Some(first) = first {
+            return replay(&api, key, first).await;
+        }
+    }
 
     let (nodes, mut doubts) =
         targets::resolve_for_action(&api, &request.targets, request.allow_shared_names).await?;
     doubts.warnings.extend(wanted.warning().map(str::to_owned));
     let signature = api.access.signature(&caller, &query, &doubts);
-    let carve = described(api.carves.create(&wanted, &query, &nodes, &signature).await?, None);
+    let id = QueryId::unique();
+    let mut transaction = tables.begin().await?;
+    if let Some(key) = &key
+        && let Some(first) = key.claim_or_first_use(&mut transaction, id, &doubts).await?
+    {
+        transaction.commit().await?;
+        return replay(&api, key, first).await;
+    }
+    let carve = api.carves.create(transaction, id, &wanted, &query, &nodes, &signature).await?;
+    let carve = described(carve, None);
     let path = &carve.path;
     let nodes = carve.expected;
     tracing::info!(carve = %carve.id, ?path, nodes, created_by, "created a carve");
-    Ok((StatusCode::CREATED, Json(CreatedCarve { carve, doubts })))
+    Ok((StatusCode::CREATED, Json(CreatedCarve { carve, doubts, replayed: false })))
+}
+
+async fn replay(
+    api: &Api,
+    key: &Key,
+    first: FirstUse,
+) -> Result<(StatusCode, Json<CreatedCarve>), Refusal> {
+    let id = first.query;
+    let (status, Json(query)) = creating::replay(api, key, first).await?;
+    let carve = api.carves.get(id).await.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Refusal::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            format!("this Idempotency-Key created carve {id}, which has been deleted"),
+        ),
+        _ => error.into(),
+    })?;
+    let carve = described(carve, None);
+    Ok((status, Json(CreatedCarve { carve, doubts: query.doubts, replayed: true })))
 }
 
 /// Lists carves, newest first.
@@ -214,6 +256,8 @@ fn described(carve: carves::Carve, origin: Option<Origin>) -> Carve {
         id: carve.id.to_string(),
         path: carve.path,
         glob: carve.is_glob,
+        name: carve.name,
+        target: carve.target.and_then(|json| serde_json::from_str(&json).ok()),
         status,
         created_by: carve.created_by,
         created_at: timestamp(carve.created_at),

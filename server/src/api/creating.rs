@@ -55,12 +55,10 @@ pub(super) async fn create(
     let id = QueryId::unique();
     let mut transaction = tables.begin().await?;
     if let Some(key) = &key
-        && !key.claim(&mut transaction, id, &doubts).await?
+        && let Some(first) = key.claim_or_first_use(&mut transaction, id, &doubts).await?
     {
-        let first = key.first_use(&mut transaction).await?;
         transaction.commit().await?;
-        let ran_out = || Refusal::unavailable("the Idempotency-Key has just run out: try again");
-        return replay(api, key, first.ok_or_else(ran_out)?).await;
+        return replay(api, key, first).await;
     }
     api.access.signature(caller, &query, &doubts).store(&mut transaction, id, nodes.len()).await?;
     let created = match &standing {
@@ -80,7 +78,7 @@ pub(super) async fn create(
     Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts, replayed: false })))
 }
 
-async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Reply, Refusal> {
+pub(super) async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Reply, Refusal> {
     let queries = &api.services.queries;
     let id = first.query;
     let refusal = |cause| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, cause);

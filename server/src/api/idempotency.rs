@@ -97,9 +97,23 @@ impl Key {
         .await
     }
 
+    /// [Claims](Self::claim) the key, or else returns what the request that has it made.
+    pub(super) async fn claim_or_first_use(
+        &self,
+        transaction: &mut Connection<'_>,
+        query: QueryId,
+        doubts: &Doubts,
+    ) -> Result<Option<FirstUse>, Refusal> {
+        if self.claim(transaction, query, doubts).await? {
+            return Ok(None);
+        }
+        let ran_out = || Refusal::unavailable("the Idempotency-Key has just run out: try again");
+        self.first_use(transaction).await?.map(Some).ok_or_else(ran_out)
+    }
+
     /// Takes the key for the query that this transaction will create. If another transaction has
     /// taken it, this waits for that one to end, and returns `false` if it commits.
-    pub(super) async fn claim(
+    async fn claim(
         &self,
         transaction: &mut Connection<'_>,
         query: QueryId,

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::{
     output::{text::printable, warn},
     remote::Remote,
-    wire::{CreatedQuery, Failure, IDEMPOTENCY_KEY, List, Only, Query, ResultPage, Unmatched},
+    wire::{Failure, IDEMPOTENCY_KEY, List, Only, Query, ResultPage, Unmatched},
 };
 
 /// The most items that the server puts on a page.
@@ -41,12 +41,12 @@ impl Api {
         Ok(Self { http: remote.client()?.build()?, remote, token })
     }
 
-    pub(super) async fn create(
+    pub(super) async fn create<T: DeserializeOwned>(
         &self,
         path: &[&str],
         body: &impl Serialize,
         key: &str,
-    ) -> Result<CreatedQuery, ApiError> {
+    ) -> Result<T, ApiError> {
         let request = self.request(Method::POST, path).header(IDEMPOTENCY_KEY, key).json(body);
         self.json(request).await
     }

@@ -21,6 +21,7 @@ use uuid::Uuid;
 use self::summary::summarise;
 use super::{
     api::Api,
+    creating,
     follow::{Outage, POLL_EVERY},
     listing::{FormatArg, Item, Listing, host},
     targets::{self, TargetArgs},
@@ -29,7 +30,10 @@ use crate::{
     interrupt::{INTERRUPTED, Interrupt},
     output::{self, Format, counted, text::printable},
     settings::duration::{YEAR, within},
-    wire::carves::{Carve, CarveNode, CarveState, CarveStatus, CreateCarve, CreatedCarve},
+    wire::{
+        carves::{Carve, CarveNode, CarveState, CarveStatus, CreateCarve, CreatedCarve},
+        idempotency_key,
+    },
 };
 
 const EXIT_STATUSES: &str = "Exit status, when it shows nodes or saves archives: 0 if every node \
@@ -40,7 +44,7 @@ const EXIT_STATUSES: &str = "Exit status, when it shows nodes or saves archives:
 pub(super) enum Command {
     /// Asks nodes for a file, and prints the carve's id or, with --wait, how it went on each
     #[command(after_help = format!("{EXIT_STATUSES} {}", targets::EXIT_STATUS))]
-    Run(Run),
+    Run(Box<Run>),
     /// Lists carves, newest first
     List {
         /// The most to list
@@ -82,6 +86,12 @@ pub(super) struct Run {
     /// Take * and % in the path for any part of a name, and a final ** for all that lies below
     #[arg(long)]
     glob: bool,
+    /// What to call the carve
+    #[arg(long)]
+    name: Option<String>,
+    /// For a day, the same command with this key gets the same carve, and creates no other
+    #[arg(long, value_name = "KEY", value_parser = idempotency_key)]
+    idempotency_key: Option<String>,
     /// How long to wait for nodes that have not answered [default: 1day]
     #[arg(long, value_name = "TIME", value_parser = within(Duration::from_secs(1)..=YEAR))]
     expires_in: Option<Duration>,
@@ -172,25 +182,20 @@ impl Run {
         let request = CreateCarve {
             path: self.path,
             glob: self.glob,
+            name: self.name,
             targets: self.targets.to_request(api).await?,
             allow_shared_names: self.allow_shared_names,
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: env::var("USER").ok().filter(|user| !user.trim().is_empty()),
         };
-        // Never retried: the nodes could then upload twice.
-        let created =
-            api.post::<CreatedCarve>(&["carves"], &request).await.inspect_err(|error| {
-                if error.may_have_acted {
-                    output::note(
-                        "The carve may have been created all the same: see `qdispatch carve list`.",
-                    );
-                }
-            })?;
-        let CreatedCarve { carve, doubts } = &created;
+        let key = self.idempotency_key.as_deref();
+        let created = creating::create(api, &["carves"], &request, key).await?;
+        let CreatedCarve { carve, doubts, replayed } = &created;
         let id = carve.id.parse::<Uuid>()?.to_string();
         targets::report(doubts);
+        let verb = if *replayed { "had already been created for" } else { "is waiting for" };
         output::note(format_args!(
-            "Carve {id} is waiting for {}. osqueryd begins an upload on the whole minute.",
+            "Carve {id} {verb} {}. osqueryd begins an upload on the whole minute.",
             counted(carve.expected, "node")
         ));
         let mut status = ExitCode::SUCCESS;
@@ -308,6 +313,7 @@ impl Item for Carve {
         "created_at",
         "created_by",
         "path",
+        "name",
     ];
 
     fn cells(&self) -> Vec<String> {
@@ -317,6 +323,7 @@ impl Item for Carve {
             .extend([expected, waiting, uploading, done, no_such_file, failed].map(u64::to_string));
         let created_by = self.created_by.clone().unwrap_or_default();
         cells.extend([self.created_at.clone(), created_by, self.path.clone()]);
+        cells.push(self.name.clone().unwrap_or_default());
         cells
     }
 }

@@ -1,29 +1,26 @@
-//! Sending a create under an `Idempotency-Key`, so that sending it again makes no second query.
+//! Sending a create under an `Idempotency-Key`, so that sending it again makes no second query or carve.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::api::Api;
-use crate::{
-    output::{self, warn},
-    wire::CreatedQuery,
-};
+use crate::output::{self, warn};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Each pause is twice the last, which makes 16 s in all.
 const RETRIES: u32 = 6;
 
 /// Posts `request` under the user's key, or else under a new one.
-pub(super) async fn create(
+pub(super) async fn create<T: DeserializeOwned>(
     api: &Api,
     path: &[&str],
     request: &impl Serialize,
     own_key: Option<&str>,
-) -> Result<CreatedQuery> {
+) -> Result<T> {
     let key = own_key.map_or_else(|| Uuid::new_v4().to_string(), str::to_owned);
     let mut error = match api.create(path, request, &key).await {
         Ok(created) => return Ok(created),
@@ -42,7 +39,7 @@ pub(super) async fn create(
         }
     }
     output::note(format_args!(
-        "The query may have been created all the same. To get it, or else create it, repeat the \
+        "It may have been created all the same. To get it, or else create it, repeat the \
         command with --idempotency-key {key}"
     ));
     Err(error.into())

@@ -33,6 +33,11 @@ pub(crate) struct CreateCarve {
     #[schema(min_length = 1, max_length = 256)]
     #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
     pub(crate) created_by: Option<String>,
+    /// What to call the carve, in at most 256 bytes of UTF-8. Every role sees it, on its query.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_length = 1, max_length = 256)]
+    #[schema(pattern = r"^[\s\x85]*[^\s\x85\x00][^\x00]*$")]
+    pub(crate) name: Option<String>,
 }
 
 /// A new carve, and why it may not do what was meant.
@@ -42,6 +47,9 @@ pub(crate) struct CreatedCarve {
     pub(crate) carve: Carve,
     #[serde(flatten)]
     pub(crate) doubts: Doubts,
+    /// Whether an earlier request with the same `Idempotency-Key` created it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) replayed: bool,
 }
 
 /// A carve, and how many of its nodes are in each state.
@@ -52,6 +60,9 @@ pub(crate) struct Carve {
     pub(crate) id: String,
     pub(crate) path: String,
     pub(crate) glob: bool,
+    pub(crate) name: Option<String>,
+    /// The target's fields as they were given. Null if an earlier release made it.
+    pub(crate) target: Option<Targets>,
     pub(crate) status: CarveStatus,
     pub(crate) created_by: Option<String>,
     #[schema(format = DateTime)]

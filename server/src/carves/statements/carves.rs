@@ -17,6 +17,9 @@ pub(crate) struct Carve {
     pub(crate) id: QueryId,
     pub(crate) path: String,
     pub(crate) is_glob: bool,
+    pub(crate) name: Option<String>,
+    /// As its query records it.
+    pub(crate) target: Option<String>,
     pub(crate) created_by: Option<String>,
     pub(crate) created_at: SystemTime,
     pub(crate) expires_at: SystemTime,
@@ -52,12 +55,13 @@ macro_rules! select_carves {
     ($rest:literal) => {
         Sql::same(concat!(
             "SELECT seq, id, path, is_glob, created_by, created_at, expires_at, ended_at, answers_read,
-                read_to, expected, done, no_such_file, failed, incomplete, done_weight, is_cancelled, (
+                read_to, expected, done, no_such_file, failed, incomplete, done_weight, is_cancelled,
+                name, target, (
                     SELECT count((SELECT 1 FROM dispatch_uploads
-                        WHERE node_id = target.node_id AND guid = target.guid))
+                        WHERE node_id = scheduled.node_id AND guid = scheduled.guid))
                     FROM (SELECT node_id, guid FROM dispatch_carve_targets
                         WHERE carve_seq = seq AND state = 'scheduled'
-                        ORDER BY deadline LIMIT 1000000000) target) AS uploading
+                        ORDER BY deadline LIMIT 1000000000) scheduled) AS uploading
             FROM dispatch_carves ",
             $rest
         ))
@@ -71,6 +75,8 @@ fn carve(row: &Row) -> Result<Carve, Error> {
         id: row.get("id")?,
         path: row.get("path")?,
         is_glob: row.get("is_glob")?,
+        name: row.optional("name")?,
+        target: row.optional("target")?,
         created_by: row.optional("created_by")?,
         created_at: row.get("created_at")?,
         expires_at: row.get("expires_at")?,
@@ -98,14 +104,15 @@ pub(crate) async fn insert(
 ) -> Result<Carve, Error> {
     let sql = Sql::same(
         "INSERT INTO dispatch_carves
-            (id, path, is_glob, created_by, expected, created_at, expires_at)
-        VALUES ($1, $2, $3, $4, $5, dispatch_now(), dispatch_now() + $6)
+            (id, path, is_glob, created_by, expected, created_at, expires_at, name, target)
+        VALUES ($1, $2, $3, $4, $5, dispatch_now(), dispatch_now() + $6, $7, $8)
         RETURNING seq, id, path, is_glob, created_by, created_at, expires_at, ended_at, answers_read,
             read_to, expected, done, no_such_file, failed, incomplete, done_weight, is_cancelled,
-            CAST(0 AS BIGINT) AS uploading"
+            name, target, CAST(0 AS BIGINT) AS uploading"
     );
     let insert = sql.bind(id).bind(&*wanted.path).bind(i64::from(wanted.is_glob));
-    db.one(insert.bind(query.creator()).bind(targets).bind(query.lifetime()), carve).await
+    let insert = insert.bind(query.creator()).bind(targets).bind(query.lifetime());
+    db.one(insert.bind(query.name()).bind(query.target()), carve).await
 }
 
 pub(crate) async fn find(db: &mut Connection<'_>, id: QueryId) -> Result<Option<Carve>, Error> {

@@ -48,7 +48,9 @@ async fn an_archive_is_saved_whole_under_a_safe_name_or_not_at_all() {
     let (here, out) = (server.folder(), server.folder().join("out"));
     let agent = server.enroll("../../\u{1b}[2J/x").await;
     server.enroll("asleep").await;
-    let id = run(here, &["carve", "run", "/a", "--all"]).await.exited(0).stdout.trim().to_owned();
+    let create = ["carve", "run", "/a", "--all", "--idempotency-key", "k"];
+    let id = run(here, &create).await.exited(0).stdout.trim().to_owned();
+    assert_eq!(run(here, &create).await.exited(0).said("already been created").stdout.trim(), id);
     let mut upload = Upload::new("g", 800_000, 800_000);
     upload.bytes[..4].copy_from_slice(b"\x28\xb5\x2f\xfd");
     agent.schedule(&server, &id, "g").await;

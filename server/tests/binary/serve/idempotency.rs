@@ -43,11 +43,23 @@ async fn two_instances_make_one_query_and_both_deliver_it(database: ScratchDatab
         assert!(replies.iter().all(is_the_one), "{replies:?}");
         assert_eq!(replies.iter().filter(|(_, query)| query["replayed"].is_null()).count(), 1);
     }
+    let carve = json!({"path": "/a", "host_list": ["a"], "name": "INC-7"});
+    let racing = (0..8).map(|turn| post(&servers[turn % 2], "/carves", "carve", &carve));
+    let replies = join_all(racing).await;
+    let [made] = &servers[0].list("/carves").await[..] else { panic!("{replies:?}") };
+    assert!(replies.iter().all(|(status, reply)| *status == 201 && reply["id"] == made["id"]));
+    assert_eq!(replies.iter().filter(|(_, reply)| reply["replayed"].is_null()).count(), 1);
+    assert_eq!((&made["name"], &made["target"]), (&carve["name"], &json!({"host_list": ["a"]})));
+    assert_eq!(post(&servers[0], "/carves", "k", &carve).await.0, 422);
+    let path = format!("/carves/{}", made["id"].as_str().unwrap());
+    send(servers[0].api(Method::DELETE, &path)).await;
+    assert_eq!(post(&servers[1], "/carves", "carve", &carve).await.0, 422);
+
     let rivals = [json!({"query": "x", "all": true}), json!({"query": "y", "all": true})];
     let racing = [0, 1].map(|turn| post(&servers[turn], "/queries", "rivals", &rivals[turn]));
     let mut statuses: Vec<_> = join_all(racing).await.iter().map(|reply| reply.0).collect();
     statuses.sort_unstable();
-    assert_eq!((statuses, servers[0].list("/queries").await.len()), (vec![201, 422], 5));
+    assert_eq!((statuses, servers[0].list("/queries").await.len()), (vec![201, 422], 6));
 }
 
 async fn a_key_stands_for_one_request_for_a_day(database: ScratchDatabase) {

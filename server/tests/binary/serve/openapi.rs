@@ -93,7 +93,7 @@ async fn a_new_query_is_held_to_its_schema() {
         (&schema["oneOf"], &json!(false))
     );
     for name in schema["properties"].as_object().unwrap().keys() {
-        let is_shared = !["query", "name", "standing"].contains(&name.as_str());
+        let is_shared = !["query", "standing"].contains(&name.as_str());
         assert_eq!(carve["properties"][name].is_object(), is_shared, "{name}");
     }
 
