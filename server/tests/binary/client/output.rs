@@ -24,7 +24,8 @@ async fn hostile_names_rows_and_errors_stay_text() {
                 .await,
         );
     }
-    let id = server.create(json!({"query": HOSTILE, "all": true, "created_by": HOSTILE})).await;
+    let sql = format!("SELECT '{HOSTILE}'");
+    let id = server.create(json!({"query": sql, "all": true, "created_by": HOSTILE})).await;
     agents[0].answer(&server, &id, json!([{HOSTILE: HOSTILE}])).await;
     agents[1].write(&server, json!({"statuses": {&id: 1}, "messages": {&id: HOSTILE}})).await;
 
