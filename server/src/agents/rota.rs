@@ -124,6 +124,11 @@ mod tests {
     const MINUTE: Duration = Duration::from_secs(60);
     const NODE: NodeId = NodeId::new(7);
 
+    /// The same whenever the test runs.
+    fn rota(period: Duration) -> Rota {
+        Rota { began_on_clock: Duration::ZERO, ..Rota::new(period) }
+    }
+
     /// A poll that finds no work. Returns whether it is asked.
     fn poll(rota: &Rota, node: NodeId) -> bool {
         rota.turn(node, Duration::ZERO).inspect(|_| rota.asked(node)).is_some()
@@ -131,7 +136,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_fleet_is_asked_once_a_period_and_evenly() {
-        let rota = Rota::new(60 * MINUTE);
+        let rota = rota(60 * MINUTE);
         let mut by_minute = Vec::new();
         for _ in 0..190 {
             by_minute.push((1..=600).filter(|&node| poll(&rota, NodeId::new(node))).count());
@@ -146,7 +151,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn clones_that_poll_in_step_are_not_always_the_same_one_asked() {
         for clones in [2, 3] {
-            let rota = Rota::new(10 * MINUTE);
+            let rota = rota(10 * MINUTE);
             let mut asked = Vec::new();
             for _ in 0..25 {
                 asked.extend((0..clones).filter(|_| poll(&rota, NODE)));
@@ -158,7 +163,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn every_held_read_ends_at_the_nodes_moment() {
-        let rota = Rota::new(MINUTE);
+        let rota = rota(MINUTE);
         let held = [(); 2].map(|()| rota.turn(NODE, MINUTE));
         assert!(held[0].is_some_and(|time| time >= MINUTE / 10) && held[0] == held[1]);
         assert_eq!(rota.turn(NODE, MINUTE / 20), None);
@@ -166,7 +171,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_node_that_changes_at_every_answer_is_asked_only_so_often() {
-        let rota = Rota::new(MINUTE);
+        let rota = rota(MINUTE);
         poll(&rota, NODE);
         advance(2 * MINUTE).await;
         let mut asked = 0;
