@@ -74,8 +74,8 @@ impl Enrollment {
     }
 
     /// Tags that open something, such as a config. The node loses these too, however it got them,
-    /// unless it enrols with the [same secret](Self::secret_id) as last time, or with one that has
-    /// the same [`tags`](Self::tags).
+    /// unless it enrols with the [same secret](Self::secret_id) as last time, or with one that
+    /// gives the same [`tags`](Self::tags). Two that give none are not alike.
     pub fn guarded_tags(mut self, tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.guarded.extend(tags.into_iter().map(|tag| fold(tag.as_ref())));
         self
@@ -91,8 +91,8 @@ impl Enrollment {
         self
     }
 
-    /// A number that tells the secret from your others, so that a change to its tags is not taken
-    /// for another secret. It is stored.
+    /// A number that tells the secret from your others, even if their tags are changed or are
+    /// none. It is stored. Without it, secrets are told apart by their tags alone.
     pub fn secret_id(mut self, id: u32) -> Self {
         self.secret_id = i64::from(id) + 1;
         self

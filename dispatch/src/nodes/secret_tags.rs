@@ -50,21 +50,27 @@ struct Standing {
 }
 
 impl Standing {
-    /// Returns whether the secret's tags differ from the last one's.
+    /// Returns whether the secret, or its tags, differ from the last.
     fn enroll(&mut self, enrollment: &Enrollment) -> bool {
         let own: BTreeSet<_> = enrollment.tags.iter().cloned().collect();
         let is_of_a_secret = |tag: &String| own.contains(tag) || enrollment.others.contains(tag);
         let likely = || self.held.iter().filter(|tag| is_of_a_secret(tag)).cloned().collect();
         let old = self.of_secret.take().unwrap_or_else(likely);
-        // Secrets with the same tags are for one group, as while one replaces another.
-        let is_same_secret = self.secret_id != 0 && self.secret_id == enrollment.secret_id;
-        if old != own && !is_same_secret {
+        let ids_are_known = self.secret_id != 0 && enrollment.secret_id != 0;
+        let is_same_secret = ids_are_known.then_some(self.secret_id == enrollment.secret_id);
+        let is_same_group = match is_same_secret {
+            Some(true) => true,
+            // As while one replaces another. Nothing says that two with no tags belong together.
+            Some(false) => old == own && !own.is_empty(),
+            None => old == own,
+        };
+        if !is_same_group {
             self.held.retain(|tag| !is_of_a_secret(tag) && !enrollment.guarded.contains(tag));
         }
         self.held.retain(|tag| !old.contains(tag));
         self.held.extend(own.iter().cloned());
 
-        let differs = old != own;
+        let differs = old != own || !is_same_group;
         self.of_secret = Some(own);
         self.secret_id = enrollment.secret_id;
         differs

@@ -148,7 +148,7 @@ async fn a_released_database_gets_its_names_and_loses_an_old_secrets_tags(like: 
 
 async fn a_secret_opens_only_its_own_tags(database: ScratchDatabase) {
     let registry = quiet(&database.store().await).await;
-    let cases: [(&[&str], u32, &[&str], &str); 7] = [
+    let cases: [(&[&str], u32, &[&str], &str); 9] = [
         (&["servers"], 1, &["servers"], "db rack-7 servers"),
         // A secret that replaces the first.
         (&["servers"], 2, &["servers"], "db rack-7 servers"),
@@ -156,6 +156,8 @@ async fn a_secret_opens_only_its_own_tags(database: ScratchDatabase) {
         (&["servers", "old"], 1, &["servers", "new"], "db new rack-7 servers"),
         (&["servers", "old"], 2, &["laptops"], "laptops rack-7"),
         (&["servers"], 2, &[], "rack-7"),
+        (&[], 1, &[], "db rack-7"),
+        (&[], 2, &[], "rack-7"),
         (&[], 2, &["laptops"], "laptops rack-7"),
         (&["servers"], 2, &["servers", "laptops"], "laptops rack-7 servers"),
     ];
