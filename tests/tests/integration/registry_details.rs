@@ -199,7 +199,8 @@ async fn details_follow_the_machine_and_results_keep_their_names(database: Scrat
     let mut renamed = machine("new", 2);
     renamed["osquery_info"]["version"] = "5.24.0".into();
     assert!(registry.refresh_details(node, &renamed.to_string()).unwrap());
-    eventually("the new name", async || named(&other, "NEW").await == [node]).await;
+    eventually("the new name", async || find(&other, node).await.hostname() == "new").await;
+    assert_eq!(named(&other, "NEW").await, [node]);
     assert_eq!(named(&other, "old").await, []);
     let part = NodeFilter::new().name_contains("ew");
     assert_eq!(other.search(&part, PageRequest::new()).await.unwrap().page().items().len(), 1);
