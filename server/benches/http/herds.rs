@@ -166,8 +166,10 @@ async fn held_reads() {
         for _ in 0..ROUNDS {
             let request = fleet.post("read?wait=12", key).json(&json!({"node_key": key}));
             let reply = async { request.send().await?.text().await };
-            // One that is not held is told to `accelerate`.
-            if !reply.await.is_ok_and(|reply| reply == crate::IDLE) {
+            // One that is not held is told to `accelerate`. A few are asked for their details.
+            let is_held =
+                |reply: String| reply.contains("queries") && !reply.contains("accelerate");
+            if !reply.await.is_ok_and(is_held) {
                 fleet.failures.update(|failures| failures + 1);
             }
             sleep(Duration::from_secs(1)).await;
