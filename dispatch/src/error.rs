@@ -39,6 +39,8 @@ pub enum ErrorKind {
     InvalidInput,
     /// There is no such query or node.
     NotFound,
+    /// The change would reach nodes outside the handle's scope.
+    OutOfScope,
     /// The query has expired or was cancelled.
     QueryEnded,
     /// Too many calls are waiting for the database, so this one was refused.
@@ -103,6 +105,7 @@ impl fmt::Display for Error {
             ErrorKind::InvalidUrl => "invalid database URL",
             ErrorKind::InvalidInput => "invalid input",
             ErrorKind::NotFound => "not found",
+            ErrorKind::OutOfScope => "out of scope",
             ErrorKind::QueryEnded => "the query has ended",
             ErrorKind::Overloaded => "overloaded",
             ErrorKind::Timeout => "the database timed out",

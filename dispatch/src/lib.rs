@@ -51,6 +51,8 @@ mod query;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 mod scan;
 mod scan_work;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod scope;
 mod source;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
@@ -85,6 +87,8 @@ pub use query::{NewQuery, PendingQuery, QueryId};
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 pub use scan::{ScanDatabase, ScanStore};
 pub use scan_work::{ScanWork, Scanned};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use scope::Scope;
 pub use source::WorkSource;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sql::{

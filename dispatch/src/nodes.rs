@@ -17,6 +17,7 @@ mod node;
 mod platform;
 mod reading;
 mod refresh;
+mod scoped;
 mod search;
 mod secret_tags;
 mod selection;
@@ -49,7 +50,7 @@ pub use target::Target;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    Error, NodeId, SqlStore,
+    Error, NodeId, Scope, SqlStore,
     sql::database::merging,
     task::{Background, Restarts, background},
 };
@@ -78,7 +79,7 @@ use crate::{
 /// # fn main() {}
 /// ```
 #[derive(Clone)]
-pub struct NodeRegistry(Arc<Parts>);
+pub struct NodeRegistry(Arc<Parts>, Scope);
 
 struct Parts {
     store: SqlStore,
@@ -122,7 +123,7 @@ impl NodeRegistry {
             background(Arc::clone(&last_seen).keep_writing(Restarts::of("last_seen"))),
             background(Arc::clone(&refresher).keep_writing(Restarts::of("node_details"))),
         ];
-        Self(Arc::new(Parts {
+        let parts = Arc::new(Parts {
             // One lane, so that a flood of unknown keys holds one connection.
             look_ups: Merger::new(LookUpKeys::new(db()), merging(1, 1_000)),
             enrollments: Merger::new(Enroll(db(), Arc::clone(&keyring)), merging(1, 64)),
@@ -132,7 +133,8 @@ impl NodeRegistry {
             last_seen,
             refresher,
             _tasks,
-        }))
+        });
+        Self(parts, Scope::all())
     }
 
     /// The node that holds this key, or `None` if it is unknown or has been ended.

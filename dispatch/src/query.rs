@@ -64,6 +64,8 @@ pub struct NewQuery {
     name: Option<String>,
     target: Option<String>,
     original: Option<QueryId>,
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) scope: crate::Scope,
 }
 
 impl NewQuery {
@@ -81,6 +83,8 @@ impl NewQuery {
             name: None,
             target: None,
             original: None,
+            #[cfg(any(feature = "sqlite", feature = "postgres"))]
+            scope: crate::Scope::all(),
         }
     }
 
@@ -117,6 +121,15 @@ impl NewQuery {
     #[must_use]
     pub fn rerun_of(mut self, original: QueryId) -> Self {
         self.original = Some(original);
+        self
+    }
+
+    /// The scope that it is made within, which keeps it whatever becomes of its nodes. A standing
+    /// query goes to no node that comes to match outside it.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    #[must_use]
+    pub fn within(mut self, scope: &crate::Scope) -> Self {
+        self.scope = scope.clone();
         self
     }
 

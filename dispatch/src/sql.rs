@@ -1,7 +1,7 @@
 //! [`SqlStore`], in three layers. Each uses only those below it.
 //!
 //! 1. The store's logic: `create`, `pending`, `offers`, `suspects`, `report`, `overruns`, `ending`,
-//!    `purge`, `listing`, `filtered`, `search`, `counting`, `schema` and `mending`.
+//!    `purge`, `listing`, `filtered`, `search`, `scoped`, `counting`, `schema` and `mending`.
 //! 2. `operations`: every statement, by name. The node registry builds on these too.
 //! 3. `database` and `statement`, over the drivers in `dispatch-database`.
 
@@ -21,6 +21,7 @@ mod pending;
 mod purge;
 pub(crate) mod report;
 pub(crate) mod schema;
+pub(crate) mod scoped;
 mod search;
 pub(crate) mod statement;
 mod status;
@@ -39,7 +40,7 @@ pub use status::{QueryResult, QueryState, QueryStatus, QueryTarget, TargetState}
 
 use crate::{
     Error, NewQuery, NodeId, Outcome, PendingQuery, PendingWork, QueryId, QueryStore, Reported,
-    Revision, async_trait,
+    Revision, Scope, async_trait,
 };
 
 /// Queries and their results, in SQLite or PostgreSQL. Clones share the connections.
@@ -74,6 +75,7 @@ use crate::{
 pub struct SqlStore {
     pub(crate) db: Arc<Database>,
     deployment_id: Arc<str>,
+    scope: Scope,
     check_ins: Merger<pending::ReadPending>,
     reports: report::Reports,
     offers: Arc<offers::Offers>,

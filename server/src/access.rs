@@ -11,7 +11,7 @@ use std::{
 };
 
 use dispatch_queries::{
-    Error, NewQuery, QueryId, SecretChange, SqlStore,
+    Error, NewQuery, QueryId, Scope, SecretChange, SqlStore,
     tables::{Connection, Statement},
 };
 use serde_json::Value;
@@ -45,7 +45,11 @@ impl Access {
         query: &NewQuery,
         doubts: &Doubts,
     ) -> Signature {
-        let origin = Origin { token_name: caller.name.clone(), doubts: doubts.worth_keeping() };
+        let origin = Origin {
+            token_name: caller.name.clone(),
+            scope: caller.scope.clone(),
+            doubts: doubts.worth_keeping(),
+        };
         Signature { entry: caller.entry.clone(), origin, sql: self.tokens.hide_in(query.sql()) }
     }
 }
@@ -112,6 +116,8 @@ pub(crate) struct Caller {
     pub(crate) id: TokenId,
     pub(crate) name: String,
     pub(crate) role: Role,
+    /// The nodes that it sees and reaches.
+    pub(crate) scope: Scope,
     pub(crate) expires_at: Option<SystemTime>,
     /// The request's entry, if its route is audited.
     pub(crate) entry: Option<Begun>,
@@ -120,7 +126,14 @@ pub(crate) struct Caller {
 impl Caller {
     /// The server, acting by itself under this name.
     pub(crate) fn server(name: impl Into<String>) -> Self {
-        Self { id: TokenId(0), name: name.into(), role: Role::Admin, expires_at: None, entry: None }
+        Self {
+            id: TokenId(0),
+            name: name.into(),
+            role: Role::Admin,
+            scope: Scope::all(),
+            expires_at: None,
+            entry: None,
+        }
     }
 }
 

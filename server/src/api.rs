@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 use axum::{Router, middleware};
 use rules::Rules;
-use state::Api;
+use state::Shared;
 use turns::Turns;
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -45,8 +45,8 @@ use crate::{
 };
 
 /// Each handler's `utoipa::path` gives its method and path, to the router and the document alike.
-/// It also needs a line in `rules`.
-fn routes() -> OpenApiRouter<Arc<Api>> {
+/// It also needs a line in `rules`. The router has no state: the guard gives each request an `Api`.
+fn routes() -> OpenApiRouter {
     OpenApiRouter::default()
         .routes(routes!(queries::create_query))
         .routes(routes!(queries::list_queries))
@@ -98,9 +98,9 @@ pub(crate) fn router(
     let rules = Rules::stated_in(&mut document);
     audit::list_actions_in(&mut document, &rules);
     let turns = Turns::new(limits::api_reads(bodies.capacity()), connections);
-    let api = Arc::new(Api { turns, services, carves, access, rules, bodies, document });
+    let access = Arc::new(access);
+    let shared = Arc::new(Shared { turns, services, carves, access, rules, bodies, document });
     router
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&api), guard::guard))
+        .route_layer(middleware::from_fn_with_state(shared, guard::guard))
         .route_layer(middleware::map_response(browser::as_data))
-        .with_state(api)
 }

@@ -15,6 +15,7 @@ mod limits;
 mod members;
 mod progress;
 mod request;
+mod scoped;
 mod seal;
 mod search;
 mod statements;
@@ -35,6 +36,7 @@ use dispatch_queries::{
 use left_out::Omissions;
 pub(crate) use limits::{BLOCK_BYTES, CarveArgs};
 pub(crate) use request::Wanted;
+pub(crate) use scoped::ScopedCarves;
 pub(crate) use statements::carves::{Carve, Finished};
 use statements::{carves, targets};
 use together::{Together, together};
@@ -152,16 +154,9 @@ impl Carves {
     }
 
     /// In order of node.
-    pub(crate) async fn targets(
-        &self,
-        id: QueryId,
-        after: Option<i64>,
-        limit: usize,
-    ) -> Result<Vec<Target>, Error> {
+    async fn targets(&self, id: QueryId, which: targets::Which<'_>) -> Result<Vec<Target>, Error> {
         let carve = self.get(id).await?;
-        let after = after.unwrap_or(i64::MIN);
-        let read =
-            async || targets::after(&mut self.tables.read().await?, carve.seq, after, limit).await;
+        let read = async || targets::read(&mut self.tables.read().await?, carve.seq, &which).await;
         let targets = read().await?;
         // A release without seals left them so.
         if targets.iter().any(|it| it.state == CarveState::Done && it.sha256.is_none()) {
@@ -173,6 +168,10 @@ impl Carves {
 
     async fn stored(&self, id: QueryId) -> Result<Carve, Error> {
         let carve = carves::find(&mut self.tables.read().await?, id).await?;
-        carve.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no carve {id}")))
+        carve.ok_or_else(|| no_such_carve(id))
     }
+}
+
+fn no_such_carve(id: QueryId) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no carve {id}"))
 }

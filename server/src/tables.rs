@@ -26,5 +26,6 @@ pub(crate) const SCHEMA: Schema = Schema::new(
         migration!("0006_makers_and_series"),
         migration!("0007_carve_evidence"),
         migration!("0008_keys_by_token"),
+        migration!("0009_teams"),
     ],
 );

@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 
 use crate::{
     NodeId,
-    sql::operations::changes::{Change, Names},
+    sql::{
+        operations::changes::{Change, Names},
+        scoped::Members,
+    },
 };
 
 #[derive(Default)]
@@ -28,10 +31,10 @@ impl Directory {
         self.0.iter().map(|(&node, names)| (node, names))
     }
 
-    /// How many nodes are on each platform.
-    pub(super) fn platforms(&self) -> BTreeMap<&str, u64> {
+    /// How many of these nodes are on each platform.
+    pub(super) fn platforms(&self, members: &Members) -> BTreeMap<&str, u64> {
         let mut counts = BTreeMap::new();
-        for names in self.0.values() {
+        for (_, names) in self.nodes().filter(|&(node, _)| members.has(node)) {
             *counts.entry(&*names.platform).or_default() += 1;
         }
         counts

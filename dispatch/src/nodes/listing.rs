@@ -24,7 +24,7 @@ impl NodeRegistry {
         let after = request.start().unwrap_or(0);
         let limit = request.items_to_fetch()?;
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
-        let ids = connection.enrolled_nodes(after, limit).await?;
+        let ids = self.enrolled(&mut connection, after, limit).await?;
         self.read_page(&mut connection, request.page(ids, |id| id.get())).await
     }
 
@@ -41,6 +41,8 @@ impl NodeRegistry {
         let named = hosts::find(&mut connection, vec![fold(host)]).await?;
         let mut ids: Vec<_> =
             named.iter().map(|named| named.node).filter(|id| id.get() > after).collect();
+        let members = connection.members_among(self.scope(), ids.clone()).await?;
+        ids.retain(|&node| members.has(node));
         ids.sort_unstable();
         ids.dedup();
         self.read_page(&mut connection, request.page(ids, |id| id.get())).await
@@ -52,7 +54,10 @@ impl NodeRegistry {
     ///
     /// If the database fails.
     pub async fn find(&self, nodes: &[NodeId]) -> Result<Vec<Node>, Error> {
-        let mut nodes = read(&mut self.0.store.db.connection(Purpose::Read).await?, nodes).await?;
+        let mut connection = self.0.store.db.connection(Purpose::Read).await?;
+        let members = connection.members_among(self.scope(), nodes.iter().copied()).await?;
+        let mut nodes = read(&mut connection, nodes).await?;
+        nodes.retain(|node| members.has(node.id));
         self.0.last_seen.add_readings(&mut nodes);
         Ok(nodes)
     }
@@ -74,8 +79,23 @@ impl NodeRegistry {
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
         let mut nodes =
             connection.contested_answerers(query, after, up_to.0, CONTESTED_AFTER, RAPID).await?;
+        let members = connection.members_among(self.scope(), nodes.clone()).await?;
+        nodes.retain(|&node| members.has(node));
         nodes.sort_unstable();
         Ok(nodes)
+    }
+
+    /// A page of the enrolled nodes, in order.
+    pub(super) async fn enrolled(
+        &self,
+        connection: &mut Connection<'_>,
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<NodeId>, Error> {
+        match self.scope().tag_list() {
+            Some(tags) => connection.enrolled_in_scope(tags, after, limit).await,
+            None => connection.enrolled_nodes(after, limit).await,
+        }
     }
 
     pub(super) async fn read_page(

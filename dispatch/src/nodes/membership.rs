@@ -14,7 +14,7 @@ use super::{
     tags::normalize_tags,
 };
 use crate::{
-    Enrolled, Enrollment, Error, NodeId, NodeRegistry, SecretChange,
+    Enrolled, Enrollment, Error, NodeId, NodeRegistry, Scope, SecretChange,
     details::Details,
     names::{better_name, fold},
     sql::{
@@ -84,7 +84,8 @@ impl NodeRegistry {
     pub async fn remove(&self, node: NodeId) -> Result<(), Error> {
         let db = Arc::clone(&self.0.store.db);
         let keyring = Arc::clone(&self.0.keyring);
-        match tokio::spawn(async move { remove(&db, &keyring, node).await }).await {
+        let scope = self.scope().clone();
+        match tokio::spawn(async move { remove(&db, &keyring, &scope, node).await }).await {
             Ok(removed) => removed,
             Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
             Err(shutting_down) => Err(Error::database(shutting_down)),
@@ -92,12 +93,18 @@ impl NodeRegistry {
     }
 }
 
-async fn remove(db: &Database, keyring: &Keyring, node: NodeId) -> Result<(), Error> {
+async fn remove(
+    db: &Database,
+    keyring: &Keyring,
+    scope: &Scope,
+    node: NodeId,
+) -> Result<(), Error> {
     let mut transaction = db.begin().await?;
     // So a create comes wholly before this, or after it and sees that the node is gone.
     transaction.hold_off_linking().await?;
     let mut keys = KeyChanges::lock(&mut transaction).await?;
-    let Some(old) = transaction.keys_of(&[node]).await?.pop() else {
+    let members = transaction.members_among(scope, [node]).await?;
+    let Some(old) = transaction.keys_of(&[node]).await?.pop().filter(|_| members.has(node)) else {
         return transaction.commit().await.and(Err(no_such_node(node)));
     };
     keys.end(&mut transaction, &old).await?;
@@ -297,6 +304,7 @@ impl KeyChanges {
             let node = old.node;
             let revision = self.next_revision();
             transaction.mark_removed(node, revision).await?;
+            transaction.keep_last_tags(node).await?;
             transaction.delete_all_tags(node).await?;
             self.record(old.hash, StoredKey { node, revision, hash: None });
         }

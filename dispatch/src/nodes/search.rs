@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Node, NodeId, NodeRegistry, Page, PageRequest, Target, Unmatched,
     names::fold,
-    sql::{database::Purpose, operations::sightings::Ages},
+    sql::{database::Purpose, operations::sightings::Ages, scoped::Members},
     validate,
 };
 
@@ -99,10 +99,10 @@ impl NodeFilter {
     }
 
     /// The nodes that pass by name and platform, and the platforms that no node is on.
-    fn look_in(&self, directory: &Directory) -> Candidates {
+    fn look_in(&self, directory: &Directory, members: &Members) -> Candidates {
         let mut existing = BTreeMap::new();
         if !self.platforms.is_empty() {
-            existing = directory.platforms();
+            existing = directory.platforms(members);
             existing.remove("");
         }
         let mut platforms = Vec::new();
@@ -121,9 +121,9 @@ impl NodeFilter {
         }
 
         let part = self.part_of_name.as_deref();
-        let passing = directory.nodes().filter(|(_, names)| {
+        let passing = directory.nodes().filter(|&(node, names)| {
             let is_on_platform = self.platforms.is_empty() || platforms.contains(&&*names.platform);
-            is_on_platform && part.is_none_or(|part| names.all.contains(part))
+            is_on_platform && members.has(node) && part.is_none_or(|part| names.all.contains(part))
         });
         Candidates { nodes: passing.map(|(node, _)| node).collect(), unmatched }
     }
@@ -191,9 +191,10 @@ impl NodeRegistry {
     ) -> Result<FilteredNodes, Error> {
         filter.validate()?;
         let to_fetch = request.items_to_fetch()?;
+        let members = self.members().await?;
         let mut follower = self.0.follower.lock().await;
         let Candidates { mut nodes, unmatched: unmatched_platforms } =
-            filter.look_in(follower.directory().await?);
+            filter.look_in(follower.directory().await?, &members);
         drop(follower);
 
         if let Some(after) = request.start() {
@@ -205,7 +206,7 @@ impl NodeRegistry {
         }
         let mut unmatched_tags = Vec::new();
         if !filter.tags.is_empty() {
-            unmatched_tags = self.tagged(&filter.tags).await?.narrow(&mut nodes);
+            unmatched_tags = self.tagged(&filter.tags, &members).await?.narrow(&mut nodes);
         }
         if filter.seen_within.is_some() || filter.unseen_for.is_some() {
             nodes = self.first_by_age(filter, &nodes, to_fetch).await?;
@@ -224,8 +225,9 @@ impl NodeRegistry {
     ///
     /// If the database fails.
     pub async fn platform_counts(&self) -> Result<BTreeMap<String, u64>, Error> {
+        let members = self.members().await?;
         let mut follower = self.0.follower.lock().await;
-        let counts = follower.directory().await?.platforms();
+        let counts = follower.directory().await?.platforms(&members);
         Ok(counts.into_iter().map(|(platform, nodes)| (platform.to_owned(), nodes)).collect())
     }
 
@@ -234,7 +236,11 @@ impl NodeRegistry {
         Ok(Candidates { nodes: selection.nodes, unmatched: selection.unmatched })
     }
 
-    async fn tagged(&self, tags: &BTreeSet<String>) -> Result<Candidates, Error> {
+    async fn tagged(
+        &self,
+        tags: &BTreeSet<String>,
+        members: &Members,
+    ) -> Result<Candidates, Error> {
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
         let holders = connection.tag_holders(tags.iter().cloned().collect()).await?;
         drop(connection);
@@ -242,7 +248,7 @@ impl NodeRegistry {
         let mut nodes = Vec::new();
         let mut unused = Vec::new();
         for (tag, holders) in holders.nodes {
-            if holders.is_empty() {
+            if !holders.iter().any(|&node| members.has(node)) {
                 unused.push(tag);
             }
             nodes.extend(holders);

@@ -64,7 +64,7 @@ impl<C: DispatchCache> StandingQueries<C> {
     ///
     /// Those of [`Queries::create`] and [`NodeRegistry::select`].
     pub async fn create(&self, query: NewQuery, target: &Target) -> Result<Created, Error> {
-        let nodes = self.registry.matching_now(target).await?;
+        let nodes = self.registry.within(&query.scope).matching_now(target).await?;
         let transaction = self.queries.store().db.begin().await?;
         self.create_and_commit(transaction, QueryId::unique(), &query, target, &nodes).await
     }
@@ -85,7 +85,7 @@ impl<C: DispatchCache> StandingQueries<C> {
     ) -> Result<Created, Error> {
         transaction.check_is_of(&self.queries.store().db)?;
         query.validate()?;
-        let target = target.to_stored()?;
+        let target = target.clone().within(&query.scope)?.to_stored()?;
         let mut nodes = nodes.to_vec();
         nodes.sort_unstable();
         nodes.dedup();

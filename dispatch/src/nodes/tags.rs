@@ -102,13 +102,15 @@ impl NodeRegistry {
 
         let mut transaction = self.0.store.db.begin().await?;
         transaction.lock_key_state().await?;
+        let members = transaction.members_among(self.scope(), nodes.iter().copied()).await?;
+        let nodes: Vec<_> = nodes.iter().copied().filter(|&node| members.has(node)).collect();
         let mut retagged = Retagged::default();
         for tag in add {
-            let changed = transaction.give_tag(nodes, &tag).await?;
+            let changed = transaction.give_tag(&nodes, &tag).await?;
             retagged.added.insert(tag, changed as u64);
         }
         for tag in remove {
-            let changed = transaction.take_tag(nodes, &tag).await?;
+            let changed = transaction.take_tag(&nodes, &tag).await?;
             retagged.removed.insert(tag, changed as u64);
         }
         transaction.commit().await?;
@@ -124,7 +126,11 @@ impl NodeRegistry {
     /// If the database fails.
     pub async fn tag_counts(&self, after: &str, limit: usize) -> Result<Vec<(String, u64)>, Error> {
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
-        connection.tag_counts(&storable(after), limit).await
+        let after = storable(after);
+        match self.scope().tag_list() {
+            Some(tags) => connection.tag_counts_in_scope(tags, &after, limit).await,
+            None => connection.tag_counts(&after, limit).await,
+        }
     }
 
     async fn change_tag(&self, change: Change, node: NodeId, tag: &str) -> Result<(), Error> {
@@ -132,7 +138,8 @@ impl NodeRegistry {
         let mut transaction = self.0.store.db.begin().await?;
         transaction.lock_key_state().await?;
         let key = transaction.keys_of(&[node]).await?.pop();
-        if key.is_none_or(|key| key.hash.is_none()) {
+        let members = transaction.members_among(self.scope(), [node]).await?;
+        if key.is_none_or(|key| key.hash.is_none()) || !members.has(node) {
             transaction.commit().await?;
             return Err(no_such_node(node));
         }

@@ -16,11 +16,12 @@ use super::{
     platform,
 };
 use crate::{
-    Error, ErrorKind, NodeId, NodeRegistry, Selection, SharedName, Unmatched,
+    Error, ErrorKind, NodeId, NodeRegistry, Scope, Selection, SharedName, Unmatched,
     names::{fold, is_placeholder},
     sql::{
         database::{Connection, Purpose},
         operations::nodes::Match,
+        scoped::Members,
     },
     validate,
 };
@@ -194,8 +195,9 @@ impl NodeRegistry {
             if found.unmatched.is_empty() {
                 continue;
             }
-            let existing =
-                of.existing(&mut self.0.store.db.connection(Purpose::Read).await?).await?;
+            let mut connection = self.0.store.db.connection(Purpose::Read).await?;
+            let existing = of.existing(&mut connection, self.scope()).await?;
+            drop(connection);
             let suggest = move || of.suggest(list, found.unmatched, &existing);
             unmatched.extend(tokio::task::spawn_blocking(suggest).await.map_err(Error::database)?);
         }
@@ -223,22 +225,25 @@ impl NodeRegistry {
     async fn look_up(&self, target: &Target) -> Result<(Vec<NodeId>, Vec<Finding>), Error> {
         target.validate()?;
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
+        let members = connection.members(self.scope()).await?;
         let mut findings = Vec::new();
         for list in &target.lists {
             findings.push(match list.needs {
                 Needs::None => Finding::default(),
-                Needs::Any | Needs::All => list.find(&mut connection).await?,
+                Needs::Any | Needs::All => list.find(&mut connection, &members).await?,
             });
         }
         let mut nodes = match target.lists.iter().position(|list| list.needs != Needs::None) {
             Some(first) => findings[first].nodes.clone(),
-            None => connection.enrolled_nodes(0, usize::MAX).await?,
+            None => self.enrolled(&mut connection, 0, usize::MAX).await?,
         };
+        // The lists would pass over one that has only just come into the scope.
+        nodes.retain(|&node| members.has(node));
         for (list, found) in target.lists.iter().zip(&mut findings) {
             let is_wanted = list.needs != Needs::None;
             // Only now, or a node that enrolled meanwhile with one of these tags would get in.
             if !is_wanted {
-                *found = list.find(&mut connection).await?;
+                *found = list.find(&mut connection, &members).await?;
             }
             nodes.retain(|node| found.nodes.binary_search(node).is_ok() == is_wanted);
         }
@@ -275,12 +280,29 @@ impl Property {
         [value].into_iter().chain(unmarked).chain(others.iter().copied())
     }
 
-    async fn existing(self, connection: &mut Connection<'_>) -> Result<Vec<Match>, Error> {
-        match self {
-            Self::Host => every_name(connection).await,
-            Self::Tag => connection.every_tag().await,
-            Self::Platform => connection.every_platform().await,
+    /// The values that the scope's nodes have.
+    async fn existing(
+        self,
+        connection: &mut Connection<'_>,
+        scope: &Scope,
+    ) -> Result<Vec<Match>, Error> {
+        let members = connection.members(scope).await?;
+        let mut existing = match (self, scope.tag_list()) {
+            (Self::Host, _) => every_name(connection).await?,
+            (Self::Tag, None) => connection.every_tag().await?,
+            (Self::Tag, Some(_)) => connection.tags_of(members.listed()).await?,
+            (Self::Platform, None) => connection.every_platform().await?,
+            (Self::Platform, Some(_)) => {
+                let platforms = connection.every_platform().await?.into_iter();
+                connection.nodes_with_platforms(platforms.map(|it| it.value).collect()).await?
+            }
+        };
+        existing.retain(|it| members.has(it.node));
+        if self != Self::Host && !scope.is_all() {
+            existing.sort_unstable_by(|a, b| a.value.cmp(&b.value));
+            existing.dedup_by(|a, b| a.value == b.value);
         }
+        Ok(existing)
     }
 
     fn suggest(self, list: usize, values: BTreeSet<String>, existing: &[Match]) -> Vec<Unmatched> {
@@ -302,7 +324,11 @@ impl Property {
 }
 
 impl List {
-    async fn find(&self, connection: &mut Connection<'_>) -> Result<Finding, Error> {
+    async fn find(
+        &self,
+        connection: &mut Connection<'_>,
+        members: &Members,
+    ) -> Result<Finding, Error> {
         let spellings = self.values.iter().flat_map(|value| self.of.spellings(value));
         let spellings = spellings.map(str::to_owned).collect();
         let matches = match self.of {
@@ -311,7 +337,7 @@ impl List {
             Property::Platform => connection.nodes_with_platforms(spellings).await?,
         };
         let mut found = HashMap::<String, Vec<NodeId>>::new();
-        for Match { node, value } in matches {
+        for Match { node, value } in matches.into_iter().filter(|it| members.has(it.node)) {
             found.entry(value).or_default().push(node);
         }
         // Each node comes once for each of the values that it has.

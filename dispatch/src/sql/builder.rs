@@ -16,7 +16,7 @@ use super::{
     report::Reports,
     schema,
 };
-use crate::{Error, ErrorKind, validate};
+use crate::{Error, ErrorKind, Scope, validate};
 
 /// Settings for a [`SqlStore`].
 ///
@@ -193,6 +193,7 @@ impl SqlStoreBuilder {
         let read_pending = ReadPending { db: Arc::clone(&db), node_limit: self.node_limit };
         Ok(SqlStore {
             deployment_id: deployment.id.into(),
+            scope: Scope::all(),
             check_ins: Merger::new(read_pending, unbounded),
             reports: Reports::new(&db, self.merge_limit),
             offers: Offers::new(Arc::clone(&db)),

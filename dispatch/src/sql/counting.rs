@@ -14,9 +14,10 @@ use super::{
     SqlStore,
     database::Purpose,
     operations::{counting::NodeRows, queries::Progress},
+    scoped::Members,
     status::no_such_query,
 };
-use crate::{Cursor, Error, ErrorKind, NodeId, Page, PageRequest, QueryId, names::fold, validate};
+use crate::{Cursor, Error, ErrorKind, NodeId, Page, PageRequest, QueryId, validate};
 
 /// The most results that one statement reads, and the most bytes unless it reads only one.
 const LONGEST_RUN: i64 = 8_192;
@@ -34,7 +35,6 @@ const RUN_BYTES: u64 = 4 << 20;
 #[must_use]
 pub struct CountBy {
     columns: Arc<[String]>,
-    tags: Vec<String>,
 }
 
 impl CountBy {
@@ -47,13 +47,7 @@ impl CountBy {
 
     /// With several, each combination of their values is counted.
     pub fn columns(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { columns: names.into_iter().map(Into::into).collect(), tags: Vec::new() }
-    }
-
-    /// As if the query had gone only to the nodes that now have one of these tags. With none, all.
-    pub fn within_tags(mut self, tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.tags = tags.into_iter().map(|tag| fold(tag.as_ref())).collect();
-        self
+        Self { columns: names.into_iter().map(Into::into).collect() }
     }
 
     fn validate(&self) -> Result<(), Error> {
@@ -184,8 +178,8 @@ struct Scan<'a> {
     store: &'a SqlStore,
     id: QueryId,
     query: Progress,
-    /// The only nodes to take, in ascending order.
-    within: Option<Vec<NodeId>>,
+    /// The only nodes to take.
+    members: Members,
     /// The ordinal of the last result that was read.
     after: i64,
     run_length: i64,
@@ -201,15 +195,9 @@ impl<'a> Scan<'a> {
         by.validate()?;
         let mut connection = store.db.connection(Purpose::Read).await?;
         let query = connection.query_progress(id).await?.ok_or_else(|| no_such_query(id))?;
-        let mut within = None;
-        if !by.tags.is_empty() {
-            within.insert(connection.nodes_tagged(&by.tags).await?).sort_unstable();
-        }
-        Ok(Self { store, id, query, within, after, run_length: LONGEST_RUN })
-    }
-
-    fn takes(&self, node: NodeId) -> bool {
-        self.within.as_ref().is_none_or(|nodes| nodes.binary_search(&node).is_ok())
+        connection.check_visible(&store.scope, id).await?;
+        let members = connection.members(&store.scope).await?;
+        Ok(Self { store, id, query, members, after, run_length: LONGEST_RUN })
     }
 
     async fn next_run(&mut self) -> Result<Option<Vec<NodeRows>>, Error> {
@@ -228,17 +216,16 @@ impl<'a> Scan<'a> {
         let up_to = self.query.answered.min(self.after + length);
         let mut results = connection.rows_between(self.query.seq, self.after, up_to).await?;
         self.after = up_to;
-        results.retain(|result| self.takes(result.node));
+        results.retain(|result| self.members.has(result.node));
         Ok(Some(results))
     }
 
     /// How many of the query's nodes it would take, had they all answered.
     async fn expected(&self) -> Result<u64, Error> {
-        if self.within.is_none() {
+        if self.store.scope.is_all() {
             return Ok(self.query.expected);
         }
-        let targets = self.store.targets(self.id).await?;
-        Ok(targets.iter().filter(|target| self.takes(target.node())).count() as u64)
+        Ok(self.store.status(self.id).await?.expected())
     }
 
     /// A purge may have begun to delete the results, and what is left must not pass for all.

@@ -4,7 +4,7 @@ use super::{
     SqlStore, database::Purpose, operations::queries::Seq, overruns::clear_recalls,
     page::first_after, status::no_such_query,
 };
-use crate::{Error, QueryId, QueryState, QueryStatus};
+use crate::{Error, ErrorKind, QueryId, QueryState, QueryStatus};
 
 /// Links moved in one transaction, so that other writers get their turn.
 const LINKS_AT_A_TIME: usize = 5_000;
@@ -14,8 +14,13 @@ impl SqlStore {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](crate::ErrorKind::NotFound), or a database failure. It is safe to call again.
+    /// [`NotFound`](ErrorKind::NotFound), [`OutOfScope`](ErrorKind::OutOfScope), or a database
+    /// failure. It is safe to call again.
     pub async fn cancel(&self, id: QueryId) -> Result<QueryStatus, Error> {
+        if !self.scope.is_all() && self.status(id).await?.reaches_outside {
+            let cause = format!("query {id} is someone else's, and is for other nodes too");
+            return Err(Error::new(ErrorKind::OutOfScope, cause));
+        }
         let mut transaction = self.db.begin_clearing().await?;
         let query = transaction.lock_query(id).await?;
         if let Some(running) = query.as_ref().filter(|query| query.state == QueryState::Running) {

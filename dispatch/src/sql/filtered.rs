@@ -16,7 +16,7 @@ pub enum ResultFilter {
 /// A page of the results that pass a [`ResultFilter`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FilteredResults {
-    page: Page<QueryResult>,
+    pub(super) page: Page<QueryResult>,
     read_to: Cursor,
 }
 
@@ -45,13 +45,29 @@ impl SqlStore {
         filter: ResultFilter,
         request: PageRequest,
     ) -> Result<FilteredResults, Error> {
+        self.picked_results(id, Some(filter), request).await
+    }
+
+    /// A store that is held to no scope must give a filter.
+    pub(super) async fn picked_results(
+        &self,
+        id: QueryId,
+        filter: Option<ResultFilter>,
+        request: PageRequest,
+    ) -> Result<FilteredResults, Error> {
         let after = request.start().unwrap_or(0);
         let to_fetch = request.items_to_fetch()?;
         let mut connection = self.db.connection(Purpose::Read).await?;
         let query = connection.query_progress(id).await?.ok_or_else(|| no_such_query(id))?;
+        connection.check_visible(&self.scope, id).await?;
 
-        let is_failure = filter == ResultFilter::Failed;
-        let candidates = connection.result_candidates(&query, is_failure, after, to_fetch).await?;
+        let is_failure = filter == Some(ResultFilter::Failed);
+        let candidates = match self.scope.tag_list() {
+            Some(tags) => {
+                connection.candidates_in_scope(tags, &query, filter, after, to_fetch).await?
+            }
+            None => connection.result_candidates(&query, is_failure, after, to_fetch).await?,
+        };
         let sizes = candidates.iter().map(|candidate| candidate.bytes);
         let taken = &candidates[..fitting(sizes, to_fetch - 1)];
         let next = match taken.last() {
@@ -61,7 +77,9 @@ impl SqlStore {
 
         let ordinals = taken.iter().map(|candidate| candidate.ordinal).collect();
         let mut items = connection.results_at(query.seq, ordinals).await?;
-        items.retain(|result| result.outcome().rows().is_none_or(|rows| rows.contains('{')));
+        if filter == Some(ResultFilter::WithRows) {
+            items.retain(|result| result.outcome().rows().is_some_and(|rows| rows.contains('{')));
+        }
         // A purge may have begun to delete the results, and what is left must not pass for all.
         connection.query_seq(id).await?.ok_or_else(|| no_such_query(id))?;
 

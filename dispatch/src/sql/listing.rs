@@ -32,7 +32,9 @@ impl SqlStore {
     /// [`NotFound`](crate::ErrorKind::NotFound), or a database failure.
     pub async fn status(&self, id: QueryId) -> Result<QueryStatus, Error> {
         let mut connection = self.db.connection(Purpose::Read).await?;
-        connection.query_status(id).await?.ok_or_else(|| no_such_query(id))
+        let items = connection.query_status(id).await?.into_iter().collect();
+        let mut page = connection.narrow(&self.scope, Page { items, next: None }).await?;
+        page.items.pop().ok_or_else(|| no_such_query(id))
     }
 
     /// A page of queries, newest first. It ends early after 8 MiB.
@@ -54,6 +56,9 @@ impl SqlStore {
         id: QueryId,
         request: PageRequest,
     ) -> Result<Page<QueryResult>, Error> {
+        if !self.scope.is_all() {
+            return Ok(self.picked_results(id, None, request).await?.page);
+        }
         let after = request.start().unwrap_or(0);
         let limit = request.items_to_fetch()?;
         let mut connection = self.db.connection(Purpose::Read).await?;
@@ -72,11 +77,15 @@ impl SqlStore {
     /// [`NotFound`](crate::ErrorKind::NotFound), or a database failure.
     pub async fn targets(&self, id: QueryId) -> Result<Vec<QueryTarget>, Error> {
         let mut connection = self.db.connection(Purpose::Read).await?;
+        connection.check_visible(&self.scope, id).await?;
         let mut targets = connection.query_targets(id).await?;
         // Only a standing query can have none.
         if targets.is_empty() && connection.query_seq(id).await?.is_none() {
             return Err(no_such_query(id));
         }
+        let nodes = targets.iter().map(QueryTarget::node);
+        let members = connection.members_among(&self.scope, nodes).await?;
+        targets.retain(|target| members.has(target.node));
         targets.sort_unstable_by_key(QueryTarget::node);
         Ok(targets)
     }
@@ -108,12 +117,18 @@ impl SqlStore {
         let limit = request.items_to_fetch()?;
         let mut connection = self.db.connection(Purpose::Read).await?;
         let query = connection.query_seq(id).await?.ok_or_else(|| no_such_query(id))?;
-        let mut nodes = Vec::new();
-        if let Some(from) = first_after(after) {
+        connection.check_visible(&self.scope, id).await?;
+        let mut nodes = match (first_after(after), self.scope.tag_list()) {
+            (None, _) => Vec::new(),
+            (Some(from), Some(tags)) => {
+                connection.unanswered_in_scope(tags, query, from, limit).await?
+            }
             // Links first: one that is being settled meanwhile is then seen twice, rather than never.
-            nodes.extend(connection.nodes_linked_to(query, from, limit).await?);
-            nodes.extend(connection.unanswered_nodes(query, from, limit).await?);
-        }
+            (Some(from), None) => {
+                let linked = connection.nodes_linked_to(query, from, limit).await?;
+                [linked, connection.unanswered_nodes(query, from, limit).await?].concat()
+            }
+        };
         nodes.sort_unstable();
         nodes.dedup();
         Ok(request.page(nodes, |node| node.get()))

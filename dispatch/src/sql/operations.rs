@@ -35,6 +35,7 @@ pub(crate) mod queries;
 pub(super) mod records;
 mod removed_nodes;
 pub(super) mod results;
+pub(super) mod scoped;
 #[cfg(feature = "nodes")]
 pub(crate) mod sightings;
 #[cfg(feature = "nodes")]

@@ -45,6 +45,7 @@ pub(super) const STORE: Schema = Schema {
         migration!("0004", "offers"),
         migration!("0005", "details"),
         migration!("0006", "query_records"),
+        migration!("0007", "scopes"),
     ],
     without_statistics: &[
         "dispatch_queries",
@@ -55,6 +56,7 @@ pub(super) const STORE: Schema = Schema {
         "dispatch_unanswered",
         "dispatch_nodes",
         "dispatch_tags",
+        "dispatch_last_tags",
         "dispatch_node_history",
     ],
 };

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Cursor, Error, ErrorKind, NewQuery, NodeId, Outcome, Page, PageRequest, QueryId, QueryStatus,
-    names::fold, validate,
+    validate,
 };
 
 /// Which queries to list. A query must pass each part that is given, so an empty filter passes all.
@@ -23,7 +23,6 @@ use crate::{
 pub struct QueryFilter {
     part: Option<String>,
     rerun_of: Option<QueryId>,
-    tags: Vec<String>,
 }
 
 impl QueryFilter {
@@ -44,12 +43,6 @@ impl QueryFilter {
     /// Only the queries that [repeat](NewQuery::rerun_of) this one.
     pub fn reruns_of(mut self, query: QueryId) -> Self {
         self.rerun_of = Some(query);
-        self
-    }
-
-    /// Only the queries that were for a node which now has one of these tags. With none, any node.
-    pub fn within_tags(mut self, tags: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.tags = tags.into_iter().map(|tag| fold(tag.as_ref())).collect();
         self
     }
 }
@@ -105,11 +98,12 @@ impl SqlStore {
         let conditions = Conditions {
             rerun_of: rerun_of.as_deref(),
             folded_part: folded_part.as_deref(),
-            tags: &filter.tags,
+            tags: self.scope.tag_list().unwrap_or_default(),
         };
         let mut connection = self.db.connection(Purpose::Read).await?;
         let listed = connection.queries_passing(conditions, before, to_fetch).await?;
-        read_page(&mut connection, &listed, to_fetch - 1).await
+        let page = read_page(&mut connection, &listed, to_fetch - 1).await?;
+        connection.narrow(&self.scope, page).await
     }
 
     /// A page of the queries that were for a node, newest first, each with what it answered. It ends
@@ -126,9 +120,13 @@ impl SqlStore {
         let before = request.start().unwrap_or(i64::MAX);
         let to_fetch = request.items_to_fetch()?;
         let mut connection = self.db.connection(Purpose::Read).await?;
+        if !connection.members_among(&self.scope, [node]).await?.has(node) {
+            return Ok(Page { items: Vec::new(), next: None });
+        }
         let listed = connection.queries_asked_of(node, before, to_fetch).await?;
         // The queries first: if one has ended, no answer can follow those that are read next.
-        let Page { items, next } = read_page(&mut connection, &listed, to_fetch - 1).await?;
+        let page = read_page(&mut connection, &listed, to_fetch - 1).await?;
+        let Page { items, next } = connection.narrow(&self.scope, page).await?;
         let mut answers = HashMap::new();
         for answer in connection.answers_of(node, items.iter().map(|it| it.seq).collect()).await? {
             answers.insert(answer.query, (answer.answered_at, answer.outcome));

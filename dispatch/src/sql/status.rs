@@ -1,6 +1,6 @@
 use std::{fmt, time::SystemTime};
 
-use crate::{Cursor, Error, ErrorKind, NodeId, Outcome, QueryId};
+use crate::{Cursor, Error, ErrorKind, NodeId, Outcome, QueryId, Scope};
 
 /// Where a query stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,8 @@ pub struct QueryStatus {
     pub(crate) rerun_of: Option<QueryId>,
     pub(crate) reruns: Vec<QueryId>,
     pub(crate) is_standing: bool,
+    pub(crate) made_within: Scope,
+    pub(crate) reaches_outside: bool,
     pub(crate) state: QueryState,
     pub(crate) created_by: Option<String>,
     pub(crate) created_at: SystemTime,
@@ -89,6 +91,12 @@ impl QueryStatus {
     /// Whether it also goes to the nodes that come to match its target.
     pub fn is_standing(&self) -> bool {
         self.is_standing
+    }
+
+    /// Whether it was made outside the [scope](crate::SqlStore::within) that it was read in, and has
+    /// targets there or may yet get some.
+    pub fn reaches_outside(&self) -> bool {
+        self.reaches_outside
     }
 
     /// Where it stands.

@@ -11,7 +11,10 @@ use std::{
     time::Duration,
 };
 
-use dispatch_queries::{Error, ErrorKind, SqlStore, tables::Tables};
+use dispatch_queries::{
+    Error, ErrorKind, Scope, SqlStore,
+    tables::{Connection, Tables},
+};
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use subtle::ConstantTimeEq;
@@ -26,7 +29,7 @@ use crate::{
     secret,
     secret::accepted::{Accepted, Digest, digest},
     wire::{
-        access::{Role, Token},
+        access::{Role, Token, tag_list},
         timestamp,
     },
 };
@@ -64,6 +67,7 @@ pub(crate) enum Verdict {
 pub(crate) struct NewToken {
     pub(crate) name: TokenName,
     pub(crate) role: Role,
+    pub(crate) scope: Scope,
     pub(crate) lifetime: Option<Duration>,
 }
 
@@ -165,24 +169,42 @@ impl Tokens {
         Ok(made.map_or(Made::NameTaken, |token| Made::Token(token.into(), secret.into())))
     }
 
-    /// Oldest first, each with its number.
-    pub(crate) async fn list(&self, made_by: Option<&str>) -> Result<Vec<(i64, Token)>, Error> {
-        let mut stored = tokens::all(&mut self.tables.read().await?).await?;
+    /// Those that reach no further than `scope`. Oldest first, each with its number.
+    pub(crate) async fn list(
+        &self,
+        scope: &Scope,
+        made_by: Option<&str>,
+    ) -> Result<Vec<(i64, Token)>, Error> {
+        let mut stored = within(&mut self.tables.read().await?, scope).await?;
         if let Some(name) = made_by {
             stored = descendants(stored, name);
         }
         Ok(stored.into_iter().map(|token| (token.seq, token.into())).collect())
     }
 
-    /// Ends a token, and with `cascade` all that come from it. Returns the names of those that
+    /// The tags of the working tokens that reach further than `scope`.
+    pub(crate) async fn tags_of_others(&self, scope: &Scope) -> Result<HashSet<String>, Error> {
+        let mut tags = HashSet::new();
+        for token in tokens::all(&mut self.tables.read().await?).await? {
+            if !scope.includes(&token.scope) && !token.time_left.is_zero() {
+                tags.extend(token.scope.tag_list().into_iter().flatten().cloned());
+            }
+        }
+        Ok(tags)
+    }
+
+    /// Ends a token within `scope`, and with `cascade` all that come from it. Returns the names of those that
     /// there were. On this instance they end at once.
     pub(crate) async fn revoke(
         &self,
+        scope: &Scope,
         name: &TokenName,
         cascade: bool,
     ) -> Result<Vec<String>, Error> {
-        let revoked = match self.delete(name.as_str(), cascade).await {
-            Err(_) if self.tables.spend_reserve() => self.delete(name.as_str(), cascade).await,
+        let revoked = match self.delete(scope, name.as_str(), cascade).await {
+            Err(_) if self.tables.spend_reserve() => {
+                self.delete(scope, name.as_str(), cascade).await
+            }
             revoked => revoked,
         };
         // A question that is under way may bring an answer from before the commit.
@@ -191,9 +213,9 @@ impl Tokens {
         revoked
     }
 
-    async fn delete(&self, name: &str, cascade: bool) -> Result<Vec<String>, Error> {
+    async fn delete(&self, scope: &Scope, name: &str, cascade: bool) -> Result<Vec<String>, Error> {
         let mut transaction = self.tables.begin_clearing().await?;
-        let mut named = tokens::all(&mut transaction).await?;
+        let mut named = within(&mut transaction, scope).await?;
         named.retain(|token| token.name == name);
         let born = named.first().map_or(0, |token| token.seq);
         let mut doomed = named;
@@ -205,7 +227,7 @@ impl Tokens {
             if !cascade {
                 break;
             }
-            let mut left = tokens::all(&mut transaction).await?;
+            let mut left = within(&mut transaction, scope).await?;
             left.retain(|token| token.seq > born);
             doomed = descendants(left, name);
             if doomed.is_empty() {
@@ -233,6 +255,13 @@ impl Tokens {
     }
 }
 
+/// Oldest first.
+async fn within(db: &mut Connection<'_>, scope: &Scope) -> Result<Vec<Stored>, Error> {
+    let mut tokens = tokens::all(db).await?;
+    tokens.retain(|token| scope.includes(&token.scope));
+    Ok(tokens)
+}
+
 /// Those of the tokens, which come oldest first, that the one with this name made, directly or
 /// through others. If the name is free, that is any token that has had it.
 fn descendants(mut tokens: Vec<Stored>, name: &str) -> Vec<Stored> {
@@ -254,10 +283,11 @@ impl Answer {
         match &self.token {
             None => Verdict::Wrong,
             Some(token) if token.time_left <= self.asked.elapsed() => Verdict::Expired,
-            Some(Stored { seq, name, role, expires_at, .. }) => Verdict::Valid(Caller {
+            Some(Stored { seq, name, role, scope, expires_at, .. }) => Verdict::Valid(Caller {
                 id: TokenId(*seq),
                 name: name.clone(),
                 role: *role,
+                scope: scope.clone(),
                 expires_at: *expires_at,
                 entry: None,
             }),
@@ -270,6 +300,7 @@ impl From<Stored> for Token {
         Self {
             name: token.name,
             role: token.role,
+            tag_list: tag_list(&token.scope),
             created_by: token.created_by,
             created_at: timestamp(token.created_at),
             expires_at: token.expires_at.map(timestamp),

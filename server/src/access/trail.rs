@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use dispatch_queries::{Error, QueryId, SqlStore, tables::Tables};
+use dispatch_queries::{Error, QueryId, Scope, SqlStore, tables::Tables};
 use tokio::sync::Mutex;
 
 use super::{
@@ -182,9 +182,17 @@ impl Trail {
         Ok((audit::entries(&mut db, ids).await?, next))
     }
 
-    /// Of those queries that were made with an entry.
-    pub(crate) async fn origins(&self, ids: &[QueryId]) -> Result<HashMap<QueryId, Origin>, Error> {
-        let found = origins::of(&mut self.tables.read().await?, ids).await?;
+    /// Of those queries that were made with an entry, as `scope` may see them.
+    pub(crate) async fn origins(
+        &self,
+        scope: &Scope,
+        ids: &[QueryId],
+    ) -> Result<HashMap<QueryId, Origin>, Error> {
+        let mut found = origins::of(&mut self.tables.read().await?, ids).await?;
+        // A warning names any node that the query's maker could see.
+        for (_, origin) in &mut found {
+            origin.doubts.take_if(|_| !scope.includes(&origin.scope));
+        }
         Ok(found.into_iter().collect())
     }
 

@@ -1,8 +1,6 @@
 //! `/api/v1/audit`.
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State};
+use axum::Json;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,7 +21,8 @@ pub(super) struct AuditFilter {
     limit: Option<usize>,
 }
 
-/// Lists the audit trail, newest first. A page ends early after 8 MiB.
+/// Lists the audit trail, newest first. A page ends early after 8 MiB. A team sees the entries of
+/// tokens that reach no further than it does.
 #[utoipa::path(get, path = "/api/v1/audit", tag = "access",
     params(
         ("token_name" = Option<String>, Query, description = "Only the entries of this token"),
@@ -33,18 +32,19 @@ pub(super) struct AuditFilter {
     responses((status = 200, description = "A page of entries", body = List<AuditEntry>)),
 )]
 pub(super) async fn list_audit(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Parameters(AuditFilter { token_name, action, after, limit }): Parameters<AuditFilter>,
 ) -> Result<Json<List<AuditEntry>>, Refusal> {
     let range = Paging { after, limit }.by_number()?;
     let [token_name, action] =
         [token_name, action].map(|text| text.map(|text| text.trim().to_ascii_lowercase()));
-    let filter = Filter { token_name: token_name.as_deref(), action: action.as_deref() };
+    let filter =
+        Filter { token_name: token_name.as_deref(), action: action.as_deref(), scope: &api.scope };
     if filter.token_name.is_some_and(|name| name.is_empty() || name.contains(char::is_control)) {
         return Err(Refusal::bad_request("token_name is blank, or holds a control character"));
     }
     // A misspelt action would read as proof that nobody did it.
-    let actions = actions(&api.rules);
+    let actions = actions(api.rules());
     if filter.action.is_some_and(|action| !actions.contains(&action)) {
         return Err(Refusal::bad_request(format!("action must be one of {}", actions.join(", "))));
     }

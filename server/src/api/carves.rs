@@ -1,11 +1,8 @@
 //! The routes under `/api/v1/carves`.
 
-use std::sync::Arc;
-
 use axum::{
     Extension, Json,
     body::Body,
-    extract::State,
     http::{
         StatusCode,
         header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE},
@@ -50,7 +47,7 @@ use crate::{
     ),
 )]
 pub(super) async fn create_carve(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     key: KeyHeader,
     body: Body,
@@ -63,7 +60,7 @@ pub(super) async fn create_carve(
     let query = with_record(query, request.name.as_deref(), &Choice::of_targets(&request.targets))?;
 
     let key = key.naming(&("carve", &request));
-    let tables = Tables::of(api.services.queries.store());
+    let tables = Tables::of(&api.store);
     if let Some(key) = &key {
         let first = key.first_use(&mut tables.read().await?).await?;
         if let Some(first) = first {
@@ -83,7 +80,7 @@ pub(super) async fn create_carve(
         transaction.commit().await?;
         return replay(&api, key, first).await;
     }
-    let carve = api.carves.create(transaction, id, &wanted, &query, &nodes, &signature).await?;
+    let carve = api.carves.create(transaction, id, &wanted, query, &nodes, &signature).await?;
     let carve = described(carve, None);
     let path = &carve.path;
     let nodes = carve.expected;
@@ -114,14 +111,14 @@ async fn replay(
     responses((status = 200, description = "A page of carves", body = List<Carve>)),
 )]
 pub(super) async fn list_carves(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<List<Carve>>, Refusal> {
     let range = paging.by_number()?;
     let mut carves = api.carves.list(range.after, range.to_fetch()).await?;
     let next = range.cut(&mut carves, |carve| carve.seq);
     let ids: Vec<_> = carves.iter().map(|carve| carve.id).collect();
-    let mut origins = api.access.trail.origins(&ids).await?;
+    let mut origins = api.access.trail.origins(&api.scope, &ids).await?;
     let items =
         carves.into_iter().zip(ids).map(|(carve, id)| described(carve, origins.remove(&id)));
     Ok(Json(List { items: items.collect(), next, unmatched: Vec::new() }))
@@ -133,12 +130,12 @@ pub(super) async fn list_carves(
     responses((status = 200, description = "The carve", body = Carve)),
 )]
 pub(super) async fn get_carve(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath(id): InPath<String>,
 ) -> Result<Json<Carve>, Refusal> {
     let id = carve_id(&id)?;
     let carve = api.carves.get(id).await?;
-    Ok(Json(described(carve, api.access.trail.origins(&[id]).await?.remove(&id))))
+    Ok(Json(described(carve, api.access.trail.origins(&api.scope, &[id]).await?.remove(&id))))
 }
 
 /// Stops a carve and its uploads, and keeps the archives that are whole. One that has ended stays
@@ -148,13 +145,13 @@ pub(super) async fn get_carve(
     responses((status = 200, description = "The carve", body = Carve)),
 )]
 pub(super) async fn cancel_carve(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath(id): InPath<String>,
 ) -> Result<Json<Carve>, Refusal> {
     let id = carve_id(&id)?;
     let carve = api.carves.cancel(id).await?;
     tracing::info!(carve = %id, "asked to cancel a carve");
-    Ok(Json(described(carve, api.access.trail.origins(&[id]).await?.remove(&id))))
+    Ok(Json(described(carve, api.access.trail.origins(&api.scope, &[id]).await?.remove(&id))))
 }
 
 /// Stops a carve, and deletes it with its archives. Its query stays.
@@ -163,7 +160,7 @@ pub(super) async fn cancel_carve(
     responses((status = 204, description = "The archives are gone, and their room is free")),
 )]
 pub(super) async fn delete_carve(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath(id): InPath<String>,
 ) -> Result<StatusCode, Refusal> {
     let id = carve_id(&id)?;
@@ -178,7 +175,7 @@ pub(super) async fn delete_carve(
     responses((status = 200, description = "A page of nodes", body = List<CarveNode>)),
 )]
 pub(super) async fn list_carve_nodes(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath(id): InPath<String>,
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<List<CarveNode>>, Refusal> {
@@ -188,7 +185,7 @@ pub(super) async fn list_carve_nodes(
     let next = range.cut(&mut targets, |target| target.node.get());
     let made_at = api.carves.get(id).await?.created_at;
     let moments: Vec<_> = targets.iter().map(|target| (target.node, made_at)).collect();
-    let nodes = api.services.nodes.find_as_of(&moments).await?;
+    let nodes = api.nodes.find_as_of(&moments).await?;
     let names =
         moments.iter().zip(&nodes).map(|(&(id, _), node)| describe::named(id, node.as_ref()));
     let items = targets.into_iter().zip(names).map(|(target, node)| CarveNode {
@@ -215,7 +212,7 @@ pub(super) async fn list_carve_nodes(
     )),
 )]
 pub(super) async fn get_archive(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath((id, node)): InPath<(String, i64)>,
 ) -> Result<Response, Refusal> {
     let id = carve_id(&id)?;

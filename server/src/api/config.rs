@@ -1,8 +1,6 @@
 //! `/api/v1/nodes/{id}/config`.
 
-use std::sync::Arc;
-
-use axum::{extract::State, http::StatusCode, response::Response};
+use axum::{http::StatusCode, response::Response};
 
 use super::{refusals::InPath, state::Api};
 use crate::http::reply::{Refusal, json_text};
@@ -11,13 +9,9 @@ use crate::http::reply::{Refusal, json_text};
 #[utoipa::path(get, path = "/api/v1/nodes/{id}/config", tag = "nodes", params(("id" = i64, Path)),
     responses((status = 200, description = "The config, as an agent gets it", body = Object)),
 )]
-pub(super) async fn get_config(
-    State(api): State<Arc<Api>>,
-    InPath(id): InPath<i64>,
-) -> Result<Response, Refusal> {
-    let config =
-        api.services.config.as_ref().ok_or_else(|| Refusal::turned_off("--agent-config"))?;
-    let found = api.services.nodes.find(&[id.into()]).await?;
+pub(super) async fn get_config(api: Api, InPath(id): InPath<i64>) -> Result<Response, Refusal> {
+    let config = api.config().ok_or_else(|| Refusal::turned_off("--agent-config"))?;
+    let found = api.nodes.find(&[id.into()]).await?;
     let missing = || Refusal::new(StatusCode::NOT_FOUND, format!("there is no node {id}"));
     let node = found.iter().find(|node| !node.is_removed()).ok_or_else(missing)?;
     let withheld = |cause| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("{cause}"));

@@ -1,8 +1,6 @@
 //! Counting a query's results by some columns, and the nodes behind a value.
 
-use std::sync::Arc;
-
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json};
 use dispatch_queries::{CountBy, Coverage};
 use serde::{Deserialize, de::IntoDeserializer, de::value};
 
@@ -37,7 +35,7 @@ const DEFAULT_LIMIT: usize = 1_000;
     responses((status = 200, description = "The counts", body = Counts)),
 )]
 pub(super) async fn count_results(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
     Parameters(pairs): Parameters<Vec<(String, String)>>,
@@ -53,8 +51,8 @@ pub(super) async fn count_results(
 
     permit_results(&api, &caller, id).await?;
     let columns = given.all("by");
-    let counts = api.services.queries.store().count_by(id, &CountBy::columns(&columns)).await?;
-    let contested = api.services.nodes.contested_among_results(id, None, counts.read_to()).await?;
+    let counts = api.store.count_by(id, &CountBy::columns(&columns)).await?;
+    let contested = api.nodes.contested_among_results(id, None, counts.read_to()).await?;
     let values = counts.values().iter();
     let items = match order {
         Order::Common => values.take(limit).map(value_count).collect(),
@@ -85,7 +83,7 @@ pub(super) async fn count_results(
     responses((status = 200, description = "A page of nodes", body = List<ValueHolder>)),
 )]
 pub(super) async fn list_value_holders(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
     Parameters(pairs): Parameters<Vec<(String, String)>>,
@@ -95,12 +93,12 @@ pub(super) async fn list_value_holders(
     let paging = Paging { after: given.one("after")?, limit: given.limit()? };
     permit_results(&api, &caller, id).await?;
     let by = CountBy::columns(given.all("by"));
-    let store = api.services.queries.store();
+    let store = &api.store;
     let values = given.all("value");
     let page = store.nodes_with_values(id, &by, &values, paging.request()?).await?;
 
     let moments: Vec<_> = page.items().iter().map(|it| (it.node(), it.answered_at())).collect();
-    let nodes = api.services.nodes.find_as_of(&moments).await?;
+    let nodes = api.nodes.find_as_of(&moments).await?;
     let holders = page.items().iter().zip(nodes).map(|(holder, node)| {
         let node = describe::named(holder.node(), node.as_ref());
         ValueHolder {

@@ -35,8 +35,7 @@ pub(super) async fn create(
     key: Option<Key>,
     draft: impl Future<Output = Result<Draft, Refusal>>,
 ) -> Result<Reply, Refusal> {
-    let queries = &api.services.queries;
-    let tables = Tables::of(queries.store());
+    let tables = Tables::of(&api.store);
     if let Some(key) = &key {
         let first = key.first_use(&mut tables.read().await?).await?;
         if let Some(first) = first {
@@ -61,16 +60,11 @@ pub(super) async fn create(
         return replay(api, key, first).await;
     }
     api.access.signature(caller, &query, &doubts).store(&mut transaction, id, nodes.len()).await?;
-    let created = match &standing {
-        Some(target) => {
-            api.services.standing.create_and_commit(transaction, id, &query, target, &nodes).await?
-        }
-        None => queries.create_and_commit(transaction, id, &query, &nodes).await?,
-    };
+    let created = api.create_and_commit(transaction, id, &query, &nodes, standing.as_ref()).await?;
     let invalidated = created.invalidated();
     let created_by = query.creator();
     tracing::info!(query = %id, nodes = nodes.len(), created_by, invalidated, "created a query");
-    let status = queries.store().status(id).await.map_err(|error| {
+    let status = api.store.status(id).await.map_err(|error| {
         Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
     })?;
     let token_name = Some(caller.name.clone());
@@ -79,7 +73,6 @@ pub(super) async fn create(
 }
 
 pub(super) async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Reply, Refusal> {
-    let queries = &api.services.queries;
     let id = first.query;
     let refusal = |cause| Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, cause);
     if !key.repeats(&first) {
@@ -87,7 +80,7 @@ pub(super) async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Repl
             "this Idempotency-Key came with another request, which created query {id}"
         )));
     }
-    let status = queries.store().status(id).await.map_err(|error| match error.kind() {
+    let status = api.store.status(id).await.map_err(|error| match error.kind() {
         ErrorKind::NotFound => {
             refusal(format!("this Idempotency-Key created query {id}, which has been deleted"))
         }
@@ -95,10 +88,10 @@ pub(super) async fn replay(api: &Api, key: &Key, first: FirstUse) -> Result<Repl
     })?;
     // The first request may have been cut off between its commit and its invalidation.
     if status.state() == QueryState::Running {
-        let targets = queries.store().targets(id).await?;
+        let targets = api.store.targets(id).await?;
         let waiting = targets.iter().filter(|target| target.state() == TargetState::Unanswered);
         let waiting: Vec<_> = waiting.map(|target| target.node()).collect();
-        queries.invalidate(&waiting).await;
+        api.invalidate(&waiting).await;
     }
     tracing::info!(query = %id, "gave a retry the query that it had created");
     let query = Query { doubts: None, ..describe::query_with_origin(api, &status).await? };

@@ -31,7 +31,7 @@ pub(super) fn node(node: &dispatch_queries::Node) -> Result<Node, Error> {
 
 /// The nodes with their names, in order.
 pub(super) async fn named_nodes(api: &Api, ids: &[NodeId]) -> Result<Vec<PendingNode>, Error> {
-    let nodes = api.services.nodes.find(ids).await?;
+    let nodes = api.nodes.find(ids).await?;
     let nodes: HashMap<_, _> = nodes.iter().map(|node| (node.id(), node)).collect();
     Ok(ids.iter().map(|id| named(*id, nodes.get(id).copied())).collect())
 }
@@ -77,14 +77,14 @@ pub(super) async fn queries(
     statuses: &[&QueryStatus],
 ) -> Result<Vec<Query>, Error> {
     let ids: Vec<_> = statuses.iter().map(|status| status.id()).collect();
-    let mut origins = api.access.trail.origins(&ids).await?;
+    let mut origins = api.access.trail.origins(&api.scope, &ids).await?;
     let queries = statuses.iter().map(|status| query(status, origins.remove(&status.id())));
     Ok(queries.map(|query| shown_to(caller, query)).collect())
 }
 
 /// A query, with who made it and what they were warned of.
 pub(super) async fn query_with_origin(api: &Api, status: &QueryStatus) -> Result<Query, Error> {
-    let mut origins = api.access.trail.origins(&[status.id()]).await?;
+    let mut origins = api.access.trail.origins(&api.scope, &[status.id()]).await?;
     Ok(query(status, origins.remove(&status.id())))
 }
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     recording::Recording,
     rules::{Audit, Rule},
-    state::Api,
+    state::{Api, Shared},
     turns::{Lane, Turn},
 };
 use crate::{
@@ -34,16 +34,21 @@ use crate::{
 const LATE: &str = "the database did not answer in time";
 
 /// Checks the token before anything is read, applies the route's rule, and bounds the time that
-/// the rest may take. A handler finds the [`Caller`] among the request's extensions.
-pub(super) async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+/// the rest may take. It gives the handler an [`Api`], and the [`Caller`] as an extension.
+pub(super) async fn guard(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let route = request.extensions().get::<MatchedPath>().cloned();
     let mut token_name = None;
-    let mut reply = serve(Arc::clone(&api), request, next, &mut token_name).await.into_response();
+    let mut reply =
+        serve(Arc::clone(&shared), request, next, &mut token_name).await.into_response();
     // Any other failure is an answer to what was asked, and may quote it.
     if let 401 | 403 | 413 | 429 | 503 = reply.status().as_u16()
         && let Some((route, Cause(cause))) = route.zip(reply.extensions().get())
     {
-        let cause = api.access.tokens.hide_in(cause);
+        let cause = shared.access.tokens.hide_in(cause);
         turned_away::note(route.as_str(), &cause, token_name.as_deref());
     }
     if reply.status() == StatusCode::UNAUTHORIZED {
@@ -54,24 +59,26 @@ pub(super) async fn guard(State(api): State<Arc<Api>>, request: Request, next: N
 }
 
 async fn serve(
-    api: Arc<Api>,
+    shared: Arc<Shared>,
     mut request: Request,
     next: Next,
     token_name: &mut Option<String>,
 ) -> Result<Response, Refusal> {
     let read_deadline = Instant::now() + limits::API_READ_TIME;
     let token = bearer_token(&request).unwrap_or_default();
-    let caller = timeout_at(read_deadline, identify(&api, token)).await;
+    let caller = timeout_at(read_deadline, identify(&shared, token)).await;
     let caller = caller.map_err(|_| Refusal::unavailable(LATE))??;
     Peer::current().identify(Client::Token(caller.id.0));
     *token_name = Some(caller.name.clone());
 
     let path = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    let rule = api.rules.of(request.method(), path).ok_or_else(|| {
+    let rule = shared.rules.of(request.method(), path).ok_or_else(|| {
         Refusal::new(StatusCode::FORBIDDEN, "this route has no rule, so no role may use it")
     })?;
+    let is_stats = path == super::stats::PATH;
+    request.extensions_mut().insert(Api::within(&shared, &caller.scope));
     // The figures must not queue behind reads that wait for a failing database.
-    if path == super::stats::PATH {
+    if is_stats {
         request.extensions_mut().insert(caller);
         return Ok(next.run(request).await);
     }
@@ -81,14 +88,19 @@ async fn serve(
         true => (Lane::Read, read_deadline),
         false => (Lane::Change, Instant::now() + limits::API_CHANGE_TIME),
     };
-    let turn = timeout_at(deadline, api.turns.take(&caller, lane)).await;
+    let turn = timeout_at(deadline, shared.turns.take(&caller, lane)).await;
     let turn = turn.map_err(|_| Refusal::unavailable("earlier requests are taking too long"))??;
+    // A backlog must not outlast its token.
+    let token = bearer_token(&request).unwrap_or_default();
+    timeout_at(deadline, identify(&shared, token))
+        .await
+        .map_err(|_| Refusal::unavailable(LATE))??;
     if let Err(refusal) = permitted {
-        return Ok(Recording::of(&api, &rule, &caller, &request).refuse(request, refusal).await);
+        return Ok(Recording::of(&shared, &rule, &caller, &request).refuse(request, refusal).await);
     }
 
     let is_recorded_first = rule.audit.is_recorded_first();
-    let acting = act(api, rule, caller, request, next, turn, deadline);
+    let acting = act(shared, rule, caller, request, next, turn, deadline);
     if !is_recorded_first {
         return acting.await;
     }
@@ -102,7 +114,7 @@ async fn serve(
 
 /// Runs the handler, with what the audit trail records before and after it.
 async fn act(
-    api: Arc<Api>,
+    shared: Arc<Shared>,
     rule: Arc<Rule>,
     caller: Caller,
     mut request: Request,
@@ -114,8 +126,8 @@ async fn act(
         true => LATE,
         false => "the database did not answer, and may have made the change",
     };
-    let _room = api.bodies.preload(request.body_mut(), Kind::Api, limits::API_BYTES).await?;
-    let mut recording = Recording::of(&api, &rule, &caller, &request);
+    let _room = shared.bodies.preload(request.body_mut(), Kind::Api, limits::API_BYTES).await?;
+    let mut recording = Recording::of(&shared, &rule, &caller, &request);
     let mut entry = None;
     if rule.audit.is_recorded_first() {
         let begun = timeout_at(deadline, recording.begin(&mut request)).await;
@@ -132,8 +144,8 @@ async fn act(
     Ok(recording.end(reply).await)
 }
 
-async fn identify(api: &Api, token: &str) -> Result<Caller, Refusal> {
-    let cause = match api.access.tokens.judge(token).await? {
+async fn identify(shared: &Shared, token: &str) -> Result<Caller, Refusal> {
+    let cause = match shared.access.tokens.judge(token).await? {
         Verdict::Valid(caller) => return Ok(caller),
         Verdict::Expired => "the API token has expired",
         Verdict::Wrong => "the API token is wrong or missing: send Authorization: Bearer TOKEN",

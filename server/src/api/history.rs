@@ -1,8 +1,6 @@
 //! The queries that one node was asked.
 
-use std::sync::Arc;
-
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json};
 use dispatch_queries::{AskedQuery, Error, ErrorKind, Outcome};
 use serde::de::IgnoredAny;
 
@@ -29,16 +27,16 @@ use crate::{
     responses((status = 200, description = "A page of queries", body = List<NodeQuery>)),
 )]
 pub(super) async fn list_node_queries(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     InPath(id): InPath<i64>,
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<List<NodeQuery>>, Refusal> {
     let request = paging.request()?;
-    if api.services.nodes.find(&[id.into()]).await?.is_empty() {
+    if api.nodes.find(&[id.into()]).await?.is_empty() {
         return Err(Error::new(ErrorKind::NotFound, format!("there is no node {id}")).into());
     }
-    let page = api.services.queries.store().node_history(id.into(), request).await?;
+    let page = api.store.node_history(id.into(), request).await?;
     let statuses: Vec<_> = page.items().iter().map(AskedQuery::query).collect();
     let queries = describe::queries(&api, &caller, &statuses).await?;
     let items = queries

@@ -2,9 +2,7 @@
 
 mod filter;
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, http::StatusCode};
 use dispatch_queries::{Error, ErrorKind, NodeFilter, Target};
 use filter::NodeParameters;
 use serde::Deserialize;
@@ -15,6 +13,7 @@ use super::{
     paging::{Paging, list},
     refusals::{InPath, Parameters},
     state::Api,
+    tags::permit_tags,
     targets,
 };
 use crate::{
@@ -37,7 +36,7 @@ pub(super) struct Tagging {
     responses((status = 200, description = "A page of nodes", body = List<Node>)),
 )]
 pub(super) async fn list_nodes(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Parameters(pairs): Parameters<Vec<(String, String)>>,
 ) -> Result<Json<List<Node>>, Refusal> {
     let (given, paging) = NodeParameters::parse(pairs)?;
@@ -47,13 +46,13 @@ pub(super) async fn list_nodes(
     let host = given.host;
     let request = paging.request()?;
     let page = match &host {
-        Some(host) => api.services.nodes.nodes_named(host, request).await?,
-        None => api.services.nodes.nodes(request).await?,
+        Some(host) => api.nodes.nodes_named(host, request).await?,
+        None => api.nodes.nodes(request).await?,
     };
     let mut nodes =
         list(page.items().iter().map(describe::node).collect::<Result<_, _>>()?, page.next());
     if let Some(host) = host.filter(|host| nodes.items.is_empty() && !host.trim().is_empty()) {
-        let selection = api.services.nodes.select(&Target::matching().hosts([host])).await?;
+        let selection = api.nodes.select(&Target::matching().hosts([host])).await?;
         nodes.unmatched = targets::unmatched(&selection, &[Field::Hosts]);
     }
     Ok(nodes)
@@ -64,7 +63,7 @@ async fn search(
     filter: &NodeFilter,
     paging: &Paging,
 ) -> Result<Json<List<Node>>, Refusal> {
-    let found = api.services.nodes.search(filter, paging.request()?).await?;
+    let found = api.nodes.search(filter, paging.request()?).await?;
     let items = found.page().items().iter().map(describe::node).collect::<Result<_, _>>()?;
     let mut nodes = list(items, found.page().next());
     for (field, values) in [
@@ -81,11 +80,8 @@ async fn search(
 #[utoipa::path(get, path = "/api/v1/nodes/{id}", tag = "nodes", params(("id" = i64, Path)),
     responses((status = 200, description = "The node", body = Node)),
 )]
-pub(super) async fn get_node(
-    State(api): State<Arc<Api>>,
-    InPath(id): InPath<i64>,
-) -> Result<Json<Node>, Refusal> {
-    let found = api.services.nodes.find(&[id.into()]).await?;
+pub(super) async fn get_node(api: Api, InPath(id): InPath<i64>) -> Result<Json<Node>, Refusal> {
+    let found = api.nodes.find(&[id.into()]).await?;
     let missing = || Error::new(ErrorKind::NotFound, format!("there is no node {id}"));
     Ok(Json(describe::node(found.iter().find(|node| !node.is_removed()).ok_or_else(missing)?)?))
 }
@@ -94,12 +90,9 @@ pub(super) async fn get_node(
 #[utoipa::path(delete, path = "/api/v1/nodes/{id}", tag = "nodes", params(("id" = i64, Path)),
     responses((status = 204, description = "The node is removed")),
 )]
-pub(super) async fn remove_node(
-    State(api): State<Arc<Api>>,
-    InPath(id): InPath<i64>,
-) -> Result<StatusCode, Refusal> {
+pub(super) async fn remove_node(api: Api, InPath(id): InPath<i64>) -> Result<StatusCode, Refusal> {
     api.carves.stop_waiting_for(id.into()).await?;
-    api.services.nodes.remove(id.into()).await?;
+    api.nodes.remove(id.into()).await?;
     tracing::info!(node = id, "removed a node");
     Ok(StatusCode::NO_CONTENT)
 }
@@ -110,10 +103,11 @@ pub(super) async fn remove_node(
     responses((status = 204, description = "The node has the tag")),
 )]
 pub(super) async fn tag_node(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath(Tagging { id, tag }): InPath<Tagging>,
 ) -> Result<StatusCode, Refusal> {
-    api.services.nodes.tag(id.into(), &tag).await?;
+    permit_tags(&api, [&tag]).await?;
+    api.nodes.tag(id.into(), &tag).await?;
     tracing::info!(node = id, tag, "tagged a node");
     Ok(StatusCode::NO_CONTENT)
 }
@@ -124,10 +118,11 @@ pub(super) async fn tag_node(
     responses((status = 204, description = "The node does not have the tag")),
 )]
 pub(super) async fn untag_node(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath(Tagging { id, tag }): InPath<Tagging>,
 ) -> Result<StatusCode, Refusal> {
-    api.services.nodes.untag(id.into(), &tag).await?;
+    permit_tags(&api, [&tag]).await?;
+    api.nodes.untag(id.into(), &tag).await?;
     tracing::info!(node = id, tag, "untagged a node");
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,9 +2,7 @@
 
 mod schemas;
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State};
+use axum::Json;
 use serde_json::{Value, json};
 use utoipa::{
     OpenApi,
@@ -34,8 +32,8 @@ struct Heading;
 #[utoipa::path(get, path = "/api/v1/openapi.json", tag = "openapi",
     responses((status = 200, description = "The OpenAPI document", body = Object)),
 )]
-pub(super) async fn get_openapi(State(api): State<Arc<Api>>) -> Json<Value> {
-    Json(api.document.clone())
+pub(super) async fn get_openapi(api: Api) -> Json<Value> {
+    Json(api.document().clone())
 }
 
 /// Adds what holds for all of `routes`.

@@ -1,8 +1,6 @@
 //! `/api/v1/platforms`.
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State};
+use axum::Json;
 
 use super::state::Api;
 use crate::{
@@ -15,10 +13,8 @@ use crate::{
 #[utoipa::path(get, path = "/api/v1/platforms", tag = "nodes",
     responses((status = 200, description = "Every platform", body = List<PlatformCount>)),
 )]
-pub(super) async fn list_platforms(
-    State(api): State<Arc<Api>>,
-) -> Result<Json<List<PlatformCount>>, Refusal> {
-    let counts = api.services.nodes.platform_counts().await?;
+pub(super) async fn list_platforms(api: Api) -> Result<Json<List<PlatformCount>>, Refusal> {
+    let counts = api.nodes.platform_counts().await?;
     let items =
         counts.into_iter().map(|(platform, nodes)| PlatformCount { platform, nodes }).collect();
     Ok(Json(List { items, next: None, unmatched: Vec::new() }))

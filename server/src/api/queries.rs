@@ -1,8 +1,8 @@
 //! The routes under `/api/v1/queries`.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::{Extension, Json, body::Body, extract::State};
+use axum::{Extension, Json, body::Body};
 use dispatch_queries::{
     Cursor, Error, NewQuery, PageRequest, QueryFilter, QueryId, QueryStatus, SqlStore,
 };
@@ -36,7 +36,7 @@ use crate::{
     ),
 )]
 pub(super) async fn create_query(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     key: KeyHeader,
     body: Body,
@@ -74,7 +74,7 @@ pub(super) async fn permit_results(api: &Api, caller: &Caller, id: QueryId) -> R
     if caller.role == Role::Admin {
         return Ok(());
     }
-    permit_carve(caller, api.services.queries.store().status(id).await?.sql())
+    permit_carve(caller, api.store.status(id).await?.sql())
 }
 
 /// Keeps a query that could carve for those who may carve.
@@ -139,7 +139,7 @@ pub(super) struct QueryParameters {
     responses((status = 200, description = "A page of queries", body = List<Query>)),
 )]
 pub(super) async fn list_queries(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     Parameters(given): Parameters<QueryParameters>,
 ) -> Result<Json<List<Query>>, Refusal> {
@@ -151,7 +151,7 @@ pub(super) async fn list_queries(
         filter = filter.reruns_of(id.parse()?);
     }
     let request = Paging { after: given.after, limit: given.limit }.request()?;
-    let store = api.services.queries.store();
+    let store = &api.store;
     // That a carve matched a search would give its path away, a letter at a time.
     let (found, next) = if given.search.is_some() && caller.role < Role::Admin {
         page_of(store, &filter, request, |query| describe::may_read(&caller, query.sql())).await?
@@ -195,11 +195,11 @@ async fn page_of(
     responses((status = 200, description = "The query", body = Query)),
 )]
 pub(super) async fn get_query(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
 ) -> Result<Json<Query>, Refusal> {
-    let status = api.services.queries.store().status(id.parse()?).await?;
+    let status = api.store.status(id.parse()?).await?;
     Ok(Json(describe::shown_to(&caller, describe::query_with_origin(&api, &status).await?)))
 }
 
@@ -209,12 +209,12 @@ pub(super) async fn get_query(
     responses((status = 200, description = "The query", body = Query)),
 )]
 pub(super) async fn cancel_query(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
 ) -> Result<Json<Query>, Refusal> {
     let id = id.parse()?;
-    let store = api.services.queries.store();
+    let store = &api.store;
     permit_carve(&caller, store.status(id).await?.sql())?;
     api.carves.cancel_if_any(id).await?;
     let status = store.cancel(id).await?;
@@ -228,11 +228,11 @@ pub(super) async fn cancel_query(
     responses((status = 200, description = "A page of nodes", body = List<PendingNode>)),
 )]
 pub(super) async fn list_pending(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath(id): InPath<String>,
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<List<PendingNode>>, Refusal> {
-    let page = api.services.queries.store().unanswered(id.parse()?, paging.request()?).await?;
+    let page = api.store.unanswered(id.parse()?, paging.request()?).await?;
     let nodes = describe::named_nodes(&api, page.items()).await?;
     Ok(list(nodes, page.next()))
 }

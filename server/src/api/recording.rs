@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::{
     rules::{Audit, Rule},
-    state::Api,
+    state::Shared,
 };
 use crate::{
     access::{Attempt, Begun, Caller, EntryId, Failed, Room},
@@ -37,7 +37,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// One request's way into the trail.
 pub(super) struct Recording<'a> {
-    api: &'a Api,
+    shared: &'a Shared,
     rule: &'a Rule,
     caller: &'a Caller,
     /// With long fields of its body cut short.
@@ -46,9 +46,14 @@ pub(super) struct Recording<'a> {
 }
 
 impl<'a> Recording<'a> {
-    pub(super) fn of(api: &'a Api, rule: &'a Rule, caller: &'a Caller, request: &Request) -> Self {
+    pub(super) fn of(
+        shared: &'a Shared,
+        rule: &'a Rule,
+        caller: &'a Caller,
+        request: &Request,
+    ) -> Self {
         let path = request.uri().path_and_query().map_or("", |path| path.as_str());
-        let mut path = path_without_tokens(api, path);
+        let mut path = path_without_tokens(shared, path);
         path.truncate(path.floor_char_boundary(TEXT_BYTES));
         let attempt = Attempt {
             address: Peer::current().address(),
@@ -58,12 +63,12 @@ impl<'a> Recording<'a> {
             path,
             request: None,
         };
-        Self { api, rule, caller, attempt, entry: None }
+        Self { shared, rule, caller, attempt, entry: None }
     }
 
     /// Commits the entry of a request that is about to be acted on.
     pub(super) async fn begin(&mut self, request: &mut Request) -> Result<Option<Begun>, Refusal> {
-        let mut receiving = self.api.bodies.receive(mem::take(request.body_mut()));
+        let mut receiving = self.shared.bodies.receive(mem::take(request.body_mut()));
         let body = match self.rule.fields {
             Some(_) => receiving.whole(limits::API_BYTES).await?,
             None => Vec::new(),
@@ -79,7 +84,7 @@ impl<'a> Recording<'a> {
         }
         let is_deletion = is_for_admin && request.method() == Method::DELETE;
         let room = if is_deletion { Room::Last } else { Room::Ordinary };
-        match self.api.access.trail.begin(self.caller, &attempt, room).await {
+        match self.shared.access.trail.begin(self.caller, &attempt, room).await {
             Ok(id) => {
                 self.entry = Some(id);
                 Ok(Some(Begun { id, request: whole.map(Into::into) }))
@@ -94,7 +99,7 @@ impl<'a> Recording<'a> {
 
     /// Records a refusal by role, which stands whether or not that works.
     pub(super) async fn refuse(mut self, request: Request, refusal: Refusal) -> Response {
-        let body = self.api.bodies.receive(request.into_body()).whole(REFUSED_BYTES).await;
+        let body = self.shared.bodies.receive(request.into_body()).whole(REFUSED_BYTES).await;
         self.take_in(&body.unwrap_or_default());
         self.end(refusal.into_response()).await
     }
@@ -102,7 +107,7 @@ impl<'a> Recording<'a> {
     /// Records a read that has succeeded, before its reply is sent.
     pub(super) async fn read(self) -> Result<(), Refusal> {
         let subject = format!("{} {}", Peer::current().network(), subject(&self.attempt.path));
-        let recorded = self.api.access.trail.read(self.caller, &self.attempt, &subject);
+        let recorded = self.shared.access.trail.read(self.caller, &self.attempt, &subject);
         let cause = match timeout(PATIENCE, recorded).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => error.to_string(),
@@ -124,7 +129,7 @@ impl<'a> Recording<'a> {
         }
         // Only a failure's body is read. That of a success may be a token, or a file.
         let error = if status.is_success() { None } else { self.error_of(&mut reply).await };
-        let trail = &self.api.access.trail;
+        let trail = &self.shared.access.trail;
         let storing = async {
             match self.entry.filter(|_| !status.is_client_error()) {
                 Some(entry) => trail.end(entry, status.as_u16(), error.as_deref()).await,
@@ -149,7 +154,7 @@ impl<'a> Recording<'a> {
     /// Keeps the start of each of the body's fields, and returns them whole.
     fn take_in(&mut self, body: &[u8]) -> Option<String> {
         let known = self.rule.fields.as_ref()?;
-        let fields = body::known_fields(&self.api.access.tokens, known, body)?;
+        let fields = body::known_fields(&self.shared.access.tokens, known, body)?;
         let whole = fields.to_string();
         self.attempt.request = Some(body::shortened(fields).to_string());
         Some(whole)
@@ -159,7 +164,7 @@ impl<'a> Recording<'a> {
         let body = to_bytes(mem::take(reply.body_mut()), usize::MAX).await.unwrap_or_default();
         let failure = serde_json::from_slice::<Failure>(&body);
         *reply.body_mut() = Body::from(body);
-        let text = self.api.access.tokens.hide_in(&failure.ok()?.error);
+        let text = self.shared.access.tokens.hide_in(&failure.ok()?.error);
         Some(printable(&text[..text.floor_char_boundary(TEXT_BYTES)]))
     }
 
@@ -176,10 +181,10 @@ fn no_entry(cause: &str) -> Refusal {
 }
 
 /// The path as it came, unless its escapes would keep a token in it from being found.
-fn path_without_tokens(api: &Api, path: &str) -> String {
+fn path_without_tokens(shared: &Shared, path: &str) -> String {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
-    let safe = api.access.tokens.hide_in(&decoded);
-    if safe == decoded { api.access.tokens.hide_in(path) } else { printable(&safe) }
+    let safe = shared.access.tokens.hide_in(&decoded);
+    if safe == decoded { shared.access.tokens.hide_in(path) } else { printable(&safe) }
 }
 
 /// The ids in a path, however they were spelled.

@@ -14,6 +14,7 @@ impl From<Error> for Refusal {
         let status = match error.kind() {
             ErrorKind::InvalidQuery | ErrorKind::InvalidInput => StatusCode::BAD_REQUEST,
             ErrorKind::NoTargets => StatusCode::UNPROCESSABLE_ENTITY,
+            ErrorKind::OutOfScope => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             _ => {
                 throttled_warning!(%error, "cannot serve an API request");

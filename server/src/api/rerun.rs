@@ -1,8 +1,6 @@
 //! Running a query again, as a new one for all or some of the same nodes.
 
-use std::sync::Arc;
-
-use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
+use axum::{Extension, Json, body::Body, http::StatusCode};
 use dispatch_queries::{Error, ErrorKind, QueryId, QueryState, QueryTarget, TargetState};
 
 use super::{
@@ -31,7 +29,7 @@ use crate::{
     ),
 )]
 pub(super) async fn rerun_query(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
     key: KeyHeader,
@@ -58,7 +56,7 @@ async fn draft(
     id: QueryId,
     request: &RerunQuery,
 ) -> Result<Draft, Refusal> {
-    let first = api.services.queries.store().status(id).await?;
+    let first = api.store.status(id).await?;
     permit(caller, first.sql())?;
     // Its nodes would pack their files, and then have no carve to upload them to.
     if osquery_sql::way_to_carve(first.sql()).is_some() && api.carves.get(id).await.is_ok() {
@@ -75,7 +73,7 @@ async fn draft(
         Some(wanted) => problem(target).is_some_and(|problem| wanted.contains(&problem)),
         None => true,
     };
-    let wanted = api.services.queries.store().targets(id).await?.into_iter().filter(is_wanted);
+    let wanted = api.store.targets(id).await?.into_iter().filter(is_wanted);
     let (removed, targets): (Vec<_>, Vec<_>) = wanted.partition(|target| target.is_removed());
     let left_out = (!removed.is_empty()).then(|| {
         format!("{} cannot be asked again", counted(removed.len() as u64, "removed node"))
@@ -90,7 +88,8 @@ async fn draft(
     }
 
     // It has no node that the first query lacked, so it misses whatever that one did.
-    let earlier = api.access.trail.origins(&[id]).await?.remove(&id).and_then(|it| it.doubts);
+    let earlier =
+        api.access.trail.origins(&api.scope, &[id]).await?.remove(&id).and_then(|it| it.doubts);
     let Doubts { unmatched, unseen, .. } = earlier.unwrap_or_default();
     let mut doubts = Doubts { unmatched, unseen, warnings: left_out.into_iter().collect() };
     if unseen > 0 {

@@ -1,8 +1,6 @@
 //! A query's results: all of them, or only those with rows or with an error.
 
-use std::sync::Arc;
-
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json};
 use dispatch_queries::{Error, ResultFilter};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -39,14 +37,14 @@ pub(super) struct ResultParameters {
     responses((status = 200, description = "A page of results", body = ResultPage)),
 )]
 pub(super) async fn list_results(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     InPath(id): InPath<String>,
     Parameters(ResultParameters { only, after, limit }): Parameters<ResultParameters>,
 ) -> Result<Json<ResultPage>, Refusal> {
     let id = id.parse()?;
     let paging = Paging { after, limit };
-    let store = api.services.queries.store();
+    let store = &api.store;
     permit_results(&api, &caller, id).await?;
     let filter = match only {
         Some(Only::Rows) => ResultFilter::WithRows,
@@ -60,7 +58,7 @@ pub(super) async fn list_results(
     };
 
     let found = store.filtered_results(id, filter, paging.request()?).await?;
-    let registry = &api.services.nodes;
+    let registry = &api.nodes;
     let contested = registry.contested_among_results(id, paging.cursor()?, found.read_to()).await?;
     Ok(Json(ResultPage {
         items: described(&api, found.page().items()).await?,
@@ -75,7 +73,7 @@ async fn described(
     answers: &[dispatch_queries::QueryResult],
 ) -> Result<Vec<QueryResult>, Error> {
     let moments: Vec<_> = answers.iter().map(|it| (it.node(), it.answered_at())).collect();
-    let nodes = api.services.nodes.find_as_of(&moments).await?;
+    let nodes = api.nodes.find_as_of(&moments).await?;
     let results = answers.iter().zip(nodes).map(|(answer, node)| {
         let contested = node.as_ref().is_some_and(|node| node.is_contested());
         let node = describe::named(answer.node(), node.as_ref());

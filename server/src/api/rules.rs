@@ -100,7 +100,7 @@ impl Rules {
                 operation["x-audited"] = (audit != Refusals).into();
                 if role > Read || audit == Once {
                     let mut refusal = operation["responses"]["401"].clone();
-                    refusal["description"] = "The token's role is too low".into();
+                    refusal["description"] = "The token's role or team does not allow it".into();
                     operation["responses"]["403"] = refusal;
                 }
                 let action = operation["operationId"].as_str().unwrap_or(&route).to_owned();

@@ -1,11 +1,8 @@
 //! `/api/v1/tags`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use axum::{Json, body::Body, extract::State};
+use axum::{Json, body::Body, http::StatusCode};
 use dispatch_queries::{NodeId, Target, normalize_name, normalize_tag};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -35,7 +32,7 @@ pub(super) struct TagPaging {
     responses((status = 200, description = "A page of tags", body = List<TagCount>)),
 )]
 pub(super) async fn list_tags(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Parameters(TagPaging { after, limit }): Parameters<TagPaging>,
 ) -> Result<Json<List<TagCount>>, Refusal> {
     let page = Paging { after: None, limit }.by_number()?;
@@ -43,7 +40,7 @@ pub(super) async fn list_tags(
     if after.contains('\0') {
         return Err(Refusal::bad_request("after is not a cursor that a page gave"));
     }
-    let counts = api.services.nodes.tag_counts(&after, page.to_fetch()).await?;
+    let counts = api.nodes.tag_counts(&after, page.to_fetch()).await?;
     let mut items: Vec<_> =
         counts.into_iter().map(|(tag, nodes)| TagCount { tag, nodes }).collect();
     let next = page.cut(&mut items, |item| item.tag.clone());
@@ -57,10 +54,7 @@ pub(super) async fn list_tags(
         (status = 422, description = "No node matches, or a host is unknown or shared", body = Failure),
     ),
 )]
-pub(super) async fn change_tags(
-    State(api): State<Arc<Api>>,
-    body: Body,
-) -> Result<Json<ChangedTags>, Refusal> {
+pub(super) async fn change_tags(api: Api, body: Body) -> Result<Json<ChangedTags>, Refusal> {
     let mut receiving = api.bodies.receive(body);
     let request: ChangeTags = targets::request(&receiving.whole(limits::API_BYTES).await?)?;
     let add = checked("add", &request.add)?;
@@ -71,6 +65,7 @@ pub(super) async fn change_tags(
     if let Some(tag) = add.intersection(&remove).next() {
         return Err(Refusal::bad_request(format!("the tag {tag:?} is in both add and remove")));
     }
+    permit_tags(&api, add.iter().chain(&remove)).await?;
     let (nodes, mut doubts) = match request.skip_unknown_hosts {
         true => resolve_known(&api, &request).await?,
         false => {
@@ -89,7 +84,7 @@ pub(super) async fn change_tags(
 
     let add: Vec<_> = add.iter().map(String::as_str).collect();
     let remove: Vec<_> = remove.iter().map(String::as_str).collect();
-    let retagged = api.services.nodes.retag(&nodes, &add, &remove).await?;
+    let retagged = api.nodes.retag(&nodes, &add, &remove).await?;
     let added = changes(retagged.added());
     let removed = changes(retagged.removed());
     tracing::info!(nodes = nodes.len(), ?added, ?removed, "changed the tags of nodes");
@@ -97,6 +92,27 @@ pub(super) async fn change_tags(
     let idle = removed.iter().filter(|change| change.nodes == 0);
     doubts.warnings.extend(idle.map(|it| format!("none of the nodes had the tag {:?}", it.tag)));
     Ok(Json(ChangedTags { count: nodes.len() as u64, added, removed, doubts }))
+}
+
+/// Keeps a team from the tags that mean something beyond it. With one of those it could read
+/// another's config, or move a node into or out of another's queries.
+pub(super) async fn permit_tags(
+    api: &Api,
+    tags: impl IntoIterator<Item = &String>,
+) -> Result<(), Refusal> {
+    let Some(own) = api.scope.tag_list() else { return Ok(()) };
+    let tags = tags.into_iter().map(|tag| normalize_tag(tag)).collect::<Result<Vec<_>, _>>()?;
+    let of_other_tokens = api.access.tokens.tags_of_others(&api.scope).await?;
+    for tag in tags.into_iter().filter(|tag| !own.contains(tag)) {
+        if of_other_tokens.contains(&tag)
+            || api.config().is_some_and(|config| config.tags().contains(&tag))
+            || api.nodes.is_tag_used_outside(&tag).await?
+        {
+            let cause = format!("the tag {tag:?} is in use outside this token's team");
+            return Err(Refusal::new(StatusCode::FORBIDDEN, cause));
+        }
+    }
+    Ok(())
 }
 
 fn changes(counts: &BTreeMap<String, u64>) -> Vec<TagChange> {
@@ -117,7 +133,7 @@ async fn resolve_known(api: &Api, request: &ChangeTags) -> Result<(Vec<NodeId>, 
     let mut targets = request.targets.clone();
     let mut unknown = Vec::new();
     if let Some(hosts) = targets.host_list.as_mut().filter(|hosts| !hosts.is_empty()) {
-        let selection = api.services.nodes.select(&Target::matching().hosts(&*hosts)).await?;
+        let selection = api.nodes.select(&Target::matching().hosts(&*hosts)).await?;
         if !selection.nodes().is_empty() {
             unknown = targets::unmatched(&selection, &[Field::Hosts]);
             let names: HashSet<_> = unknown.iter().map(|host| &host.value).collect();

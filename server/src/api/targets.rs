@@ -1,8 +1,8 @@
 //! Turning a request's target fields into nodes, with nothing passed over in silence.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::{Json, body::Body, extract::State};
+use axum::{Json, body::Body};
 use dispatch_queries::{Error, ErrorKind, NodeId, Selection, Target};
 use humantime::format_duration;
 use serde::de::DeserializeOwned;
@@ -24,14 +24,11 @@ const A_FEW: usize = 10;
         body = CheckedTargets,
     )),
 )]
-pub(super) async fn check_targets(
-    State(api): State<Arc<Api>>,
-    body: Body,
-) -> Result<Json<CheckedTargets>, Refusal> {
+pub(super) async fn check_targets(api: Api, body: Body) -> Result<Json<CheckedTargets>, Refusal> {
     let mut receiving = api.bodies.receive(body);
     let CheckTargets { targets } = request(&receiving.whole(limits::API_BYTES).await?)?;
     let Found { nodes, doubts, refused, .. } = find(&api, &targets).await?;
-    let first = api.services.nodes.find(&nodes[..nodes.len().min(A_FEW)]).await?;
+    let first = api.nodes.find(&nodes[..nodes.len().min(A_FEW)]).await?;
     let first = first.iter().map(describe::node).collect::<Result<_, _>>()?;
     Ok(Json(CheckedTargets { count: nodes.len() as u64, nodes: first, doubts, refused }))
 }
@@ -92,7 +89,7 @@ struct Found {
 }
 
 async fn find(api: &Api, targets: &Targets) -> Result<Found, Refusal> {
-    let selection = api.services.nodes.select(&target(targets)?).await?;
+    let selection = api.nodes.select(&target(targets)?).await?;
     let fields: Vec<_> = targets.lists().map(|(field, _)| field).collect();
     let nodes = selection.nodes().to_vec();
     let unseen = selection.unseen();
@@ -109,7 +106,7 @@ async fn find(api: &Api, targets: &Targets) -> Result<Found, Refusal> {
         let time = format_duration(Duration::from_secs(targets.seen_within.unwrap_or_default()));
         doubts.warnings.push(format!("left out {count} not seen for {time}: {names}"));
     }
-    let shared = shared_names::describe(&api.services.nodes, selection.shared_names()).await?;
+    let shared = shared_names::describe(&api.nodes, selection.shared_names()).await?;
     doubts.warnings.extend(shared.iter().cloned());
     let refused = is_refused.then(|| cause_of_refusal(&fields, &doubts, nodes.is_empty()));
     Ok(Found { nodes, doubts, shared, refused })
@@ -184,7 +181,7 @@ async fn hosts_left_out(
     hosts: &[String],
     selection: &Selection,
 ) -> Result<Option<String>, Error> {
-    let mut left_out = api.services.nodes.resolve(&Target::matching().hosts(hosts)).await?;
+    let mut left_out = api.nodes.resolve(&Target::matching().hosts(hosts)).await?;
     for matching in [selection.nodes(), selection.unseen()] {
         left_out.retain(|node| matching.binary_search(node).is_err());
     }
@@ -198,7 +195,7 @@ async fn hosts_left_out(
 
 /// The first few of these nodes, for a message.
 async fn names(api: &Api, nodes: &[NodeId]) -> Result<String, Error> {
-    let first = api.services.nodes.find(&nodes[..nodes.len().min(A_FEW)]).await?;
+    let first = api.nodes.find(&nodes[..nodes.len().min(A_FEW)]).await?;
     let name = |node: &dispatch_queries::Node| match node.hostname() {
         "" => format!("{:?}", node.host_identifier()),
         hostname => format!("{hostname:?}"),

@@ -1,14 +1,14 @@
 //! The routes under `/api/v1/tokens`, and `/api/v1/whoami`.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
     Extension, Json,
     body::Body,
-    extract::State,
     http::{StatusCode, header::CACHE_CONTROL},
     response::{IntoResponse, Response},
 };
+use dispatch_queries::{Scope, normalize_tag};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -24,7 +24,7 @@ use crate::{
     limits,
     wire::{
         Failure, List,
-        access::{CreateToken, CreatedToken, Identity, Token},
+        access::{CreateToken, CreatedToken, Identity, Token, tag_list},
         timestamp,
     },
 };
@@ -64,7 +64,7 @@ pub(super) struct Revoking {
     ),
 )]
 pub(super) async fn create_token(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Extension(caller): Extension<Caller>,
     body: Body,
 ) -> Result<Response, Refusal> {
@@ -80,7 +80,8 @@ pub(super) async fn create_token(
         )));
     }
     let lifetime = request.expires_in.map(Duration::from_secs);
-    let token = NewToken { name, role: request.role, lifetime };
+    let scope = scope_of_new(request.tag_list.as_deref(), &caller)?;
+    let token = NewToken { name, role: request.role, scope, lifetime };
     let (about, secret) = match api.access.tokens.create(&token, &caller).await? {
         Made::Token(about, secret) => (about, secret),
         Made::NameTaken => {
@@ -97,7 +98,26 @@ pub(super) async fn create_token(
     Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(token)).into_response())
 }
 
-/// Lists the tokens that were made through the API and are not revoked, oldest first.
+/// A token reaches no further than its maker.
+fn scope_of_new(tag_list: Option<&[String]>, maker: &Caller) -> Result<Scope, Refusal> {
+    let Some(tags) = tag_list else { return Ok(maker.scope.clone()) };
+    if !(1..=limits::TAGS_AT_ONCE).contains(&tags.len()) {
+        let most = limits::TAGS_AT_ONCE;
+        return Err(Refusal::bad_request(format!("tag_list must have from 1 to {most} tags")));
+    }
+    let tags = tags.iter().map(|tag| normalize_tag(tag)).collect::<Result<Vec<_>, _>>();
+    let tags = tags.map_err(|error| Refusal::bad_request(format!("in tag_list: {error}")))?;
+    let scope = Scope::tags(tags)?;
+    if maker.scope.includes(&scope) {
+        return Ok(scope);
+    }
+    let own = maker.scope.tag_list().unwrap_or_default().join(", ");
+    let cause = format!("the token {} can give only its own tags: {own}", maker.name);
+    Err(Refusal::new(StatusCode::FORBIDDEN, cause))
+}
+
+/// Lists the tokens that were made through the API and are not revoked, oldest first. A team sees
+/// those that reach no further than it does.
 #[utoipa::path(get, path = "/api/v1/tokens", tag = "access",
     params(
         ("made_by" = Option<String>, Query,
@@ -107,12 +127,12 @@ pub(super) async fn create_token(
     responses((status = 200, description = "A page of tokens", body = List<Token>)),
 )]
 pub(super) async fn list_tokens(
-    State(api): State<Arc<Api>>,
+    api: Api,
     Parameters(TokenFilter { made_by, after, limit }): Parameters<TokenFilter>,
 ) -> Result<Json<List<Token>>, Refusal> {
     let range = Paging { after, limit }.by_number()?;
     let made_by = made_by.map(|name| name.trim().to_ascii_lowercase());
-    let mut tokens = api.access.tokens.list(made_by.as_deref()).await?;
+    let mut tokens = api.access.tokens.list(&api.scope, made_by.as_deref()).await?;
     tokens.retain(|&(number, _)| range.after.is_none_or(|after| number > after));
     let next = range.cut(&mut tokens, |(number, _)| *number);
     let items = tokens.into_iter().map(|(_, token)| token).collect();
@@ -125,12 +145,12 @@ pub(super) async fn list_tokens(
     responses((status = 204, description = "The token is revoked, and its name is free")),
 )]
 pub(super) async fn revoke_token(
-    State(api): State<Arc<Api>>,
+    api: Api,
     InPath(Named { name }): InPath<Named>,
     Parameters(Revoking { cascade }): Parameters<Revoking>,
 ) -> Result<StatusCode, Refusal> {
     let name = parse_name(&api, &name)?;
-    let revoked = api.access.tokens.revoke(&name, cascade).await?;
+    let revoked = api.access.tokens.revoke(&api.scope, &name, cascade).await?;
     if !revoked.is_empty() {
         tracing::info!(?revoked, "revoked tokens");
         return Ok(StatusCode::NO_CONTENT);
@@ -143,8 +163,8 @@ pub(super) async fn revoke_token(
     responses((status = 200, description = "The token's name and role", body = Identity)),
 )]
 pub(super) async fn whoami(Extension(caller): Extension<Caller>) -> Json<Identity> {
-    let Caller { name, role, expires_at, .. } = caller;
-    Json(Identity { name, role, expires_at: expires_at.map(timestamp) })
+    let Caller { name, role, scope, expires_at, .. } = caller;
+    Json(Identity { name, role, tag_list: tag_list(&scope), expires_at: expires_at.map(timestamp) })
 }
 
 /// Every role sees names, so a token must never become one.

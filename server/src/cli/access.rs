@@ -30,6 +30,9 @@ pub(super) enum TokenCommand {
         /// What it may do
         #[arg(long, value_enum, ignore_case = true)]
         role: Role,
+        /// Holds it to the nodes with this tag. Repeat it for any of several [default: as the token in use]
+        #[arg(long, alias = "tag-list")]
+        tag: Option<Vec<String>>,
         /// How long it works [default, and at most: as long as the token in use]
         #[arg(long, value_name = "TIME")]
         #[arg(value_parser = within(Duration::from_secs(1)..=limits::TOKEN_LIFETIME))]
@@ -58,9 +61,9 @@ pub(super) enum TokenCommand {
 impl TokenCommand {
     pub(super) async fn run(self, api: &Api) -> Result<()> {
         match self {
-            Self::Create { name, role, expires_in } => {
+            Self::Create { name, role, tag, expires_in } => {
                 let expires_in = expires_in.map(|time| time.as_secs());
-                create(api, &CreateToken { name, role, expires_in }).await
+                create(api, &CreateToken { name, role, tag_list: tag, expires_in }).await
             }
             Self::List { made_by, format } => {
                 let mut listing = Listing::of::<Token>(format.format);
@@ -89,8 +92,10 @@ async fn create(api: &Api, request: &CreateToken) -> Result<()> {
         })?;
     writeln!(io::stdout(), "{}", printable(&token))?;
     let until = about.expires_at.as_deref().unwrap_or("it is revoked");
+    let nodes = about.tag_list.map(|tags| format!(" for nodes tagged {}", tags.join(" or ")));
+    let nodes = nodes.unwrap_or_default();
     output::note(printable(&format!(
-        "The token {} has the role {} until {until}. It will not be shown again.",
+        "The token {} has the role {}{nodes} until {until}. It will not be shown again.",
         about.name, about.role
     )));
     Ok(())
@@ -158,7 +163,8 @@ impl AuditCommand {
 }
 
 impl Item for Token {
-    const COLUMNS: &[&str] = &["name", "role", "created_by", "created_at", "expires_at", "expired"];
+    const COLUMNS: &[&str] =
+        &["name", "role", "created_by", "created_at", "expires_at", "expired", "tag_list"];
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -168,15 +174,21 @@ impl Item for Token {
             self.created_at.clone(),
             self.expires_at.clone().unwrap_or_default(),
             if self.expired { "yes" } else { "no" }.to_owned(),
+            self.tag_list.as_deref().unwrap_or_default().join(", "),
         ]
     }
 }
 
 impl Item for Identity {
-    const COLUMNS: &[&str] = &["name", "role", "expires_at"];
+    const COLUMNS: &[&str] = &["name", "role", "expires_at", "tag_list"];
 
     fn cells(&self) -> Vec<String> {
-        vec![self.name.clone(), self.role.to_string(), self.expires_at.clone().unwrap_or_default()]
+        vec![
+            self.name.clone(),
+            self.role.to_string(),
+            self.expires_at.clone().unwrap_or_default(),
+            self.tag_list.as_deref().unwrap_or_default().join(", "),
+        ]
     }
 }
 

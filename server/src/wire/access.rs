@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use dispatch_queries::Scope;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -36,6 +37,10 @@ impl fmt::Display for Role {
     }
 }
 
+pub(crate) fn tag_list(scope: &Scope) -> Option<Vec<String>> {
+    scope.tag_list().map(<[String]>::to_vec)
+}
+
 /// A token to create.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -44,6 +49,11 @@ pub(crate) struct CreateToken {
     #[schema(min_length = 1, max_length = 64, pattern = r"^\s*[A-Za-z0-9][A-Za-z0-9._@+-]*\s*$")]
     pub(crate) name: String,
     pub(crate) role: Role,
+    /// Holds it to the nodes that have one of these tags, which must be among its maker's. By
+    /// default it reaches what its maker does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(min_items = 1, max_items = 32)]
+    pub(crate) tag_list: Option<Vec<String>>,
     /// The seconds for which it works. At the most, and by default, it lasts as long as its maker.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 315360000)]
@@ -64,6 +74,8 @@ pub(crate) struct CreatedToken {
 pub(crate) struct Token {
     pub(crate) name: String,
     pub(crate) role: Role,
+    /// It sees and reaches only the nodes with one of these tags. Null for every node.
+    pub(crate) tag_list: Option<Vec<String>>,
     /// The name of the token that made it.
     pub(crate) created_by: String,
     #[schema(format = DateTime)]
@@ -79,6 +91,9 @@ pub(crate) struct Identity {
     /// Those from the server's flags and files are `server:1`, `server:2` and so on.
     pub(crate) name: String,
     pub(crate) role: Role,
+    /// Present if it sees and reaches only the nodes with one of these tags.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tag_list: Option<Vec<String>>,
     #[schema(format = DateTime)]
     pub(crate) expires_at: Option<String>,
 }
@@ -91,6 +106,8 @@ pub(crate) struct AuditEntry {
     pub(crate) at: String,
     pub(crate) token_name: String,
     pub(crate) role: Role,
+    /// The tags that the token was held to, if any.
+    pub(crate) tag_list: Option<Vec<String>>,
     /// Where the connection came from.
     pub(crate) address: String,
     /// The last 8 addresses in `X-Forwarded-For`, with `, ` between them. Believe only those that

@@ -93,7 +93,8 @@ async fn each_node_that_comes_to_match_gets_it_once(database: ScratchDatabase) {
 
     there.registry.tag(first, "web").await.unwrap();
     there.registry.untag(NodeId::new(2), "fragile").await.unwrap();
-    there.registry.enroll(Enrollment::new("b").hostname("later").platform("darwin")).await.unwrap();
+    let renamed = Enrollment::new("b").hostname("later").platform("darwin").tags(["web"]);
+    there.registry.enroll(renamed).await.unwrap();
     for (id, nodes) in
         [(macs, &[2][..]), (named, &[2]), (web, &[1, 2, 3]), (both, &[3]), (team, &[3])]
     {

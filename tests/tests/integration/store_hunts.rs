@@ -2,7 +2,7 @@
 
 use dispatch_queries::{
     CountBy, Counts, Enrollment, ErrorKind, NewQuery, NodeId, NodeRegistry, Outcome, PageRequest,
-    QueryFilter, QueryId, QueryStore, SqlStore,
+    QueryFilter, QueryId, QueryStore, Scope, SqlStore,
 };
 use dispatch_tests::{ScratchDatabase, on_both_databases};
 
@@ -65,9 +65,6 @@ async fn a_query_is_found_by_its_record_and_its_nodes(database: ScratchDatabase)
         (any().containing("' OR 1=1 --"), vec![]),
         (any().reruns_of(hunt), vec![again]),
         (any().reruns_of(hunt).containing("log4j"), vec![]),
-        (any().within_tags(["Red"]), vec![hunt]),
-        (any().within_tags(["blue"]), vec![plain, again, hunt]),
-        (any().within_tags(["green", "none"]).containing("select"), vec![plain]),
     ] {
         let mut found = Vec::new();
         let mut request = Some(PageRequest::new().limit(1));
@@ -77,6 +74,15 @@ async fn a_query_is_found_by_its_record_and_its_nodes(database: ScratchDatabase)
             request = page.next().map(|next| this.after(Some(next)));
         }
         assert_eq!(found, expected, "{filter:?}");
+    }
+    for (tags, expected) in [
+        (&["Red"][..], vec![hunt]),
+        (&["blue"], vec![plain, again, hunt]),
+        (&["green", "none"], vec![plain]),
+    ] {
+        let team = store.within(&Scope::tags(tags).unwrap());
+        let page = team.queries(PageRequest::new()).await.unwrap();
+        assert_eq!(Vec::from_iter(page.items().iter().map(|query| query.id())), expected);
     }
     for text in [" ", "a\0", &"a".repeat(1_025)] {
         let refused = store.find_queries(&any().containing(text), PageRequest::new()).await;
@@ -130,14 +136,15 @@ async fn a_count_accounts_for_every_node(database: ScratchDatabase) {
     assert_eq!(counts.columns_seen(), ["a", "c"]);
     assert_eq!(counts.values()[1].first_nodes(), nodes([2, 3]));
 
-    let red = by.clone().within_tags(["RED"]);
-    let counts = store.count_by(id, &red).await.unwrap();
+    let red = store.within(&Scope::tags(["RED"]).unwrap());
+    let counts = red.count_by(id, &by).await.unwrap();
     assert_eq!((values(&counts)[0].1, coverage(&counts)), (1, [2, 1, 0, 0, 0, 0]));
 
-    let holders =
-        async |by, request| store.nodes_with_values(id, by, &["x", "yz"], request).await.unwrap();
-    let first = holders(&by, PageRequest::new().limit(1)).await;
-    let second = holders(&by, PageRequest::new().after(first.next())).await;
+    let holders = async |store: &SqlStore, request| {
+        store.nodes_with_values(id, &by, &["x", "yz"], request).await.unwrap()
+    };
+    let first = holders(&store, PageRequest::new().limit(1)).await;
+    let second = holders(&store, PageRequest::new().after(first.next())).await;
     let found = first.items().iter().chain(second.items()).map(|it| (it.node().get(), it.rows()));
     assert_eq!((found.collect(), second.next()), (vec![(1, 2), (2, 1)], None));
     assert_eq!(holders(&red, PageRequest::new()).await.items(), first.items());

@@ -5,7 +5,10 @@ use std::{collections::HashMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{List, Needs, Property, Target};
-use crate::{Error, NodeId, NodeRegistry, TagHolders, sql::database::Purpose};
+use crate::{
+    Error, NodeId, NodeRegistry, Scope, TagHolders,
+    sql::{database::Purpose, scoped::Members},
+};
 
 /// The names of these fields, and of those within them, are part of the stored data.
 #[derive(Serialize, Deserialize)]
@@ -23,8 +26,16 @@ pub(crate) struct Fleet {
 }
 
 impl Target {
-    pub(crate) fn to_stored(&self) -> Result<String, Error> {
+    /// It is checked first, or a target with no list would come to mean the whole scope.
+    pub(crate) fn within(self, scope: &Scope) -> Result<Self, Error> {
         self.validate()?;
+        Ok(match scope.tag_list() {
+            Some(tags) => self.tags(tags),
+            None => self,
+        })
+    }
+
+    pub(crate) fn to_stored(&self) -> Result<String, Error> {
         let Self { all: _, lists, seen_within } = self.clone();
         serde_json::to_string(&Stored { lists, seen_within }).map_err(Error::database)
     }
@@ -87,7 +98,8 @@ impl NodeRegistry {
                     list.holders(|name| fleet.platforms.get(name).map_or(&[], Vec::as_slice))
                 }
                 Property::Host => {
-                    list.find(&mut self.0.store.db.connection(Purpose::Read).await?).await?.nodes
+                    let mut connection = self.0.store.db.connection(Purpose::Read).await?;
+                    list.find(&mut connection, &Members::ALL).await?.nodes
                 }
             };
             let is_wanted = list.needs != Needs::None;

@@ -5,10 +5,7 @@ use std::time::SystemTime;
 use super::queries::{Progress, Seq};
 use crate::{
     Error, NodeId,
-    sql::{
-        database::Connection,
-        statement::{List, Sql},
-    },
+    sql::{database::Connection, statement::Sql},
 };
 
 /// As much of a result as a count needs.
@@ -57,15 +54,5 @@ impl Connection<'_> {
             })
         })
         .await
-    }
-
-    /// In any order, and once for each of the tags that it has.
-    pub(crate) async fn nodes_tagged(&mut self, tags: &[String]) -> Result<Vec<NodeId>, Error> {
-        let sql = Sql {
-            postgres: "SELECT node_id FROM dispatch_tags WHERE tag = ANY($1)",
-            sqlite: "SELECT node_id FROM dispatch_tags INDEXED BY sqlite_autoindex_dispatch_tags_1
-                WHERE tag IN (SELECT value FROM json_each($1))",
-        };
-        self.all(sql.bind(List::Texts(tags.to_vec())), |row| row.get("node_id")).await
     }
 }

@@ -73,7 +73,7 @@ macro_rules! select_status {
     ($rest:literal) => {
         concat!(
             "SELECT seq, id, name, sql_text, rerun_of, standing, created_by, created_at, expires_at,
-                expected, succeeded, failed, cancelled, expired, dispatch_now() AS now,
+                expected, succeeded, failed, cancelled, expired, scope, dispatch_now() AS now,
                 (SELECT target FROM dispatch_query_records WHERE query_seq = seq) AS target,
                 (SELECT string_agg(id, ' ') FROM (SELECT id FROM dispatch_queries rerun
                     WHERE rerun.rerun_of BETWEEN query.id AND query.id AND rerun.purging = 0
@@ -94,19 +94,19 @@ impl Connection<'_> {
     ) -> Result<QueryKey, Error> {
         let sql = Sql {
             postgres: "INSERT INTO dispatch_queries (id, created_at, expires_at, ends_at,
-                    expected, created_by, sql_text, name, rerun_of, standing)
+                    expected, created_by, sql_text, name, rerun_of, standing, scope)
                 VALUES ($1, dispatch_now(), dispatch_now() + $2, dispatch_now() + $2,
-                    $3, $4, $5, $6, $7, $8)
+                    $3, $4, $5, $6, $7, $8, $9)
                 RETURNING seq, expires_at",
             sqlite: "INSERT INTO dispatch_queries (id, created_at, expires_at, ends_at,
-                    expected, created_by, sql_text, name, rerun_of, standing)
-                SELECT $1, now, now + $2, now + $2, $3, $4, $5, $6, $7, $8 FROM dispatch_clock
+                    expected, created_by, sql_text, name, rerun_of, standing, scope)
+                SELECT $1, now, now + $2, now + $2, $3, $4, $5, $6, $7, $8, $9 FROM dispatch_clock
                 RETURNING seq, expires_at",
         };
         let rerun_of = query.original().map(|id| id.to_string());
         let insert = sql.bind(id).bind(query.lifetime()).bind(targets).bind(query.creator());
         let insert = insert.bind(query.sql()).bind(query.name()).bind(rerun_of.as_deref());
-        self.one(insert.bind(is_standing), key).await
+        self.one(insert.bind(is_standing).bind(&query.scope), key).await
     }
 
     pub(crate) async fn query_seq(&mut self, id: QueryId) -> Result<Option<Seq>, Error> {
@@ -414,6 +414,8 @@ fn status(row: &Row) -> Result<QueryStatus, Error> {
         rerun_of: row.optional("rerun_of")?,
         reruns: reruns(row)?,
         is_standing: row.get("standing")?,
+        made_within: row.get("scope")?,
+        reaches_outside: false,
         state: state(row)?,
         created_by: row.optional("created_by")?,
         created_at: row.get("created_at")?,

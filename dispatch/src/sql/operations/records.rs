@@ -2,7 +2,11 @@
 
 use std::time::SystemTime;
 
-use super::{queries::Seq, results::Body};
+use super::{
+    queries::Seq,
+    results::Body,
+    scoped::{in_scope, is_visible, members, state_of_member, tag_in, targets},
+};
 use crate::{
     Error, NodeId, Outcome,
     sql::{
@@ -23,6 +27,7 @@ pub(crate) struct Record<'a> {
 pub(crate) struct Conditions<'a> {
     pub(crate) rerun_of: Option<&'a str>,
     pub(crate) folded_part: Option<&'a str>,
+    /// Of a scope.
     pub(crate) tags: &'a [String],
 }
 
@@ -67,23 +72,21 @@ impl Connection<'_> {
         limit: usize,
     ) -> Result<Vec<Listed>, Error> {
         let sql = Sql {
-            postgres: r#"SELECT seq, octet_length(sql_text)::bigint + coalesce((SELECT
+            postgres: concat!(
+                r#"SELECT seq, octet_length(sql_text)::bigint + coalesce((SELECT
                     octet_length(target) FROM dispatch_query_records WHERE query_seq = seq), 0) AS bytes
                 FROM dispatch_queries WHERE seq < $1 AND purging = 0
                     AND ($3 IS NULL OR rerun_of = $3)
                     AND ($4 IS NULL OR strpos(coalesce(
                         (SELECT folded_text FROM dispatch_query_records WHERE query_seq = seq),
                         lower((coalesce(name, '') || chr(10) || sql_text) COLLATE "C")), $4) > 0)
-                    AND (cardinality($5) = 0 OR (SELECT true FROM (
-                            SELECT node_id FROM dispatch_results WHERE query_seq = seq
-                            UNION ALL SELECT node_id FROM dispatch_unanswered WHERE query_seq = seq
-                            UNION ALL SELECT node_id FROM dispatch_links WHERE batch_id = ANY(ARRAY(
-                                SELECT id FROM dispatch_batches WHERE query_seq = seq))
-                        ) asked WHERE (SELECT true FROM dispatch_tags
-                            WHERE tag = ANY($5) AND node_id = asked.node_id LIMIT 1)
-                        LIMIT 1))
-                ORDER BY seq DESC LIMIT $2"#,
-            sqlite: "SELECT seq, octet_length(sql_text) + coalesce((SELECT
+                    AND (cardinality($5) = 0 OR "#,
+                is_visible!(postgres, "$5"),
+                ")
+                ORDER BY seq DESC LIMIT $2"
+            ),
+            sqlite: concat!(
+                "SELECT seq, octet_length(sql_text) + coalesce((SELECT
                     octet_length(target) FROM dispatch_query_records WHERE query_seq = seq), 0)
                     AS bytes
                 FROM dispatch_queries WHERE seq < $1 AND purging = 0
@@ -91,17 +94,11 @@ impl Connection<'_> {
                     AND ($4 IS NULL OR instr(coalesce(
                         (SELECT folded_text FROM dispatch_query_records WHERE query_seq = seq),
                         lower(coalesce(name, '') || char(10) || sql_text)), $4) > 0)
-                    AND (json_array_length($5) = 0 OR EXISTS (SELECT 1 FROM (
-                            SELECT node_id FROM dispatch_results WHERE query_seq = seq
-                            UNION ALL SELECT node_id FROM dispatch_unanswered WHERE query_seq = seq
-                            UNION ALL SELECT node_id
-                                FROM dispatch_links INDEXED BY dispatch_links_by_batch
-                                WHERE batch_id IN
-                                    (SELECT id FROM dispatch_batches WHERE query_seq = seq)
-                        ) asked WHERE EXISTS (SELECT 1 FROM dispatch_tags
-                            WHERE tag IN (SELECT value FROM json_each($5))
-                                AND node_id = asked.node_id)))
-                ORDER BY seq DESC LIMIT $2",
+                    AND (json_array_length($5) = 0 OR ",
+                is_visible!(sqlite, "$5"),
+                ")
+                ORDER BY seq DESC LIMIT $2"
+            ),
         };
         let Conditions { rerun_of, folded_part, tags } = conditions;
         let select = sql.bind(before).bind(limit).bind(rerun_of).bind(folded_part);

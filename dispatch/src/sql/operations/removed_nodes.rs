@@ -77,6 +77,12 @@ impl Connection<'_> {
     }
 
     pub(crate) async fn delete_nodes(&mut self, nodes: &[NodeId]) -> Result<(), Error> {
+        let last_tags = Sql {
+            postgres: "DELETE FROM dispatch_last_tags WHERE node_id = ANY($1)",
+            sqlite: "DELETE FROM dispatch_last_tags
+                WHERE node_id IN (SELECT value FROM json_each($1))",
+        };
+        self.execute(last_tags.bind(nodes)).await?;
         let sql = Sql {
             postgres: "DELETE FROM dispatch_nodes WHERE id = ANY($1)",
             sqlite: "DELETE FROM dispatch_nodes WHERE id IN (SELECT value FROM json_each($1))",

@@ -79,11 +79,13 @@ impl Connection<'_> {
 
     pub(crate) async fn drop_schema(&mut self) -> Result<(), Error> {
         let tables = Sql {
-            postgres: "DROP TABLE IF EXISTS dispatch_tags, dispatch_nodes, dispatch_key_state,
+            postgres: "DROP TABLE IF EXISTS dispatch_last_tags,
+                dispatch_tags, dispatch_nodes, dispatch_key_state,
                 dispatch_unanswered, dispatch_results, dispatch_links, dispatch_batches,
                 dispatch_queries, dispatch_state, dispatch_migrations, dispatch_node_history,
                 dispatch_query_records",
             sqlite: "DROP TABLE IF EXISTS dispatch_node_history;
+                DROP TABLE IF EXISTS dispatch_last_tags;
                 DROP TABLE IF EXISTS dispatch_tags; DROP TABLE IF EXISTS dispatch_nodes;
                 DROP TABLE IF EXISTS dispatch_key_state; DROP TABLE IF EXISTS dispatch_unanswered;
                 DROP TABLE IF EXISTS dispatch_results; DROP TABLE IF EXISTS dispatch_links;

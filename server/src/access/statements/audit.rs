@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use dispatch_queries::{
-    Error, QueryId,
+    Error, QueryId, Scope,
     tables::{Argument, Connection, List, Row, Sql, Statement},
 };
 use serde_json::value::RawValue;
@@ -13,7 +13,7 @@ use crate::{
     access::{Begun, Caller},
     secret::accepted::Digest,
     wire::{
-        access::{AuditEntry, AuditOutcome},
+        access::{AuditEntry, AuditOutcome, tag_list},
         timestamp,
     },
 };
@@ -37,6 +37,8 @@ pub(crate) struct Attempt<'a> {
 pub(crate) struct Filter<'a> {
     pub(crate) token_name: Option<&'a str>,
     pub(crate) action: Option<&'a str>,
+    /// Only those of tokens that reach no further than this.
+    pub(crate) scope: &'a Scope,
 }
 
 pub(crate) async fn insert(
@@ -46,9 +48,10 @@ pub(crate) async fn insert(
 ) -> Result<EntryId, Error> {
     let sql = Sql::same(
         "INSERT INTO dispatch_audit
-            (made_at, token_name, role, action, address, forwarded_for, method, path, request, bytes)
-        VALUES (dispatch_now(), $1, $2, $3, $4, $5, $6, $7, $8, $9)
-        RETURNING seq"
+            (made_at, token_name, role, action, address, forwarded_for, method, path, request,
+                bytes, scope)
+        VALUES (dispatch_now(), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+        RETURNING seq",
     );
     db.one(with_attempt(sql, caller, attempt), |row| row.get("seq")).await
 }
@@ -57,8 +60,8 @@ pub(crate) async fn insert(
 pub(crate) fn insert_done(caller: &Caller, attempt: &Attempt<'_>) -> Statement {
     let sql = Sql::same(
         "INSERT INTO dispatch_audit (status, made_at, token_name, role, action, address,
-            forwarded_for, method, path, request, bytes)
-        VALUES (200, dispatch_now(), $1, $2, $3, $4, $5, $6, $7, $8, $9)",
+            forwarded_for, method, path, request, bytes, scope)
+        VALUES (200, dispatch_now(), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
     );
     with_attempt(sql, caller, attempt)
 }
@@ -75,6 +78,7 @@ fn with_attempt(sql: Sql, caller: &Caller, attempt: &Attempt<'_>) -> Statement {
         .bind(path)
         .bind(request)
         .bind(path.len() + request.map_or(0, str::len))
+        .bind(&caller.scope)
 }
 
 pub(crate) async fn set_query(
@@ -152,12 +156,26 @@ pub(crate) async fn sizes_before(
     filter: &Filter<'_>,
     limit: usize,
 ) -> Result<Vec<(EntryId, u64)>, Error> {
-    let sql = Sql::same(
-        "SELECT seq, bytes FROM dispatch_audit
-        WHERE seq < $1 AND token_name = coalesce($2, token_name) AND action = coalesce($3, action)
-        ORDER BY seq DESC LIMIT $4",
-    );
-    let select = sql.bind(before).bind(filter.token_name).bind(filter.action).bind(limit);
+    macro_rules! select {
+        ($is_within_scope:literal) => {
+            concat!(
+                "SELECT seq, bytes FROM dispatch_audit WHERE seq < $1
+                    AND token_name = coalesce($2, token_name) AND action = coalesce($3, action)
+                    AND ($4 IS NULL OR ",
+                $is_within_scope,
+                ") ORDER BY seq DESC LIMIT $5"
+            )
+        };
+    }
+    let sql = Sql {
+        postgres: select!("CAST(scope AS jsonb) <@ CAST($4 AS jsonb)"),
+        sqlite: select!(
+            "scope IS NOT NULL AND NOT EXISTS (SELECT 1 FROM json_each(scope)
+                WHERE value NOT IN (SELECT value FROM json_each($4)))"
+        ),
+    };
+    let select = sql.bind(before).bind(filter.token_name).bind(filter.action);
+    let select = select.bind(filter.scope).bind(limit);
     db.all(select, |row| Ok((row.get("seq")?, row.get("bytes")?))).await
 }
 
@@ -170,7 +188,8 @@ pub(crate) async fn entries(
         ($condition:literal) => {
             concat!(
                 "SELECT seq, made_at, token_name, role, action, address, forwarded_for, method,
-                    status, error, query_id, nodes, sql_text, path, request, repeats, repeated_at
+                    status, error, query_id, nodes, sql_text, path, request, repeats, repeated_at,
+                    scope
                 FROM dispatch_audit WHERE ",
                 $condition,
                 " ORDER BY seq DESC"
@@ -193,6 +212,7 @@ fn entry(row: &Row) -> Result<AuditEntry, Error> {
         at: timestamp(row.get("made_at")?),
         token_name: row.get("token_name")?,
         role: role(row)?,
+        tag_list: tag_list(&row.get("scope")?),
         address: row.get("address")?,
         forwarded_for: row.optional("forwarded_for")?,
         action: row.get("action")?,

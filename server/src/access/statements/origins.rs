@@ -1,7 +1,7 @@
 //! `dispatch_query_origins`.
 
 use dispatch_queries::{
-    Error, QueryId,
+    Error, QueryId, Scope,
     tables::{Connection, List, Sql},
 };
 use serde_json::json;
@@ -11,6 +11,8 @@ use crate::wire::Doubts;
 /// Who made a query, and what they were warned of.
 pub(crate) struct Origin {
     pub(crate) token_name: String,
+    /// That token's.
+    pub(crate) scope: Scope,
     pub(crate) doubts: Option<Doubts>,
 }
 
@@ -20,10 +22,12 @@ pub(crate) async fn insert(
     origin: &Origin,
 ) -> Result<(), Error> {
     let sql = Sql::same(
-        "INSERT INTO dispatch_query_origins (query_id, token_name, doubts) VALUES ($1, $2, $3)",
+        "INSERT INTO dispatch_query_origins (query_id, token_name, scope, doubts)
+        VALUES ($1, $2, $3, $4)",
     );
     let doubts = origin.doubts.as_ref().map(|doubts| json!(doubts).to_string());
-    db.execute(sql.bind(id).bind(&*origin.token_name).bind(doubts.as_deref())).await.map(drop)
+    let insert = sql.bind(id).bind(&*origin.token_name).bind(&origin.scope);
+    db.execute(insert.bind(doubts.as_deref())).await.map(drop)
 }
 
 pub(crate) async fn of(
@@ -31,15 +35,17 @@ pub(crate) async fn of(
     ids: &[QueryId],
 ) -> Result<Vec<(QueryId, Origin)>, Error> {
     let sql = Sql {
-        postgres: "SELECT query_id, token_name, doubts FROM dispatch_query_origins
+        postgres: "SELECT query_id, token_name, scope, doubts FROM dispatch_query_origins
             WHERE query_id = ANY($1)",
-        sqlite: "SELECT query_id, token_name, doubts FROM dispatch_query_origins
+        sqlite: "SELECT query_id, token_name, scope, doubts FROM dispatch_query_origins
             WHERE query_id IN (SELECT value FROM json_each($1))",
     };
     db.all(sql.bind(List::texts(ids, QueryId::to_string)), |row| {
         let doubts = row.optional::<String>("doubts")?.map(|json| serde_json::from_str(&json));
         let doubts = doubts.transpose().map_err(Error::database)?;
-        Ok((row.get("query_id")?, Origin { token_name: row.get("token_name")?, doubts }))
+        let origin =
+            Origin { token_name: row.get("token_name")?, scope: row.get("scope")?, doubts };
+        Ok((row.get("query_id")?, origin))
     })
     .await
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use dispatch_queries::{
-    Error,
+    Error, Scope,
     tables::{Argument, Connection, List, Row, Sql},
 };
 
@@ -18,6 +18,7 @@ pub(crate) struct Stored {
     pub(crate) seq: i64,
     pub(crate) name: String,
     pub(crate) role: Role,
+    pub(crate) scope: Scope,
     pub(crate) created_by: String,
     /// The names of the token that made it, of that one's maker, and so on.
     pub(crate) makers: Vec<String>,
@@ -34,6 +35,7 @@ fn stored(row: &Row) -> Result<Stored, Error> {
         seq: row.get("seq")?,
         name: row.get("name")?,
         role: role(row)?,
+        scope: row.get("scope")?,
         created_by: row.get("created_by")?,
         makers: row.get::<String>("makers")?.split_whitespace().map(str::to_owned).collect(),
         created_at: row.get("created_at")?,
@@ -47,7 +49,7 @@ fn stored(row: &Row) -> Result<Stored, Error> {
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT seq, name, role, created_by, makers, created_at, expires_at,
+            "SELECT seq, name, role, scope, created_by, makers, created_at, expires_at,
                 dispatch_now() AS read_at
             FROM dispatch_tokens ",
             $rest
@@ -65,12 +67,12 @@ pub(crate) async fn insert(
 ) -> Result<Option<Stored>, Error> {
     let sql = Sql::same(
         "INSERT INTO dispatch_tokens
-            (name, role, token_hash, created_by, makers, created_at, expires_at)
-        VALUES ($1, $2, $3, $4, $5, dispatch_now(), CASE
+            (name, role, token_hash, created_by, makers, scope, created_at, expires_at)
+        VALUES ($1, $2, $3, $4, $5, $8, dispatch_now(), CASE
             WHEN $6 > 0 AND ($7 = 0 OR dispatch_now() + $6 < $7) THEN dispatch_now() + $6
             ELSE nullif($7, 0) END)
         ON CONFLICT (name) DO NOTHING
-        RETURNING seq, name, role, created_by, makers, created_at, expires_at,
+        RETURNING seq, name, role, scope, created_by, makers, created_at, expires_at,
             created_at AS read_at",
     );
     let insert = sql
@@ -80,7 +82,8 @@ pub(crate) async fn insert(
         .bind(&*maker.name)
         .bind(&*makers.join(" "))
         .bind(token.lifetime.unwrap_or_default())
-        .bind(maker.expires_at.unwrap_or(SystemTime::UNIX_EPOCH));
+        .bind(maker.expires_at.unwrap_or(SystemTime::UNIX_EPOCH))
+        .bind(&token.scope);
     db.optional(insert, stored).await
 }
 

@@ -166,21 +166,45 @@ impl Next {
     }
 }
 
+/// Which of a carve's targets to read.
+pub(crate) enum Which<'a> {
+    /// So many, after this node.
+    After(Option<i64>, usize),
+    Among(&'a [NodeId]),
+}
+
 /// In order of node.
-pub(crate) async fn after(
+pub(crate) async fn read(
     db: &mut Connection<'_>,
     carve: Seq,
-    after: i64,
-    limit: usize,
+    which: &Which<'_>,
 ) -> Result<Vec<Target>, Error> {
-    let sql = Sql::same(
-        "SELECT target.node_id, state, cause, left_out, size, received, sha256
-        FROM dispatch_carve_targets target
-        LEFT JOIN dispatch_uploads upload
-            ON upload.node_id = target.node_id AND upload.guid = target.guid
-        WHERE carve_seq = $1 AND target.node_id > $2 ORDER BY target.node_id LIMIT $3",
-    );
-    db.all(sql.bind(carve).bind(after).bind(limit), |row| {
+    macro_rules! select {
+        ($rest:literal) => {
+            concat!(
+                "SELECT target.node_id, state, cause, left_out, size, received, sha256
+                FROM dispatch_carve_targets target
+                LEFT JOIN dispatch_uploads upload
+                    ON upload.node_id = target.node_id AND upload.guid = target.guid
+                WHERE carve_seq = $1 AND target.node_id ",
+                $rest
+            )
+        };
+    }
+    let select = match *which {
+        Which::After(node, limit) => {
+            let sql = Sql::same(select!("> $2 ORDER BY target.node_id LIMIT $3"));
+            sql.bind(carve).bind(node.unwrap_or(i64::MIN)).bind(limit)
+        }
+        Which::Among(nodes) => {
+            let sql = Sql {
+                postgres: select!("= ANY($2) ORDER BY target.node_id"),
+                sqlite: select!("IN (SELECT value FROM json_each($2)) ORDER BY target.node_id"),
+            };
+            sql.bind(carve).bind(nodes)
+        }
+    };
+    db.all(select, |row| {
         let bytes = row.optional("size")?.zip(row.optional("received")?);
         let state = match &*row.get::<String>("state")? {
             "done" => CarveState::Done,

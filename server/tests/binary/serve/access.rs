@@ -2,6 +2,7 @@
 
 mod floods;
 mod roles;
+mod teams;
 mod tokens;
 mod trail;
 

@@ -56,7 +56,7 @@ async fn a_tokens_backlog_holds_up_no_other() {
     let greedy = server.new_token("greedy", "run").await;
     let unfinished = format!(
         "POST /api/v1/queries HTTP/1.1\r\nauthorization: Bearer {greedy}\r\n\
-        content-length: 100\r\n\r\n{{"
+        connection: close\r\ncontent-length: 100\r\n\r\n{{"
     );
     let mut held = Vec::new();
     for _ in 0..8 {
@@ -69,6 +69,15 @@ async fn a_tokens_backlog_holds_up_no_other() {
     let id = server.ask_all().await;
     assert_eq!(agent.offered(&server).await, [id]);
     assert_eq!(send(server.api(Method::DELETE, "/tokens/greedy")).await.0, 204);
+
+    // Two had begun, and those that were waiting end with the token. The rest were turned away.
+    let replies = held.into_iter().map(async |mut raw| {
+        raw.offer(&" ".repeat(99)).await;
+        raw.reply().await.0
+    });
+    let mut statuses = join_all(replies).await;
+    statuses.sort_unstable();
+    assert_eq!(statuses[..4], [400, 400, 401, 401]);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::{
 use dispatch_cache_null::NullCache;
 use dispatch_queries::{
     CountBy, Enrollment, Error, NewQuery, NodeId, NodeRegistry, PageRequest, PendingWork, Queries,
-    QueryFilter, QueryId, QueryStore, ResultFilter, Revision, SqlStore, Target,
+    QueryFilter, QueryId, QueryStore, ResultFilter, Revision, Scope, SqlStore, Target,
 };
 use dispatch_tests::{ScratchDatabase, eventually};
 use futures_util::future::try_join_all;
@@ -43,6 +43,7 @@ pub(super) async fn tour(
     let queries = tour.ask_and_answer(&nodes).await;
     tour.overrun(nodes[2], queries).await;
     tour.list(nodes[1], queries).await;
+    tour.as_a_team(nodes[1], queries).await;
     tour.end(&nodes, queries).await;
     tour.excesses.into_inner()
 }
@@ -169,6 +170,24 @@ impl Tour<'_> {
         self.check("count offers", 4, self.store.flush_offers()).await;
         self.store.excuse(node);
         self.check("excuse a node", 4, self.store.flush_offers()).await;
+    }
+
+    /// A team of one node does little work, however large the query and the fleet.
+    async fn as_a_team(&self, node: NodeId, [large, small]: [QueryId; 2]) {
+        let tag = QueryId::unique().to_string();
+        self.registry.tag(node, &tag).await.unwrap();
+        let scope = Scope::tags([&tag]).unwrap();
+        let store = self.store.within(&scope);
+        let registry = self.registry.within(&scope);
+        assert_eq!(self.check("a team's status", PAGE, store.status(large)).await.expected(), 1);
+        self.check("a team's queries", PAGE, store.queries(page().limit(1))).await;
+        self.check("a team's results", PAGE, store.results(small, page())).await;
+        self.check("a team's unanswered", PAGE, store.unanswered(small, page())).await;
+        self.check("a team's nodes", PAGE, registry.nodes(page())).await;
+        self.check("a team's node", PAGE, registry.find(&[node])).await;
+        self.check("a team's tags", PAGE, registry.tag_counts("", PAGE)).await;
+        self.check("all of a team", PAGE, registry.resolve(&Target::all())).await;
+        self.check("a tag outside a team", PAGE, registry.is_tag_used_outside(&tag)).await;
     }
 
     async fn list(&self, node: NodeId, [large, small]: [QueryId; 2]) {
