@@ -93,8 +93,11 @@ async fn each_node_that_comes_to_match_gets_it_once(database: ScratchDatabase) {
 
     there.registry.tag(first, "web").await.unwrap();
     there.registry.untag(NodeId::new(2), "fragile").await.unwrap();
-    let renamed = Enrollment::new("b").hostname("later").platform("darwin").tags(["web"]);
-    there.registry.enroll(renamed).await.unwrap();
+    there.enroll("b", "darwin", &["web"]).await;
+    here.reaches(macs, &[2]).await;
+    let renamed = r#"{"system_info": {"hostname": "later"}}"#;
+    there.registry.refresh_details(NodeId::new(2), renamed).unwrap();
+    there.registry.flush().await.unwrap();
     for (id, nodes) in
         [(macs, &[2][..]), (named, &[2]), (web, &[1, 2, 3]), (both, &[3]), (team, &[3])]
     {
