@@ -110,7 +110,7 @@ pub(crate) struct Query {
     pub(crate) name: Option<String>,
     pub(crate) status: Status,
     /// The target's fields as they were given, or for a rerun those of the first query. Null if the
-    /// program that made it did not record them.
+    /// program that made it did not record them, and for a team if it was made outside.
     pub(crate) target: Option<Targets>,
     /// Whether it also goes to each node that comes to match, so that `expected` can grow.
     #[serde(default)]

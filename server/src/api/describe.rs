@@ -128,5 +128,7 @@ pub(super) fn shown_to(caller: &Caller, query: Query) -> Query {
     if may_read(caller, &query.query) {
         return query;
     }
-    Query { query: "-- A carve, which only admin may see".to_owned(), doubts: None, ..query }
+    // People name a carve after its file.
+    let sql = "-- A carve, which only admin may see".to_owned();
+    Query { query: sql, name: None, doubts: None, ..query }
 }

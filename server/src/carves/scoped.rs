@@ -163,7 +163,9 @@ impl ScopedCarves {
 
     /// With the counts of the scope's nodes alone.
     async fn narrowed(&self, whole: Carve, query: Option<QueryStatus>) -> Result<Carve, Error> {
-        if query.is_none_or(|query| query.expected() == whole.expected) {
+        let Some(query) = query else { return Ok(whole) };
+        let whole = Carve { target: query.target().map(str::to_owned), ..whole };
+        if query.expected() == whole.expected {
             return Ok(whole);
         }
         let nodes = self.nodes_of(whole.id).await?;

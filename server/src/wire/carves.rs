@@ -61,7 +61,8 @@ pub(crate) struct Carve {
     pub(crate) path: String,
     pub(crate) glob: bool,
     pub(crate) name: Option<String>,
-    /// The target's fields as they were given. Null if an earlier release made it.
+    /// The target's fields as they were given. Null if an earlier release made it, and for a team
+    /// if it was made outside.
     pub(crate) target: Option<Targets>,
     pub(crate) status: CarveStatus,
     pub(crate) created_by: Option<String>,

@@ -126,7 +126,9 @@ async fn only_admin_carves_or_changes_an_agent_by_way_of_sql() {
 async fn only_admin_sees_a_carves_path() {
     let server = Server::start(&["--plain-http"]).await;
     let agent = server.enroll("a").await;
-    let carve = server.carve_all().await;
+    let request = json!({"path": "/etc/hosts", "name": "Fetch /etc/hosts", "all": true});
+    let (_, carve) = send(server.api(Method::POST, "/carves").json(&request)).await;
+    let carve = carve["id"].as_str().unwrap().to_owned();
     let error = json!({"statuses": {&carve: 1}, "messages": {&carve: "cannot read /etc/hosts"}});
     agent.write(&server, error).await;
     let run = server.new_token("ci", "run").await;
