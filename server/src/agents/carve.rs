@@ -33,7 +33,6 @@ use crate::{
         reply::{self, Refusal, json_text},
     },
     limits,
-    telemetry::throttled_warning,
     wire::Failure,
 };
 
@@ -182,13 +181,10 @@ impl From<Rejected> for Denial {
     fn from(rejected: Rejected) -> Self {
         match rejected {
             Rejected::Unwanted { node, cause } => {
-                let peer = Peer::current();
+                // For the log. An old agent's block shows no key.
                 if let Some(node) = node {
-                    peer.identify(Client::Node(node));
+                    Peer::current().identify(Client::Node(node));
                 }
-                let node = node.map(|node| node.get());
-                let address = peer.address();
-                throttled_warning!(node, %address, cause, "refused part of a carve's upload");
                 Refusal::new(StatusCode::CONFLICT, cause).into()
             }
             Rejected::Database(error) => error.into(),
