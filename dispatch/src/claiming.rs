@@ -1,12 +1,11 @@
 //! One worker's wait for a job that only one may take.
 
-mod pool;
+mod turns;
 
 use std::{error::Error as StdError, time::Duration};
 
-pub(crate) use pool::Pools;
-use pool::{Member, SETTLING};
 use tokio::time::{Instant, sleep};
+use turns::{Member, SETTLING};
 
 use crate::{DispatchCache, Error, Queries, WorkSource};
 

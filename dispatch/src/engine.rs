@@ -32,7 +32,7 @@ use tokio::sync::Mutex;
 
 use crate::{
     DispatchCache, Error, NewQuery, NodeId, Outcome, QueryId, QueryStore, Reported, WorkSource,
-    claiming::Pools, task::Background, validate,
+    pools::Pools, task::Background, validate,
 };
 
 /// The engine: answers check-ins from the cache `C` where it safely can, else from the store `Db`.

@@ -47,6 +47,7 @@ mod names;
 #[cfg(all(feature = "nodes", any(feature = "sqlite", feature = "postgres")))]
 mod nodes;
 mod outcome;
+mod pools;
 mod query;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 mod scan;

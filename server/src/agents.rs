@@ -11,6 +11,7 @@ mod log;
 mod meters;
 mod newcomer;
 mod offer;
+mod older_agents;
 mod overruns;
 mod pace;
 mod paths;

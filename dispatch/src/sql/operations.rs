@@ -43,3 +43,4 @@ pub(crate) mod standing;
 pub(crate) mod state;
 #[cfg(feature = "nodes")]
 mod tags;
+pub(super) mod unanswered;

@@ -7,7 +7,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use super::operations::{links::OpenLink, offers::Unanswered};
+use super::operations::{links::OpenLink, unanswered::Unanswered};
 
 /// One unanswered offer is more likely a lost reply.
 const SUSPECT_AFTER: u64 = 2;

@@ -6,7 +6,6 @@
 mod body;
 mod encoding;
 mod line;
-mod older_agents;
 mod output;
 mod spool;
 
@@ -21,8 +20,6 @@ use axum::{
 use body::{LogBody, Request};
 use encoding::{Decoder, GZIP_BYTES};
 use line::Stamp;
-pub(super) use older_agents::OlderAgents;
-pub(super) use output::lane;
 use output::{Output, unwritten};
 use spool::Spool;
 use tokio::task::yield_now;

@@ -12,8 +12,8 @@ use metrics::Counter;
 use super::{
     denial::{Denial, in_time},
     holds::Holds,
-    log::{self, OlderAgents},
     meters::{LineMeters, ResultMeters, RouteMeters},
+    older_agents::OlderAgents,
     rota::Rota,
     senders::Senders,
 };
@@ -25,6 +25,7 @@ use crate::{
         peer::{Client, Peer},
     },
     limits,
+    limits::MIB,
     secret::accepted::Accepted,
     services::Services,
     telemetry,
@@ -78,7 +79,7 @@ impl Agents {
             configs: RouteMeters::new("config"),
             logs: RouteMeters::new("log"),
             lines: LineMeters::new(),
-            log_lanes: [log::lane(), log::lane()],
+            log_lanes: [log_lane(), log_lane()],
             carve_starts: RouteMeters::new("carve_start"),
             carve_blocks: RouteMeters::new("carve_block"),
         }
@@ -113,4 +114,9 @@ impl Agents {
 pub(super) fn key_in(headers: &HeaderMap) -> Option<&str> {
     let (scheme, key) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("NodeKey").then_some(key.trim())
+}
+
+/// Turns at one log. It starts narrow, since a shipper may be slow.
+fn log_lane() -> Arc<Lane> {
+    Lane::new(MIB, MIB / 4..=256 * MIB)
 }

@@ -2,7 +2,7 @@
 
 use strsim::osa_distance;
 
-use super::{schema::letters, values::Kind};
+use super::values::{Kind, letters};
 
 /// What an option takes. `None` for one that an older or a newer agent may know.
 pub(super) fn kind_of(name: &str) -> Result<Option<Kind>, String> {

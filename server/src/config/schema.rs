@@ -2,7 +2,10 @@
 
 use strsim::osa_distance;
 
-use super::{options, values::Kind};
+use super::{
+    options,
+    values::{Kind, letters},
+};
 
 /// The name under which `packs` takes many packs at once.
 pub(super) const MANY: &str = "*";
@@ -276,8 +279,4 @@ fn check_query_name(name: &str) -> Result<(), String> {
         }
         None => Ok(()),
     }
-}
-
-pub(super) fn letters(key: &str) -> String {
-    key.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "")
 }

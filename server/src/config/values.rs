@@ -155,3 +155,8 @@ fn is_version(text: &str) -> bool {
     let numbers = text.split_once('-').map_or(text, |(numbers, _)| numbers);
     numbers.split('.').all(|number| number.parse::<u16>().is_ok())
 }
+
+/// A name without its case and separators, which people mistype.
+pub(super) fn letters(key: &str) -> String {
+    key.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "")
+}

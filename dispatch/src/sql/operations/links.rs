@@ -1,8 +1,8 @@
 //! `dispatch_links`, which holds the work that is still open, and `dispatch_batches`.
 
 use super::{
-    offers::Unanswered,
     queries::{QueryKey, Seq},
+    unanswered::Unanswered,
 };
 use crate::{
     Error, NodeId, QueryId, QueryTarget, Revision, TargetState,

@@ -11,7 +11,7 @@ use super::line::{Fate, Stamp};
 use crate::{
     agents::meters::LineCounts,
     http::{body::Receiving, lane::Lane, reply::Refusal},
-    limits::{self, MIB},
+    limits,
     logs::{Delivery, Run},
     output::causes,
     telemetry::{overload, throttled_warning},
@@ -19,11 +19,6 @@ use crate::{
 
 /// What a write is given even if its body took all of the request's time to arrive.
 const LEAST_TIME: Duration = Duration::from_secs(2);
-
-/// Turns at one log. It starts narrow, since a shipper may be slow.
-pub(in crate::agents) fn lane() -> Arc<Lane> {
-    Lane::new(MIB, MIB / 4..=256 * MIB)
-}
 
 pub(super) struct Output<'a> {
     pub(super) delivery: Delivery<'a>,

@@ -16,18 +16,18 @@ use crate::http::{
 /// Past so many they are forgotten, until their next check-ins.
 const ADDRESSES: usize = 100_000;
 
-pub(in crate::agents) struct OlderAgents {
+pub(super) struct OlderAgents {
     addresses: RwLock<HashSet<Client>>,
     disk: Arc<Semaphore>,
 }
 
 impl OlderAgents {
-    pub(in crate::agents) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { addresses: RwLock::default(), disk: Arc::new(Semaphore::new(1)) }
     }
 
     /// Notes that the current peer has shown a node's key, and not in a header.
-    pub(in crate::agents) fn seen_here(&self) {
+    pub(super) fn seen_here(&self) {
         let address = Peer::current().stranger();
         if self.addresses.read().contains(&address) {
             return;

@@ -6,27 +6,19 @@
 //! a turn.
 
 use std::{
-    collections::BTreeMap,
     pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use futures_util::{FutureExt, future::select};
-use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep, timeout_at},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
     DispatchCache, NodeId, WorkSource,
     engine::Inner,
-    task::{Background, Restarts, background},
+    pools::{Claim, Pool, Pools},
+    task::{Restarts, background},
 };
 
 /// Long enough for a claim to commit, here or on another instance, so that one check is the rule.
@@ -36,29 +28,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const WIDENING: usize = 4;
 /// From a claim that found nothing until the check after it should have stored a marker.
 pub(super) const SETTLING: Duration = FIRST_PAUSE.saturating_mul(2);
-
-/// The pools that have members, each with its task.
-#[derive(Default)]
-pub(crate) struct Pools(Mutex<BTreeMap<NodeId, (Arc<Pool>, Background)>>);
-
-#[derive(Default)]
-struct Pool {
-    /// Changed only under the lock of [`Pools`].
-    members: AtomicUsize,
-    /// Cancelled once no wake can be missed.
-    listening: CancellationToken,
-    /// First come, first served. It keeps one turn if nobody waits, and passes on that of a member
-    /// who leaves.
-    turns: Notify,
-    check_wanted: Notify,
-    last_claim: Mutex<Option<Claim>>,
-}
-
-#[derive(Clone, Copy)]
-enum Claim {
-    Succeeded(Instant),
-    FoundNothing(Instant),
-}
 
 /// One call to `claim_work`. Dropping it leaves the pool.
 pub(super) struct Member<'a, C, Db> {
@@ -131,12 +100,6 @@ impl<C, Db> Drop for Member<'_, C, Db> {
 }
 
 impl Pool {
-    fn give_turns(&self, turns: usize) {
-        for _ in 0..turns.min(self.members.load(Relaxed)) {
-            self.turns.notify_one();
-        }
-    }
-
     /// Whether claims are showing that there is work, so that a read would only load the backlog.
     fn is_draining(&self) -> bool {
         matches!(*self.last_claim.lock(), Some(Claim::Succeeded(at)) if at.elapsed() < FIRST_PAUSE)
