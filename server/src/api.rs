@@ -9,6 +9,7 @@ mod describe;
 mod guard;
 mod history;
 mod idempotency;
+mod node_names;
 mod nodes;
 mod openapi;
 mod paging;

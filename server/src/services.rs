@@ -13,6 +13,7 @@ use crate::{config::AgentConfig, logs::AgentLogs};
 #[derive(Clone, Debug)]
 pub(crate) struct Services {
     pub(crate) queries: Queries<Arc<dyn DispatchCache>, SqlStore>,
+    pub(crate) serves_agents: bool,
     pub(crate) cache_name: &'static str,
     pub(crate) max_staleness: Duration,
     pub(crate) refresh_details: Duration,

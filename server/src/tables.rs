@@ -27,5 +27,6 @@ pub(crate) const SCHEMA: Schema = Schema::new(
         migration!("0007_carve_evidence"),
         migration!("0008_keys_by_token"),
         migration!("0009_teams"),
+        migration!("0010_audit_subjects"),
     ],
 );

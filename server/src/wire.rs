@@ -9,7 +9,7 @@ pub(crate) mod queries;
 mod tags;
 mod targets;
 
-use std::{fmt, time::SystemTime};
+use std::{collections::BTreeMap, fmt, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -18,6 +18,8 @@ pub(crate) use targets::{
     CheckTargets, CheckedTargets, Doubts, Field, Targets, Unmatched, exactly,
 };
 use utoipa::ToSchema;
+
+pub(crate) type NodeNames = BTreeMap<String, String>;
 
 /// A query to create, and the nodes that it is for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -30,6 +32,9 @@ pub(crate) struct CreateQuery {
     pub(crate) query: String,
     #[serde(flatten)]
     pub(crate) targets: Targets,
+    /// Refuses with 409 unless exactly so many nodes match, as when a check showed that count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) expect_nodes: Option<u64>,
     /// The seconds for which to offer the query. A day by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 31536000)]
@@ -58,6 +63,9 @@ pub(crate) struct RerunQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1)]
     pub(crate) on: Option<Vec<TargetProblem>>,
+    /// Refuses with 409 unless exactly so many targets are meant, counting the removed ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) expect_nodes: Option<u64>,
     /// The seconds for which to offer the query. By default, as many as for the earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 31536000)]
@@ -112,6 +120,14 @@ pub(crate) struct Query {
     /// The target's fields as they were given, or for a rerun those of the first query. Null if the
     /// program that made it did not record them, and for a team if it was made outside.
     pub(crate) target: Option<Targets>,
+    /// The host names, by id, of the first 20 nodes that `target` has by id.
+    #[serde(default, skip_serializing_if = "NodeNames::is_empty")]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub(crate) node_names: NodeNames,
+    /// Present if its maker reached only the nodes with one of these tags, which narrowed `target`.
+    /// A team sees it only if it has all of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) team: Option<Vec<String>>,
     /// Whether it also goes to each node that comes to match, so that `expected` can grow.
     #[serde(default)]
     #[schema(required)]
@@ -238,6 +254,9 @@ pub(crate) struct Node {
     pub(crate) enrollments: u64,
     /// Whether clones seem to share its identifier or its key, so that one answers for all.
     pub(crate) contested: bool,
+    /// Present if it has been removed, which only `include_removed` shows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) removed: bool,
     /// When it last sent its details, which were right then. A later reading that changed nothing
     /// shows at once on the instance that took it, and on the others within 5 minutes.
     #[schema(format = DateTime)]

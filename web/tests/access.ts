@@ -12,7 +12,7 @@ scenario("each role is offered only what it may do", async (page, server) => {
     admin: [
       "New query Queries Nodes Carves Tokens Audit Health",
       onQuery,
-      ["Remove", "Query this node", "✕", "Add tag"],
+      ["Remove", "Carve a file", "Query this node", "✕", "Add tag"],
     ],
   };
   for (const [role, expected] of Object.entries(offers)) {
@@ -62,16 +62,21 @@ scenario(
     await server.api("DELETE", "/tokens/zoe");
     await link(page, "Queries").click();
     await shows(page, "The server no longer takes your token.");
-    await signIn(page);
+    const again = await server.api<{ token: string }>("POST", "/tokens", {
+      name: "zoe",
+      role: "admin",
+    });
+    await signIn(page, "/", again.token);
     await shows(page.getByLabel("SQL"), "SELECT 'kept'");
 
     await server.token("read");
     await link(page, "Tokens").click();
     await button(page, "Revoke a-read").click();
     await button(page, "Revoke").click();
-    await shows(page, "No named tokens yet");
+    await button(page, "Revoke a-read").waitFor({ state: "detached" });
     await button(page, "Sign out").click();
-    await becomes(() => page.evaluate(() => sessionStorage.length + localStorage.length), 0);
+    const kept = () => [sessionStorage, localStorage].flatMap((store) => Object.values(store));
+    await becomes(() => page.evaluate(kept), ['"ended"']);
     assert.deepEqual(await page.context().cookies(), []);
     const traces = [...addresses, server.log()].join();
     assert.ok(!traces.includes(token) && !traces.includes(ADMIN_TOKEN));

@@ -19,9 +19,10 @@ scenario("100,000 rows are sorted as they come, filtered and downloaded", async 
 
   await page.getByLabel("Filter the rows").fill("p9999");
   await shows(page, "11 shown of");
-  await button(page, "name").click();
+  await button(page.getByRole("grid"), "name").click();
   await becomes(top, ["early|p99990", "early|p99992", "early|p99994"]);
-  const csv = String((await download(page, "Download CSV")).bytes);
+  await button(page, "Download CSV").click();
+  const csv = String((await download(page, "All 100,000 rows, as CSV")).bytes);
   assert.equal(csv.trimEnd().split("\n").length, 100_001);
 });
 

@@ -24,7 +24,7 @@ scenario(
     await page.getByLabel("Select all that are shown").check();
     await page.getByLabel("Tag", { exact: true }).fill(" Suspect ");
     await button(page, "Add tag").click();
-    await shows(page, "“suspect” is now on 2 nodes.");
+    await shows(page, "Added “suspect” to 2 nodes.");
     assert.deepEqual(await tagged("suspect"), ["web-1", "web-2"]);
     await button(page, "Clear").click();
 
@@ -33,7 +33,7 @@ scenario(
     await button(dialog, "macOS 1").click();
     await dialog.getByLabel("Tag", { exact: true }).fill("mac");
     await button(dialog, "Add tag").click();
-    await shows(dialog, "“mac” is now on 1 node.");
+    await shows(dialog, "Added “mac” to 1 node.");
     await button(dialog, "Close").click();
     await page.getByLabel("Search by name").fill("");
     await button(page, "mac 1").click();
@@ -46,13 +46,15 @@ scenario(
     await page.goForward();
     await button(page, "Remove").click();
     await button(page, "Remove the node").click();
+    await shows(page, "This node was removed");
+    await link(page, "Nodes").click();
     await becomes(names, ["web-1", "web-2", "id-1"]);
-    await page.goto("/#/nodes/3");
-    await shows(page, "There is no node 3.");
+    await page.goto("/#/nodes/9");
+    await shows(page, "There is no node 9.");
     await page.goto("/#/nodes?tag=suspcet");
     await shows(page, "The nearest is “suspect”.");
   },
-  /status of 404.*nodes\/3$/,
+  /status of 404.*nodes\/9\?/,
 );
 
 scenario("a key that is pressed just as a search starts is not lost", async (page, server) => {

@@ -53,16 +53,17 @@ scenario(
     await becomes(() => gridLines(page), [header, a, b, c]);
     await button(page, "Node").click();
     await becomes(() => gridLines(page), [header, c, a, b]);
-    await button(page, "pid").click();
+    await button(page.getByRole("grid"), "pid").click();
     await page.getByLabel("Only nodes with rows").uncheck();
     await becomes(() => gridLines(page), [header, c, b, a, "web-empty|no rows"]);
     await page.getByLabel("Filter the rows").fill("nginx");
     await becomes(() => gridLines(page), [header, c, a]);
     await page.reload();
     await becomes(() => gridLines(page), [header, c, a]);
-    await button(page, "pid").click();
+    await button(page.getByRole("grid"), "pid").click();
     await becomes(() => gridLines(page), [header, a, c]);
-    assert.equal((await download(page, "Download CSV")).name, `query-${id}-4-of-5-nodes.csv`);
+    await button(page, "Download CSV").click();
+    assert.equal((await download(page, "All 3 rows, as CSV")).name, `query-${id}-4-of-5-nodes.csv`);
 
     await button(page, "1 failed").click();
     await shows(page.getByRole("row", { name: "web-broken" }), "no such table: processes");
@@ -85,7 +86,7 @@ scenario(
     const again = await idOnScreen(page, id);
     assert.deepEqual(await ten.offered(), []);
     for (const node of [asleep, broken]) await node.answer(again, []);
-    await shows(page, "Every node that was asked has answered, without an error.");
+    await shows(page, "Rerun: completed");
     await page.goBack();
     await shows(page, "Cancelled");
 
@@ -151,7 +152,7 @@ scenario(
     await page.getByLabel("Find a host").fill("wbe-1");
     await page.keyboard.press("Tab");
     await shows(page, "No node has the host “wbe-1”. The nearest is “web-1”.");
-    await button(page, "wbe-1").click();
+    await button(page, "wbe-1 unknown").click();
     await page.getByLabel("Find a host").fill("WEB");
     await page.getByRole("option", { name: "web-1" }).click();
     await shows(page, "1 node matches");
@@ -159,6 +160,7 @@ scenario(
 
     await button(page, "web 1").click();
     await button(page, "database 1").click();
+    await shows(page, "2 nodes match");
     await server.api("POST", "/tags", { all: true, remove: ["database"] });
     await button(page, "Run").click();
     await shows(page.getByRole("dialog"), "No node has the tag “database”");
@@ -182,9 +184,12 @@ scenario("picking one of two hosts with the same name asks only that one", async
   await button(page, "MacBook").waitFor();
   await button(page, "Run").click();
   await shows(page, "Sent to 1 node");
+  const id = await idOnScreen(page);
   assert.deepEqual(
     [await spared.offered(), await picked.offered()],
     [[], ["SELECT path FROM file"]],
   );
   assert.deepEqual(await page.locator(".tok-keyword").allTextContents(), ["SELECT", "FROM"]);
+  await picked.answer(id, []);
+  await shows(page, "Every node that was asked has answered, without an error.");
 });

@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import type { Result, Stats } from "../src/api/types";
 import { ratesOf, record } from "../src/health/samples";
-import { findingsOf } from "../src/health/words";
-import { csvLine, listed, printable, spreadsheetCell } from "../src/lib/text";
+import { findingsOf, savingOf } from "../src/health/words";
+import { containing, csvLine, listed, printable, spreadsheetCell } from "../src/lib/text";
 import { Scanner } from "../src/results/scanner";
 import { Table } from "../src/results/table";
 import { orderOf, Sorter } from "../src/results/view";
@@ -50,6 +50,7 @@ function stats(instance: string, seconds: number, hit: number, statements: numbe
   return {
     instance,
     uptime_seconds: seconds,
+    serves_agents: true,
     cache: "redis",
     check_ins: { hit, fallback: hit / 6, miss: hit / 12, bypass: hit / 12 },
     database_statements: statements,
@@ -76,6 +77,20 @@ test("health names the part that fails", () => {
     unwell.map(({ part }) => part),
     ["Cache"],
   );
+});
+
+test("the saving is a figure, or a reason", () => {
+  const serving = stats("a", 1, 600, 0);
+  assert.match(savingOf(serving), /^700 database reads saved .*: 87.5% of 800 check-ins/);
+  assert.match(savingOf(stats("a", 1, 0, 0)), /^No node has checked in/);
+  assert.match(savingOf({ ...serving, cache: "none" }), /has no cache/);
+});
+
+test("a search needs every word, and takes a phrase in quotes", () => {
+  const cells = ["web-01", "nginx: worker (x)"];
+  const finds = (search: string) => containing(search)(cells);
+  assert.deepEqual(["", " NGINX  web-01", "(x)", '"nginx: worker"'].filter(finds).length, 4);
+  assert.deepEqual(["nginx sshd", '"worker nginx"', "web.01"].filter(finds), []);
 });
 
 test("a table that has left something out says so", () => {
@@ -106,15 +121,38 @@ test("what a browser would not draw, or would pile up, is spelled out, and words
   }
 });
 
+function sorted(order: string, cells: string[], column = "cell") {
+  const [table, json] = [new Table(), JSON.stringify(cells.map((cell) => ({ [column]: cell })))];
+  table.add({ result: { hostname: "a", error: null } as Result, json, rows: json });
+  return new Sorter(orderOf(order), false).linesOf(table).map(({ cells }) => cells[0]);
+}
+
 test("numbers of any length sort before text, and digits in text sort as numbers", () => {
   const numbers = ["-5", "2.5", "10", "9007199254740992", "9007199254740993", "1e30"];
-  const texts = ["web", "web-1", "WEB-1a", "web-2", "web-10", "web-19", "web-100", "web-a"];
-  const sorted = (order: string, cells: string[]) => {
-    const [table, json] = [new Table(), JSON.stringify(cells.map((cell) => ({ cell })))];
-    table.add({ result: { hostname: "a", error: null } as Result, json, rows: json });
-    return new Sorter(orderOf(order), false).linesOf(table).map(({ cells }) => cells[0]);
-  };
+  const texts = [
+    "web",
+    "web-1",
+    "WEB-1a",
+    "web-02",
+    "web-3",
+    "web-10",
+    "web-19",
+    "web-100",
+    "web-a",
+  ];
   const rising = [...numbers, ...texts, ""];
   assert.deepEqual(sorted("2", rising.toReversed()), rising);
   assert.deepEqual(sorted("-2", rising), [...numbers.toReversed(), ...texts.toReversed(), ""]);
+});
+
+test("versions sort as versions, and fractions as fractions", () => {
+  const columns: [string, string[]][] = [
+    ["cell", ["9", "12.7.6", "14.9", "14.11", "15.1.1"]],
+    ["cell", ["14.9", "14.10"]],
+    ["os_version", ["14.9", "14.11"]],
+    ["cell", ["0.125", "0.25", "0.5", "2.0"]],
+    ["cell", ["-1.50", "0.05", "0.10", "0.50", "10.00"]],
+  ];
+  for (const [name, rising] of columns)
+    assert.deepEqual(sorted("2", rising.toReversed(), name), rising);
 });

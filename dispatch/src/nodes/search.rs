@@ -57,6 +57,7 @@ impl NodeFilter {
     }
 
     /// Only the nodes with this in any of their [names](Target::hosts). No character is a wildcard.
+    /// It takes 6 characters to match in a UUID, or `db` would find one node in ten.
     pub fn name_contains(mut self, part: &str) -> Self {
         self.part_of_name = Some(fold(part));
         self
@@ -123,10 +124,20 @@ impl NodeFilter {
         let part = self.part_of_name.as_deref();
         let passing = directory.nodes().filter(|&(node, names)| {
             let is_on_platform = self.platforms.is_empty() || platforms.contains(&&*names.platform);
-            is_on_platform && members.has(node) && part.is_none_or(|part| names.all.contains(part))
+            is_on_platform
+                && members.has(node)
+                && part.is_none_or(|part| has_part(&names.all, part))
         });
         Candidates { nodes: passing.map(|(node, _)| node).collect(), unmatched }
     }
+}
+
+/// `names` has a NUL after each.
+fn has_part(names: &str, part: &str) -> bool {
+    const SHORTEST_IN_UUID: usize = 6;
+    let is_uuid = |name: &str| uuid::Uuid::try_parse(name).is_ok();
+    let has_it = |name: &str| name.contains(part) && !is_uuid(name);
+    names.contains(part) && (part.len() >= SHORTEST_IN_UUID || names.split('\0').any(has_it))
 }
 
 /// The nodes that pass one part of a filter, by id, and those of its values that match none.

@@ -14,8 +14,11 @@ use super::{
     statements::{audit, origins},
 };
 use crate::{
-    limits::MIB, secret::accepted::digest, settings::duration::DAY, telemetry::throttled_warning,
-    wire::access::AuditEntry,
+    limits::MIB,
+    secret::accepted::digest,
+    settings::duration::DAY,
+    telemetry::throttled_warning,
+    wire::access::{AuditEntry, AuditSubject},
 };
 
 /// The entries that a token gets in a day, for each action and status with which it fails.
@@ -189,10 +192,22 @@ impl Trail {
         ids: &[QueryId],
     ) -> Result<HashMap<QueryId, Origin>, Error> {
         let mut found = origins::of(&mut self.tables.read().await?, ids).await?;
-        // A warning names any node that the query's maker could see.
+        // A warning names any node that the query's maker could see, and its tags are another team's.
         for (_, origin) in &mut found {
-            origin.doubts.take_if(|_| !scope.includes(&origin.scope));
+            if !scope.includes(&origin.scope) {
+                origin.doubts = None;
+                origin.scope = Scope::all();
+            }
         }
+        Ok(found.into_iter().collect())
+    }
+
+    /// What these queries were, if their entries are still there. The caller must be allowed to know.
+    pub(crate) async fn subjects(
+        &self,
+        ids: &[QueryId],
+    ) -> Result<HashMap<QueryId, AuditSubject>, Error> {
+        let found = audit::subjects(&mut self.tables.read().await?, ids).await?;
         Ok(found.into_iter().collect())
     }
 

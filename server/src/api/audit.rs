@@ -1,5 +1,7 @@
 //! `/api/v1/audit`.
 
+mod subjects;
+
 use axum::Json;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -48,7 +50,8 @@ pub(super) async fn list_audit(
     if filter.action.is_some_and(|action| !actions.contains(&action)) {
         return Err(Refusal::bad_request(format!("action must be one of {}", actions.join(", "))));
     }
-    let (items, next) = api.access.trail.page(range.after, &filter, range.limit).await?;
+    let (mut items, next) = api.access.trail.page(range.after, &filter, range.limit).await?;
+    subjects::fill_in(&api, &mut items).await?;
     Ok(Json(List { items, next: next.map(|id| id.to_string()), unmatched: Vec::new() }))
 }
 

@@ -17,6 +17,7 @@ use super::{
     creating,
     describe::{self, Choice},
     idempotency::{FirstUse, Key, KeyHeader},
+    node_names,
     paging::Paging,
     queries::{new_query, with_record},
     refusals::{InPath, Parameters},
@@ -30,7 +31,8 @@ use crate::{
     limits,
     telemetry::throttled_warning,
     wire::{
-        Failure, List,
+        Failure, List, NodeNames,
+        access::tag_list,
         carves::{Carve, CarveNode, CarveStatus, CreateCarve, CreatedCarve, Packing},
         timestamp,
     },
@@ -41,6 +43,7 @@ use crate::{
     request_body = CreateCarve,
     responses(
         (status = 201, description = "The new carve", body = CreatedCarve),
+        (status = 409, description = "The count is not `expect_nodes`", body = Failure),
         (status = 422, description = "No node matches, a host is unknown or shared, or the key is taken",
             body = Failure,
         ),
@@ -53,12 +56,14 @@ pub(super) async fn create_carve(
     body: Body,
 ) -> Result<(StatusCode, Json<CreatedCarve>), Refusal> {
     let mut receiving = api.bodies.receive(body);
-    let request: CreateCarve = targets::request(&receiving.whole(limits::API_BYTES).await?)?;
+    let mut request: CreateCarve = targets::request(&receiving.whole(limits::API_BYTES).await?)?;
     let wanted = Wanted::new(&request.path, request.glob)?;
     let created_by = request.created_by.as_deref();
     let query = new_query(api.carves.sql(&wanted), request.expires_in, created_by)?;
     let query = with_record(query, request.name.as_deref(), &Choice::of_targets(&request.targets))?;
 
+    // A retry is the same request, whatever the count has become.
+    let expected = request.expect_nodes.take();
     let key = key.naming(&("carve", &request));
     let tables = Tables::of(&api.store);
     if let Some(key) = &key {
@@ -70,6 +75,7 @@ pub(super) async fn create_carve(
 
     let (nodes, mut doubts) =
         targets::resolve_for_action(&api, &request.targets, request.allow_shared_names).await?;
+    targets::expect_nodes(expected, nodes.len())?;
     doubts.warnings.extend(wanted.warning().map(str::to_owned));
     let signature = api.access.signature(&caller, &query, &doubts);
     let id = QueryId::unique();
@@ -81,7 +87,7 @@ pub(super) async fn create_carve(
         return replay(&api, key, first).await;
     }
     let carve = api.carves.create(transaction, id, &wanted, query, &nodes, &signature).await?;
-    let carve = described(carve, None);
+    let carve = Carve { token_name: Some(caller.name.clone()), ..described(carve, None) };
     let path = &carve.path;
     let nodes = carve.expected;
     tracing::info!(carve = %carve.id, ?path, nodes, created_by, "created a carve");
@@ -102,7 +108,7 @@ async fn replay(
         ),
         _ => error.into(),
     })?;
-    let carve = described(carve, None);
+    let carve = Carve { token_name: query.query.token_name, ..described(carve, None) };
     Ok((status, Json(CreatedCarve { carve, doubts: query.doubts, replayed: true })))
 }
 
@@ -117,11 +123,7 @@ pub(super) async fn list_carves(
     let range = paging.by_number()?;
     let mut carves = api.carves.list(range.after, range.to_fetch()).await?;
     let next = range.cut(&mut carves, |carve| carve.seq);
-    let ids: Vec<_> = carves.iter().map(|carve| carve.id).collect();
-    let mut origins = api.access.trail.origins(&api.scope, &ids).await?;
-    let items =
-        carves.into_iter().zip(ids).map(|(carve, id)| described(carve, origins.remove(&id)));
-    Ok(Json(List { items: items.collect(), next, unmatched: Vec::new() }))
+    Ok(Json(List { items: with_records(&api, carves).await?, next, unmatched: Vec::new() }))
 }
 
 /// Gives a carve and its progress.
@@ -135,7 +137,7 @@ pub(super) async fn get_carve(
 ) -> Result<Json<Carve>, Refusal> {
     let id = carve_id(&id)?;
     let carve = api.carves.get(id).await?;
-    Ok(Json(described(carve, api.access.trail.origins(&api.scope, &[id]).await?.remove(&id))))
+    Ok(Json(with_records(&api, vec![carve]).await?.remove(0)))
 }
 
 /// Stops a carve and its uploads, and keeps the archives that are whole. One that has ended stays
@@ -151,7 +153,7 @@ pub(super) async fn cancel_carve(
     let id = carve_id(&id)?;
     let carve = api.carves.cancel(id).await?;
     tracing::info!(carve = %id, "asked to cancel a carve");
-    Ok(Json(described(carve, api.access.trail.origins(&api.scope, &[id]).await?.remove(&id))))
+    Ok(Json(with_records(&api, vec![carve]).await?.remove(0)))
 }
 
 /// Stops a carve, and deletes it with its archives. Its query stays.
@@ -192,6 +194,7 @@ pub(super) async fn list_carve_nodes(
         node_id: node.node_id,
         host_identifier: node.host_identifier,
         hostname: node.hostname,
+        last_seen: node.last_seen,
         state: target.state,
         size: target.bytes.map(|(size, _)| size),
         received: target.bytes.map(|(_, received)| received),
@@ -242,6 +245,17 @@ fn carve_id(text: &str) -> Result<QueryId, Refusal> {
     text.parse().map_err(|_| Refusal::bad_request("a carve's id must be a UUID"))
 }
 
+/// Carves with who made them, and the names of their targets' nodes.
+async fn with_records(api: &Api, carves: Vec<carves::Carve>) -> Result<Vec<Carve>, Error> {
+    let ids: Vec<_> = carves.iter().map(|carve| carve.id).collect();
+    let mut origins = api.access.trail.origins(&api.scope, &ids).await?;
+    let items =
+        carves.into_iter().zip(ids).map(|(carve, id)| described(carve, origins.remove(&id)));
+    let mut items: Vec<_> = items.collect();
+    node_names::fill_in(api, &mut items).await?;
+    Ok(items)
+}
+
 fn described(carve: carves::Carve, origin: Option<Origin>) -> Carve {
     let carves::Finished { done, no_such_file, failed, incomplete, .. } = carve.finished;
     let status = match (carve.has_ended, carve.is_cancelled) {
@@ -256,6 +270,9 @@ fn described(carve: carves::Carve, origin: Option<Origin>) -> Carve {
         name: carve.name,
         target: carve.target.and_then(|json| serde_json::from_str(&json).ok()),
         status,
+        node_names: NodeNames::new(),
+        team: origin.as_ref().and_then(|origin| tag_list(&origin.scope)),
+        token_name: origin.as_ref().map(|origin| origin.token_name.clone()),
         created_by: carve.created_by,
         created_at: timestamp(carve.created_at),
         expires_at: timestamp(carve.expires_at),

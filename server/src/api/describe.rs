@@ -6,11 +6,15 @@ use dispatch_queries::{Error, NodeId, QueryState, QueryStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::state::Api;
+use super::{node_names, state::Api};
 use crate::{
     access::{Caller, Origin},
     osquery_sql,
-    wire::{Node, PendingNode, Query, Status, TargetProblem, Targets, access::Role, timestamp},
+    wire::{
+        Node, NodeNames, PendingNode, Query, Status, TargetProblem, Targets,
+        access::{Role, tag_list},
+        timestamp,
+    },
 };
 
 pub(super) fn node(node: &dispatch_queries::Node) -> Result<Node, Error> {
@@ -24,6 +28,7 @@ pub(super) fn node(node: &dispatch_queries::Node) -> Result<Node, Error> {
         enrolled_at: timestamp(node.enrolled_at()),
         enrollments: node.enrollments(),
         contested: node.is_contested(),
+        removed: node.is_removed(),
         details_read_at: timestamp(node.details_read_at()),
         details: RawValue::from_string(node.details().to_owned()).map_err(Error::database)?,
     })
@@ -79,7 +84,9 @@ pub(super) async fn queries(
     let ids: Vec<_> = statuses.iter().map(|status| status.id()).collect();
     let mut origins = api.access.trail.origins(&api.scope, &ids).await?;
     let queries = statuses.iter().map(|status| query(status, origins.remove(&status.id())));
-    Ok(queries.map(|query| shown_to(caller, query)).collect())
+    let mut queries: Vec<_> = queries.map(|query| shown_to(caller, query)).collect();
+    node_names::fill_in(api, &mut queries).await?;
+    Ok(queries)
 }
 
 /// A query, with who made it and what they were warned of.
@@ -89,6 +96,7 @@ pub(super) async fn query_with_origin(api: &Api, status: &QueryStatus) -> Result
 }
 
 pub(super) fn query(query: &QueryStatus, origin: Option<Origin>) -> Query {
+    let team = origin.as_ref().and_then(|origin| tag_list(&origin.scope));
     let (token_name, doubts) = origin.map(|it| (it.token_name, it.doubts)).unzip();
     let Choice { targets, on } = Choice::stored_with(query);
     let has_target = targets.all || targets.lists().next().is_some();
@@ -97,6 +105,8 @@ pub(super) fn query(query: &QueryStatus, origin: Option<Origin>) -> Query {
         query: query.sql().to_owned(),
         name: query.name().map(str::to_owned),
         target: has_target.then_some(targets),
+        node_names: NodeNames::new(),
+        team,
         standing: query.is_standing(),
         rerun_of: query.rerun_of().map(|id| id.to_string()),
         rerun_on: on,

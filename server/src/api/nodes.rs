@@ -31,6 +31,16 @@ pub(super) struct Tagging {
     tag: String,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Finding {
+    /// Also gives a node that has been removed, for as long as it has results.
+    #[serde(default)]
+    #[param(required = false)]
+    include_removed: bool,
+}
+
 /// Lists the enrolled nodes, by id. A node must pass each filter that is given.
 #[utoipa::path(get, path = "/api/v1/nodes", tag = "nodes", params(NodeParameters, Paging),
     responses((status = 200, description = "A page of nodes", body = List<Node>)),
@@ -77,13 +87,18 @@ async fn search(
 }
 
 /// Gives a node.
-#[utoipa::path(get, path = "/api/v1/nodes/{id}", tag = "nodes", params(("id" = i64, Path)),
+#[utoipa::path(get, path = "/api/v1/nodes/{id}", tag = "nodes", params(("id" = i64, Path), Finding),
     responses((status = 200, description = "The node", body = Node)),
 )]
-pub(super) async fn get_node(api: Api, InPath(id): InPath<i64>) -> Result<Json<Node>, Refusal> {
+pub(super) async fn get_node(
+    api: Api,
+    InPath(id): InPath<i64>,
+    Parameters(Finding { include_removed }): Parameters<Finding>,
+) -> Result<Json<Node>, Refusal> {
     let found = api.nodes.find(&[id.into()]).await?;
     let missing = || Error::new(ErrorKind::NotFound, format!("there is no node {id}"));
-    Ok(Json(describe::node(found.iter().find(|node| !node.is_removed()).ok_or_else(missing)?)?))
+    let node = found.iter().find(|node| include_removed || !node.is_removed());
+    Ok(Json(describe::node(node.ok_or_else(missing)?)?))
 }
 
 /// Removes a node: its key ends, its pending queries and uploads fail, and its results stay.

@@ -30,6 +30,7 @@ use crate::{
     request_body = CreateQuery,
     responses(
         (status = 201, description = "The new query", body = CreatedQuery),
+        (status = 409, description = "The count is not `expect_nodes`", body = Failure),
         (status = 422, description = "No node matches, a host is unknown, or the key is taken",
             body = Failure,
         ),
@@ -43,7 +44,9 @@ pub(super) async fn create_query(
 ) -> Result<Reply, Refusal> {
     let mut receiving = api.bodies.receive(body);
     let body = receiving.whole(limits::API_BYTES).await?;
-    let request: CreateQuery = targets::request(&body)?;
+    let mut request: CreateQuery = targets::request(&body)?;
+    // A retry is the same request, whatever the count has become.
+    let expected = request.expect_nodes.take();
     let key = key.naming(&request);
     let query = new_query(request.query, request.expires_in, request.created_by.as_deref())?;
     let query = with_record(query, request.name.as_deref(), &Choice::of_targets(&request.targets))?;
@@ -55,6 +58,7 @@ pub(super) async fn create_query(
             Some(_) => targets::resolve_standing(&api, &request.targets).await?,
             None => targets::resolve(&api, &request.targets).await?,
         };
+        targets::expect_nodes(expected, nodes.len())?;
         Ok(Draft { query, nodes, doubts, standing })
     };
     creating::create(&api, &caller, key, draft).await
@@ -200,7 +204,7 @@ pub(super) async fn get_query(
     InPath(id): InPath<String>,
 ) -> Result<Json<Query>, Refusal> {
     let status = api.store.status(id.parse()?).await?;
-    Ok(Json(describe::shown_to(&caller, describe::query_with_origin(&api, &status).await?)))
+    Ok(Json(describe::queries(&api, &caller, &[&status]).await?.remove(0)))
 }
 
 /// Stops offering a query, and keeps its results. One that has ended stays as it is.

@@ -10,6 +10,7 @@ use super::{
     queries::{new_query, permit, with_record},
     refusals::InPath,
     state::Api,
+    targets::expect_nodes,
 };
 use crate::{
     access::Caller,
@@ -25,6 +26,7 @@ use crate::{
     request_body = RerunQuery,
     responses(
         (status = 201, description = "The new query", body = CreatedQuery),
+        (status = 409, description = "The count is not `expect_nodes`", body = Failure),
         (status = 422, description = "No node is left, it is a carve, or the key is taken", body = Failure),
     ),
 )]
@@ -46,7 +48,8 @@ pub(super) async fn rerun_query(
     if request.on.as_ref().is_some_and(Vec::is_empty) {
         return Err(Refusal::bad_request("\"on\" is empty: leave it out to ask every target"));
     }
-    let key = key.naming(&(id.to_string(), &request));
+    // A retry is the same request, whatever the count has become.
+    let key = key.naming(&(id.to_string(), RerunQuery { expect_nodes: None, ..request.clone() }));
     creating::create(&api, &caller, key, draft(&api, &caller, id, &request)).await
 }
 
@@ -75,6 +78,7 @@ async fn draft(
     };
     let wanted = api.store.targets(id).await?.into_iter().filter(is_wanted);
     let (removed, targets): (Vec<_>, Vec<_>) = wanted.partition(|target| target.is_removed());
+    expect_nodes(request.expect_nodes, removed.len() + targets.len())?;
     let left_out = (!removed.is_empty()).then(|| {
         format!("{} cannot be asked again", counted(removed.len() as u64, "removed node"))
     });

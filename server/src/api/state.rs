@@ -86,6 +86,10 @@ impl Api {
         Health::of(&self.shared.services)
     }
 
+    pub(super) fn serves_agents(&self) -> bool {
+        self.shared.services.serves_agents
+    }
+
     pub(super) fn cache_name(&self) -> &'static str {
         self.shared.services.cache_name
     }

@@ -16,6 +16,8 @@ pub(super) struct Stats {
     /// Changes at each start. Compare only readings that have the same.
     instance: String,
     uptime_seconds: f64,
+    /// False with `--role api`, where no node checks in.
+    serves_agents: bool,
     /// `moka`, `redis` or `none`.
     cache: &'static str,
     check_ins: CheckIns,
@@ -52,6 +54,7 @@ pub(super) async fn get_stats(api: Api) -> Json<Stats> {
     Json(Stats {
         instance: TOTALS.instance.to_string(),
         uptime_seconds: TOTALS.started.elapsed().as_secs_f64(),
+        serves_agents: api.serves_agents(),
         cache: api.cache_name(),
         check_ins: CheckIns {
             hit: total(TOTALS.hits.as_counter()),

@@ -51,6 +51,7 @@ pub(super) async fn list_tags(
 #[utoipa::path(post, path = "/api/v1/tags", tag = "nodes", request_body = ChangeTags,
     responses(
         (status = 200, description = "What changed", body = ChangedTags),
+        (status = 409, description = "The count is not `expect_nodes`", body = Failure),
         (status = 422, description = "No node matches, or a host is unknown or shared", body = Failure),
     ),
 )]
@@ -72,6 +73,7 @@ pub(super) async fn change_tags(api: Api, body: Body) -> Result<Json<ChangedTags
             targets::resolve_for_action(&api, &request.targets, request.allow_shared_names).await?
         }
     };
+    targets::expect_nodes(request.expect_nodes, nodes.len())?;
     let tags = add.len() + remove.len();
     if nodes.len() * tags > limits::TAGGINGS_AT_ONCE {
         return Err(Refusal::bad_request(format!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::{Json, body::Body};
+use axum::{Json, body::Body, http::StatusCode};
 use dispatch_queries::{Error, ErrorKind, NodeId, Selection, Target};
 use humantime::format_duration;
 use serde::de::DeserializeOwned;
@@ -77,6 +77,16 @@ pub(super) async fn resolve_standing(
 ) -> Result<(Vec<NodeId>, Doubts), Refusal> {
     let Found { nodes, doubts, .. } = find(api, targets).await?;
     Ok((nodes, doubts))
+}
+
+/// Refuses to act on more or fewer nodes than a person was shown.
+pub(super) fn expect_nodes(expected: Option<u64>, matching: usize) -> Result<(), Refusal> {
+    let Some(expected) = expected.filter(|&expected| expected != matching as u64) else {
+        return Ok(());
+    };
+    let nodes = counted(matching as u64, "node");
+    let cause = format!("nothing was done, as it now comes to {nodes}, and not {expected}");
+    Err(Refusal::new(StatusCode::CONFLICT, cause))
 }
 
 struct Found {

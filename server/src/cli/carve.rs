@@ -180,6 +180,7 @@ async fn recalling(
 impl Run {
     async fn run(self, api: &Api) -> Result<ExitCode> {
         let request = CreateCarve {
+            expect_nodes: None,
             path: self.path,
             glob: self.glob,
             name: self.name,

@@ -203,6 +203,7 @@ impl Run {
             return Ok(self.targets.conclude(&checked.doubts, ExitCode::SUCCESS));
         }
         let request = CreateQuery {
+            expect_nodes: None,
             query: sql,
             targets: self.targets.to_request(api).await?,
             expires_in: self.expires_in.map(|time| time.as_secs()),
@@ -218,6 +219,7 @@ impl Run {
 impl Rerun {
     async fn run(self, api: &Api) -> Result<ExitCode> {
         let request = RerunQuery {
+            expect_nodes: None,
             on: self.on,
             expires_in: self.expires_in.map(|time| time.as_secs()),
             created_by: user(),

@@ -10,12 +10,14 @@ use dispatch_queries::{NodeRegistry, Target};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::members::{self, Temper};
+use super::members::{self, Member, Temper};
 use crate::{remote::Remote, services::Services};
 
 const PORTS: &str = "SELECT p.name, l.address, l.port\n\
     FROM listening_ports l JOIN processes p USING (pid)\n\
     ORDER BY l.port;";
+const SYSTEMS: &str = "SELECT name, version FROM os_version;";
+const SOCKETS: &str = "SELECT pid, remote_address, remote_port FROM process_open_sockets;";
 const HUNT: &str = "-- Programs that run although their file has been deleted\n\
     SELECT p.pid, p.name, p.path, s.remote_address, s.remote_port\n\
     FROM processes p LEFT JOIN process_open_sockets s USING (pid)\n\
@@ -40,16 +42,32 @@ pub(super) async fn make(services: &Services, remote: &Remote, admin: &SecretStr
     post(admin, "tokens", json!({"name": "dashboard", "role": "read"})).await?;
     let on_call = post(admin, "tokens", json!({"name": "on-call", "role": "run"})).await?;
     let on_call = text(&on_call, "token");
+    let team = json!({"name": "laptop-team", "role": "admin", "tag_list": ["laptop"]});
+    let team = text(&post(admin, "tokens", team).await?, "token");
+    post(&team, "tokens", json!({"name": "help-desk", "role": "read"})).await?;
     post(admin, "carves", json!({"path": "/etc/hosts", "tag_list": ["database"]})).await?;
 
     let regretted = json!({"query": "SELECT * FROM processes;", "all": true});
     let regretted = text(&post(&on_call, "queries", regretted).await?, "id");
     post(&on_call, &format!("queries/{regretted}/cancel"), json!({})).await?;
+    // The second suspect is tagged after the query was made, and gets it all the same.
+    let mut suspects = members::all().filter(Member::is_compromised).map(|member| member.hostname);
+    let mut suspect = || json!({"host_list": [suspects.next()], "add": ["suspect"]});
+    post(admin, "tags", suspect()).await?;
+    let watch = json!({
+        "name": "Whatever is tagged suspect", "query": SOCKETS,
+        "tag_list": ["suspect"], "standing": true,
+    });
+    post(&on_call, "queries", watch).await?;
+    post(admin, "tags", suspect()).await?;
+
+    let disks = "SELECT name, encrypted FROM disk_encryption;";
+    let disks = json!({"name": "Disk encryption", "query": disks, "platform_list": ["darwin"]});
+    post(&team, "queries", disks).await?;
     for query in [
-        json!({"query": "SELECT name, version FROM os_version;", "all": true, "expires_in": 40}),
-        json!({"query": "SELECT name, encrypted FROM disk_encryption;", "platform_list": ["darwin"]}),
-        json!({"query": PORTS, "tag_list": ["web"]}),
-        json!({"query": HUNT, "all": true}),
+        json!({"name": "Operating systems", "query": SYSTEMS, "all": true, "expires_in": 40}),
+        json!({"name": "Open ports", "query": PORTS, "tag_list": ["web"]}),
+        json!({"name": "Deleted programs", "query": HUNT, "all": true}),
     ] {
         post(&on_call, "queries", query).await?;
     }

@@ -49,6 +49,7 @@ pub(super) async fn start(args: &Args, backend: &Backend) -> Result<Services> {
     Ok(Services {
         standing: StandingQueries::start(queries.clone(), nodes.clone()),
         queries,
+        serves_agents: args.role.has_agents(),
         cache_name: backend.name(),
         max_staleness: args.max_staleness,
         refresh_details: args.agents.refresh_details,

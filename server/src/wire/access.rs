@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use super::NodeNames;
+
 /// What a token may do. Each role may do all that those before it may.
 #[derive(
     Clone,
@@ -132,12 +134,28 @@ pub(crate) struct AuditEntry {
     pub(crate) sql: Option<String>,
     /// How many nodes that query is for.
     pub(crate) nodes: Option<u64>,
+    /// The query or carve whose id is in `path`, if the trail still has the entry that made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) about: Option<AuditSubject>,
+    /// The host names, by id, of the first 20 nodes that `path` or `request` has by id.
+    #[serde(default, skip_serializing_if = "NodeNames::is_empty")]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub(crate) node_names: NodeNames,
     /// How many later requests of this token failed with the same action and status, and got no
     /// entry because it had had 25 in a day.
     pub(crate) repeats: u64,
     /// When the last of those came.
     #[schema(format = DateTime)]
     pub(crate) repeated_at: Option<String>,
+}
+
+/// An earlier query or carve that a request was about.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct AuditSubject {
+    /// The first 1,000 characters of its SQL.
+    pub(crate) sql: String,
+    /// A carve's path.
+    pub(crate) file: Option<String>,
 }
 
 /// What came of a request: it was `done`, `refused` for its role, or `failed` and changed nothing.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Doubts, Targets};
+use super::{Doubts, NodeNames, Targets};
 
 /// A carve to create, and the nodes that it is for.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -21,6 +21,9 @@ pub(crate) struct CreateCarve {
     pub(crate) glob: bool,
     #[serde(flatten)]
     pub(crate) targets: Targets,
+    /// Refuses with 409 unless exactly so many nodes match, as when a check showed that count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) expect_nodes: Option<u64>,
     /// Acts on every node that has a name in `host_list`. Otherwise a name that several have is refused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) allow_shared_names: bool,
@@ -65,6 +68,16 @@ pub(crate) struct Carve {
     /// if it was made outside.
     pub(crate) target: Option<Targets>,
     pub(crate) status: CarveStatus,
+    /// The host names, by id, of the first 20 nodes that `target` has by id.
+    #[serde(default, skip_serializing_if = "NodeNames::is_empty")]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub(crate) node_names: NodeNames,
+    /// Present if its maker reached only the nodes with one of these tags, which narrowed `target`.
+    /// A team sees it only if it has all of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) team: Option<Vec<String>>,
+    /// The name of the token that made it.
+    pub(crate) token_name: Option<String>,
     pub(crate) created_by: Option<String>,
     #[schema(format = DateTime)]
     pub(crate) created_at: String,
@@ -109,6 +122,9 @@ pub(crate) struct CarveNode {
     pub(crate) host_identifier: String,
     /// The name that the node had when the carve was made.
     pub(crate) hostname: String,
+    /// It can be a few minutes behind.
+    #[schema(format = DateTime)]
+    pub(crate) last_seen: Option<String>,
     pub(crate) state: CarveState,
     /// The bytes in its archive, while it is uploading and once it is done.
     pub(crate) size: Option<u64>,

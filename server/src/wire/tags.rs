@@ -29,6 +29,9 @@ pub(crate) struct ChangeTags {
     pub(crate) remove: Vec<String>,
     #[serde(flatten)]
     pub(crate) targets: Targets,
+    /// Refuses with 409 unless exactly so many nodes match, as when a check showed that count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) expect_nodes: Option<u64>,
     /// Acts on every node that has a name in `host_list`. Otherwise a name that several have is refused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) allow_shared_names: bool,

@@ -103,7 +103,7 @@ async fn the_demo_works_with_few_files_and_touches_nothing_else() {
 
     let nodes = visitor.list("/nodes").await;
     assert_eq!(nodes.len(), 300);
-    assert!(nodes.iter().all(|node| node["tags"].as_array().unwrap().len() == 2));
+    assert!(nodes.iter().all(|node| node["tags"].as_array().unwrap().len() >= 2));
     for platform in ["linux", "darwin", "windows"] {
         assert!(nodes.iter().any(|node| node["platform"] == platform), "{platform}");
     }

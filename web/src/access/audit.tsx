@@ -1,9 +1,8 @@
 import { useState } from "preact/hooks";
 import type { AuditEntry } from "../api/types";
-import { counted, exact, sentence } from "../lib/format";
-import { usePages } from "../lib/pages";
+import { counted, exact, number, sentence } from "../lib/format";
+import { useSearchedPages } from "../lib/pages";
 import { param, setParam } from "../lib/router";
-import { clipped, printable } from "../lib/text";
 import { Badge } from "../ui/badge";
 import { Dialog } from "../ui/dialog";
 import { Facts } from "../ui/facts";
@@ -11,17 +10,26 @@ import { SearchBox, Select } from "../ui/form";
 import { PagedTable } from "../ui/paged-table";
 import { Screen } from "../ui/screen";
 import { Empty } from "../ui/states";
+import { partsOf, Subject } from "./audit-subject";
 
 const ACTIONS: Record<string, string> = {
   create_query: "Run a query",
   rerun_query: "Run a query again",
   cancel_query: "Cancel a query",
+  list_results: "Read results",
+  count_results: "Count results",
+  list_value_holders: "List a value's nodes",
   create_carve: "Carve a file",
+  cancel_carve: "Cancel a carve",
+  delete_carve: "Delete a carve",
   get_archive: "Download an archive",
   change_tags: "Change tags",
   tag_node: "Tag a node",
   untag_node: "Untag a node",
   remove_node: "Remove a node",
+  remove_unseen_nodes: "Remove unseen nodes",
+  change_enroll_secret: "Enrol with another secret",
+  get_config: "Read a config",
   create_token: "Make a token",
   revoke_token: "Revoke a token",
 };
@@ -29,11 +37,12 @@ const TONES = { done: "good", refused: "bad", failed: "warn", unknown: "warn" } 
 
 export function Audit() {
   const [name, action] = [param("token"), param("action")];
-  const entries = usePages<AuditEntry>(["audit"], { token_name: name.trim(), action }, 10_000);
+  const entries = useSearchedPages(["audit"], { token_name: name.trim(), action }, 10_000, wordsOf);
   const [opened, setOpened] = useState<AuditEntry | null>(null);
   return (
     <Screen title="Audit trail">
       <div class="line">
+        <SearchBox label="Search by file, host, SQL or any word" param="search" />
         <SearchBox label="A token's whole name" param="token" />
         <Select
           label="Action"
@@ -43,10 +52,12 @@ export function Audit() {
         />
       </div>
       <PagedTable
-        pages={entries}
+        {...entries}
         columns={["When", "Token", "Action", "What", "Outcome"]}
         empty={
-          <Empty title={name || action ? "No entry matches" : "Nothing is recorded yet"}>
+          <Empty
+            title={name || action || entries.keep ? "No entry matches" : "Nothing is recorded yet"}
+          >
             {name
               ? "A token's name must be given in full."
               : "Each change, each download of an archive and each refusal makes an entry."}
@@ -61,11 +72,12 @@ export function Audit() {
                 {titleOf(entry)}
               </button>
             </td>
-            <td class="wide">
-              <code>{printable(clipped(subjectOf(entry), 200))}</code>
+            <td class="fill">
+              <Subject entry={entry} />
             </td>
-            <td>
+            <td class="tight">
               <Badge tone={TONES[entry.outcome]}>{entry.outcome}</Badge>
+              {entry.repeats > 0 && ` and ${number(entry.repeats)} more`}
             </td>
           </tr>
         )}
@@ -79,23 +91,19 @@ function titleOf({ action }: AuditEntry): string {
   return ACTIONS[action] ?? sentence(action.replaceAll("_", " ")).slice(0, -1);
 }
 
-function subjectOf({ request, sql, path }: AuditEntry): string {
-  const subject = request?.path ?? sql ?? request?.query ?? request ?? path.replace("/api/v1", "");
-  if (typeof subject === "string") return subject.replace(/\s+/g, " ");
-  const text = (value: unknown) =>
-    [value]
-      .flat()
-      .map((it) => (typeof it === "string" ? it : JSON.stringify(it)))
-      .join(", ");
-  return Object.entries(subject)
-    .map(([name, value]) => `${name}: ${text(value)}`)
-    .join(" · ");
+function wordsOf(entry: AuditEntry): string[] {
+  const { at, token_name, outcome, address, path, error } = entry;
+  const subject = partsOf(entry, Infinity).map(({ words }) => words);
+  return [exact(at), token_name, titleOf(entry), ...subject, outcome, address, path, error ?? ""];
 }
 
 function Entry({ entry, onClose }: { entry: AuditEntry; onClose(): void }) {
   const kind = entry.action === "create_carve" ? "carves" : "queries";
   return (
     <Dialog title={titleOf(entry)} isWide onClose={onClose}>
+      <p class="target">
+        <Subject entry={entry} />
+      </p>
       <Facts
         facts={[
           ["When", exact(entry.at)],
@@ -105,7 +113,8 @@ function Entry({ entry, onClose }: { entry: AuditEntry; onClose(): void }) {
           ["Route", `${entry.method} ${entry.path}`],
           ["Outcome", entry.status ? `${entry.outcome} (${entry.status})` : entry.outcome],
           ["Error", entry.error],
-          ["SQL", entry.sql],
+          ["File", entry.about?.file ?? null],
+          ["SQL", entry.sql ?? (entry.about?.file ? null : (entry.about?.sql ?? null))],
           ["Request", entry.request && JSON.stringify(entry.request, null, 2)],
         ]}
       />

@@ -1,10 +1,15 @@
 import { useState } from "preact/hooks";
 import { api, send } from "../api/client";
+import type { List, Token } from "../api/types";
 import { useAction } from "../lib/action";
-import { DAY } from "../lib/format";
+import { DAY, exact } from "../lib/format";
+import { Chip, Chips, Row } from "../targets/chips";
+import { useFleet } from "../targets/fleet";
+import { targetWords } from "../targets/words";
 import { CopyButton } from "../ui/copy-button";
 import { Form, Select } from "../ui/form";
 import { Failure, Notice } from "../ui/notice";
+import { identity } from "./session";
 
 const ROLES = {
   read: "read: see nodes and results",
@@ -19,16 +24,35 @@ const LIFETIMES = {
   "": "never",
 };
 
-export function NewToken({ onMade }: { onMade(): void }) {
+/** Whether a token still works, as far as the list can tell. */
+function isAlive(token: Token, list?: List<Token>): boolean {
+  const same = list?.items.find(
+    (it) => it.name === token.name && it.created_at === token.created_at,
+  );
+  return same ? !same.expired : list?.next !== null;
+}
+
+export function NewToken({ tokens, onMade }: { tokens?: List<Token>; onMade(): void }) {
+  const fleet = useFleet();
+  const own = identity.value?.tag_list;
+  const [tags, setTags] = useState<string[]>([]);
+  const groups = fleet.value?.tags.filter(({ name }) => !own || own.includes(name)) ?? [];
   const [name, setName] = useState("");
   const [role, setRole] = useState("read");
   const [lifetime, setLifetime] = useState(String(90 * DAY));
-  const [made, setMade] = useState<{ name: string; token: string } | null>(null);
-  const action = useAction();
+  const [made, setMade] = useState<(Token & { token: string }) | null>(null);
+  const action = useAction("Making the token");
   const make = async () => {
-    const body = { name, role, expires_in: Number(lifetime) || undefined };
+    const body = {
+      name,
+      role,
+      tag_list: tags.length ? tags : undefined,
+      expires_in: Number(lifetime) || undefined,
+    };
     setMade(await send("POST", api(["tokens"]), { body }));
-    setName("");
+    if (!action.isWatched())
+      throw new Error(`${name} was made, but you left before its secret came: revoke it`);
+    setName((now) => (now === name ? "" : now));
     onMade();
   };
   return (
@@ -56,11 +80,23 @@ export function NewToken({ onMade }: { onMade(): void }) {
           Make token
         </button>
       </div>
+      <Row label="Team">
+        <Chip
+          name={own ? "All of your nodes" : "All nodes"}
+          isOn={!tags.length}
+          onClick={() => setTags([])}
+        />
+        {groups.length > 0 && <Chips noun="tag" groups={groups} chosen={tags} onChange={setTags} />}
+      </Row>
+      {tags.length > 0 && (
+        <p class="hint">It will see and reach only {targetWords({ tag_list: tags }, {}, 32)}.</p>
+      )}
       <Failure error={action.error} />
-      {made && (
+      {made && isAlive(made, tokens) && (
         <Notice tone="good">
           <p>
             Copy the token for <strong>{made.name}</strong> now. It is never shown again.
+            {made.expires_at && ` It expires at ${exact(made.expires_at)}.`}
           </p>
           <p class="line">
             <code class="secret">{made.token}</code>

@@ -7,7 +7,7 @@ import { signIn } from "./session";
 
 export function SignIn() {
   const field = useRef<HTMLInputElement>(null);
-  const action = useAction();
+  const action = useAction("Signing in");
   useEffect(() => {
     document.title = "Sign in · qdispatch";
     field.current?.focus();
@@ -18,7 +18,7 @@ export function SignIn() {
         class="card stack"
         onSubmit={() => action.run(() => signIn(field.current?.value ?? ""))}
       >
-        <img src="/page/icon.svg" alt="" width="44" height="44" />
+        <img src="page/icon.svg" alt="" width="44" height="44" />
         <h1>Sign in to qdispatch</h1>
         {rejection.value && !action.error && <Notice tone="warn">{rejection.value}</Notice>}
         <label class="field">

@@ -1,26 +1,24 @@
 import { useState } from "preact/hooks";
-import { api, send } from "../api/client";
 import type { Token } from "../api/types";
 import { usePages } from "../lib/pages";
+import { targetWords } from "../targets/words";
 import { Badge } from "../ui/badge";
-import { Confirm } from "../ui/dialog";
 import { PagedTable } from "../ui/paged-table";
 import { Screen } from "../ui/screen";
 import { Empty } from "../ui/states";
 import { Time } from "../ui/time";
 import { NewToken } from "./new-token";
-import { identity } from "./session";
+import { Revoke } from "./revoke";
 
 export function Tokens() {
-  const tokens = usePages<Token>(["tokens"], {}, null);
+  const tokens = usePages<Token>(["tokens"], { limit: 1000 }, 5000);
   const [doomed, setDoomed] = useState<string | null>(null);
-  const revoke = (name: string) => send("DELETE", api(["tokens", name])).then(tokens.reload);
   return (
     <Screen title="Tokens">
-      <NewToken onMade={tokens.reload} />
+      <NewToken tokens={tokens.value} onMade={tokens.reload} />
       <PagedTable
         pages={tokens}
-        columns={["Name", "Role", "Made", "Expires", ""]}
+        columns={["Name", "Role", "Reaches", "Made", "Expires", ""]}
         empty={
           <Empty title="No named tokens yet">
             Make one for each person, so that the audit trail says who did what.
@@ -32,10 +30,13 @@ export function Tokens() {
             <td>
               <Badge>{token.role}</Badge>
             </td>
+            <td class="reach">
+              {targetWords(token.tag_list ? { tag_list: token.tag_list } : { all: true }, {}, 32)}
+            </td>
             <td class="muted">
               <Time at={token.created_at} /> by {token.created_by}
             </td>
-            <td class="muted" data-label="Expires">
+            <td class="muted" data-label="Expires ">
               {token.expired && <Badge tone="warn">Expired</Badge>}{" "}
               {token.expires_at ? <Time at={token.expires_at} /> : "never"}
             </td>
@@ -53,20 +54,7 @@ export function Tokens() {
         )}
       />
       <p class="hint">The tokens in the server's own flags and files are not listed here.</p>
-      {doomed && (
-        <Confirm
-          title={`Revoke ${doomed}?`}
-          verb="Revoke"
-          isDangerous
-          act={() => revoke(doomed)}
-          onClose={() => setDoomed(null)}
-        >
-          <p>
-            It stops working for good. Its running queries go on, and so do the tokens that it made.
-          </p>
-          {doomed === identity.value?.name && <p>You are signed in with it.</p>}
-        </Confirm>
-      )}
+      {doomed && <Revoke name={doomed} onChange={tokens.reload} onClose={() => setDoomed(null)} />}
     </Screen>
   );
 }

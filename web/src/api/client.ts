@@ -1,11 +1,17 @@
 // Requests to the API. The token goes in a header, and nowhere else.
 
 import { signal } from "@preact/signals";
-import { stored } from "../lib/stored";
 
-export const token = stored<string | null>("token", null, "tab");
+export const token = signal<string | null>(null);
 /** Why the server stopped taking the token. */
 export const rejection = signal<string | null>(null);
+
+/** Nothing that was asked with a token outlasts it, not even a download. */
+let session = new AbortController();
+token.subscribe(() => {
+  session.abort();
+  session = new AbortController();
+});
 
 /** Longer than the server's own limits, so that its reason arrives first. */
 const PATIENCE_MS = { read: 30_000, change: 130_000 };
@@ -27,16 +33,19 @@ export function isPassing(error: unknown): boolean {
 
 export type Params = Record<string, string | number | string[] | null | undefined>;
 
-/** A path under /api/v1, in which each part stays one segment. Blank parameters are left out. */
+/**
+ * A path under api/v1, in which each part stays one segment. A blank parameter is left out, unless
+ * it is in a list. The path is relative, since a proxy may serve the page under one of its own.
+ */
 export function api(parts: (string | number)[], params: Params = {}): string {
   if (parts.some((part) => part === "." || part === "..")) {
     throw new Error("a browser cannot send “.” or “..” as a name");
   }
   const pairs = Object.entries(params).flatMap(([name, values]) =>
-    [values ?? []].flat().flatMap((value) => (value === "" ? [] : [[name, String(value)]])),
+    values === "" ? [] : [values ?? []].flat().map((value) => [name, String(value)]),
   );
   const search = pairs.length ? `?${new URLSearchParams(pairs)}` : "";
-  return `/api/v1/${parts.map(encodeURIComponent).join("/")}${search}`;
+  return `api/v1/${parts.map(encodeURIComponent).join("/")}${search}`;
 }
 
 interface Options {
@@ -57,7 +66,13 @@ export async function open(method: string, url: string, options: Options = {}): 
   const body = options.body === undefined ? null : JSON.stringify(options.body);
   if (body) headers.set("Content-Type", "application/json");
 
-  const init = { method, headers, body, signal: options.signal };
+  const signals = [options.signal, options.bearer === undefined ? session.signal : undefined];
+  const init = {
+    method,
+    headers,
+    body,
+    signal: AbortSignal.any(signals.flatMap((it) => it ?? [])),
+  };
   const reply = await fetch(url, { ...init, cache: "no-store", redirect: "error" }).catch(lost);
   if (reply.ok) return reply;
   const failure = await reply.json().catch(() => null);

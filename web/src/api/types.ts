@@ -5,6 +5,8 @@ export type Role = "read" | "run" | "admin";
 export interface Identity {
   name: string;
   role: Role;
+  /** Present if it reaches only the nodes with one of these tags. */
+  tag_list?: string[];
 }
 
 export interface List<T> {
@@ -42,26 +44,71 @@ export interface CheckedTargets extends Doubts {
 
 export interface ChangedTags extends Doubts {
   count: number;
+  added: { tag: string; nodes: number }[];
+  removed: { tag: string; nodes: number }[];
 }
 
-export interface Query {
+/** Host names by node id. */
+export type NodeNames = Record<string, string>;
+
+/** What a query and a carve have in common. */
+export interface Sent {
   id: string;
-  query: string;
-  status: "running" | "completed" | "expired" | "cancelled";
+  name: string | null;
+  target: Targets | null;
+  /** Present if its maker reached only the nodes with one of these tags. */
+  team?: string[];
+  node_names?: NodeNames;
   created_by: string | null;
   token_name: string | null;
   created_at: string;
   expires_at: string;
   expected: number;
+  doubts?: Doubts;
+}
+
+export interface Query extends Sent {
+  query: string;
+  status: "running" | "completed" | "expired" | "cancelled";
+  standing: boolean;
+  rerun_of: string | null;
+  rerun_on: ("failed" | "unanswered")[] | null;
+  answered: number;
   succeeded: number;
   failed: number;
-  doubts?: Doubts;
+}
+
+export interface NodeQuery extends Query {
+  outcome: "succeeded" | "failed" | "pending" | "unanswered";
+  answered_at: string | null;
+  row_count: number | null;
+  error: string | null;
+}
+
+export interface ValueCount {
+  values: string[];
+  nodes: number;
+  rows: number;
+  node_ids: number[];
+}
+
+export interface Counts {
+  columns: string[];
+  items: ValueCount[];
+  distinct: number;
+  expected: number;
+  counted: number;
+  not_covered: Record<"unanswered" | "failed" | "no_rows" | "no_column" | "truncated", number>;
 }
 
 export interface NamedNode {
   node_id: number;
   host_identifier: string;
   hostname: string;
+}
+
+export interface PendingNode extends NamedNode {
+  last_seen: string | null;
 }
 
 /** A node's answer, less its rows. */
@@ -82,23 +129,24 @@ export interface Node {
   enrolled_at: string;
   enrollments: number;
   contested: boolean;
+  removed?: boolean;
+  details_read_at: string;
   details: unknown;
 }
 
 export type CarveState = "waiting" | "uploading" | "done" | "no_such_file" | "failed";
 
-export interface Carve extends Record<CarveState, number> {
-  id: string;
+export interface Carve extends Sent, Record<CarveState, number> {
   path: string;
   glob: boolean;
-  status: "running" | "completed";
-  created_by: string | null;
-  created_at: string;
-  expected: number;
-  doubts?: Doubts;
+  status: "running" | "completed" | "cancelled";
+  incomplete: number;
 }
 
-export interface CarveNode extends NamedNode {
+export interface CarveNode extends PendingNode {
+  sha256: string | null;
+  left_out: { path: string; cause: string }[];
+  left_out_count: number;
   state: CarveState;
   size: number | null;
   received: number | null;
@@ -108,6 +156,7 @@ export interface CarveNode extends NamedNode {
 export interface Token {
   name: string;
   role: Role;
+  tag_list: string[] | null;
   created_by: string;
   created_at: string;
   expires_at: string | null;
@@ -131,6 +180,9 @@ export interface AuditEntry {
   query_id: string | null;
   sql: string | null;
   nodes: number | null;
+  about?: { sql: string; file: string | null };
+  node_names?: NodeNames;
+  repeats: number;
 }
 
 export interface Health {
@@ -142,16 +194,22 @@ export interface Health {
   config?: string;
   config_fault?: string;
   logs?: string;
+  load?: string;
+  load_fault?: string;
 }
 
 export interface Stats {
   instance: string;
   uptime_seconds: number;
+  serves_agents: boolean;
   cache: "moka" | "redis" | "none";
-  check_ins: { hit: number; fallback: number; miss: number; bypass: number };
-  database_statements: number;
+  /** The totals are null for a team's token. */
+  check_ins:
+    | Record<"hit" | "fallback" | "miss" | "bypass", null>
+    | { hit: number; fallback: number; miss: number; bypass: number };
+  database_statements: number | null;
   repair_lag_seconds: number | null;
   max_staleness_seconds: number;
-  held_reads: number;
+  held_reads: number | null;
   health: Health;
 }

@@ -18,7 +18,7 @@ declare global {
 const LARGE = 32 * 1024 * 1024;
 
 export function ArchiveButton({ carve, node }: { carve: string; node: CarveNode }) {
-  const action = useAction();
+  const action = useAction(`The download of the archive of ${nameOf(node)}`);
   const [percent, setPercent] = useState(0);
   const start = () => {
     setPercent(0);

@@ -1,21 +1,24 @@
-import { api, get } from "../api/client";
+import { api, get, send } from "../api/client";
 import type { Carve, CarveNode } from "../api/types";
-import { bytes, counted } from "../lib/format";
+import { bytes, counted, number } from "../lib/format";
 import { useLoad } from "../lib/load";
+import { announce } from "../lib/news";
 import { usePages } from "../lib/pages";
-import { param, setParam } from "../lib/router";
+import { param, replace, route, setParam } from "../lib/router";
 import { clipped, printable } from "../lib/text";
 import { NodeLink } from "../nodes/node-link";
-import { Cancel } from "../queries/actions";
+import { authorOf, recordedTarget } from "../queries/status";
 import { DoubtList } from "../targets/doubts";
+import { RecordedTarget } from "../targets/recorded";
 import { Badge } from "../ui/badge";
+import { DangerButton } from "../ui/dialog";
 import { PagedTable } from "../ui/paged-table";
 import { Progress } from "../ui/progress";
 import { Screen } from "../ui/screen";
 import { Await, Empty } from "../ui/states";
 import { Time } from "../ui/time";
 import { ArchiveButton } from "./archive";
-import { CarveBadge, STATES, sharesOf } from "./standing";
+import { CarveBadge, STATES, sharesOf } from "./status";
 
 export function CarveScreen({ id }: { id: string }) {
   const loaded = useLoad(
@@ -26,19 +29,50 @@ export function CarveScreen({ id }: { id: string }) {
   const carve = loaded.value;
   return (
     <Screen
-      title="Carve"
+      title={carve?.name ? `Carve: ${printable(carve.name)}` : "Carve"}
       badge={carve && <CarveBadge carve={carve} />}
       about={
         carve && (
           <>
-            Sent to {counted(carve.expected, "node")} <Time at={carve.created_at} />
+            Sent to {counted(carve.expected, "node")} <Time at={carve.created_at} /> by{" "}
+            {authorOf(carve)}
           </>
         )
       }
-      actions={carve?.waiting ? <Cancel id={id} noun="carve" onChange={loaded.reload} /> : null}
+      actions={carve && <Actions carve={carve} onChange={loaded.reload} />}
     >
       <Await loaded={loaded}>{(carve) => <CarveNodes carve={carve} />}</Await>
     </Screen>
+  );
+}
+
+function Actions({ carve, onChange }: { carve: Carve; onChange(): void }) {
+  const cancel = () => send("POST", api(["carves", carve.id, "cancel"])).then(onChange);
+  const remove = async () => {
+    await send("DELETE", api(["carves", carve.id]));
+    announce({
+      tone: "good",
+      words: `The carve of ${printable(clipped(carve.path, 200))} was deleted.`,
+    });
+    if (route.value.path === `/carves/${carve.id}`) replace("/carves");
+  };
+  return (
+    <>
+      {carve.status === "running" && (
+        <DangerButton
+          label="Cancel"
+          title="Cancel this carve?"
+          verb="Cancel the carve"
+          act={cancel}
+        >
+          <p>No more nodes are asked, and uploads stop. The archives that are whole are kept.</p>
+        </DangerButton>
+      )}
+      <DangerButton label="Delete" title="Delete this carve?" verb="Delete the carve" act={remove}>
+        <pre class="block">{printable(carve.path)}</pre>
+        <p>It stops, and its archives are deleted for good: {number(carve.done)} so far.</p>
+      </DangerButton>
+    </>
   );
 }
 
@@ -56,6 +90,7 @@ function CarveNodes({ carve }: { carve: Carve }) {
         <pre>
           {printable(carve.path)} {carve.glob && <Badge>with wildcards</Badge>}
         </pre>
+        <RecordedTarget words={(most) => recordedTarget(carve, most)} />
         <Progress
           shares={sharesOf(carve)}
           chosen={state}
@@ -82,7 +117,7 @@ function CarveNodes({ carve }: { carve: Carve }) {
               <Badge tone={STATES[node.state].tone}>{STATES[node.state].label}</Badge>
             </td>
             <td class={node.error ? "error" : "muted fill"}>
-              <p>{detailOf(node)}</p>
+              <Detail node={node} />
             </td>
             <td class="end">
               {node.state === "done" && <ArchiveButton carve={carve.id} node={node} />}
@@ -94,8 +129,32 @@ function CarveNodes({ carve }: { carve: Carve }) {
   );
 }
 
-function detailOf({ error, size, received, state }: CarveNode): string {
-  if (error) return printable(clipped(error, 2000));
-  if (size === null) return "";
-  return state === "done" ? bytes(size) : `${bytes(received ?? 0)} of ${bytes(size)}`;
+function Detail({ node }: { node: CarveNode }) {
+  const { error, size, received, state, last_seen } = node;
+  if (error) return <p>{printable(clipped(error, 2000))}</p>;
+  const unnamed = node.left_out_count - node.left_out.length;
+  return (
+    <>
+      {state === "waiting" && <p>Last seen {last_seen ? <Time at={last_seen} /> : "never"}</p>}
+      {size !== null && (
+        <p>{state === "done" ? bytes(size) : `${bytes(received ?? 0)} of ${bytes(size)}`}</p>
+      )}
+      {node.sha256 && (
+        <p>
+          SHA-256 <code class="hash">{node.sha256}</code>
+        </p>
+      )}
+      {node.left_out_count > 0 && (
+        <details>
+          <summary class="gaps">{counted(node.left_out_count, "path")} left out</summary>
+          {node.left_out.map(({ path, cause }) => (
+            <p key={path}>
+              <code>{printable(path)}</code>: {printable(cause)}
+            </p>
+          ))}
+          {unnamed > 0 && <p>and {counted(unnamed, "other")}</p>}
+        </details>
+      )}
+    </>
+  );
 }

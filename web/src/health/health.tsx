@@ -6,7 +6,7 @@ import { Screen } from "../ui/screen";
 import { Await, Loading } from "../ui/states";
 import { Chart } from "./chart";
 import { ratesOf, samples } from "./samples";
-import { findingsOf } from "./words";
+import { findingsOf, savingOf } from "./words";
 
 export function HealthScreen() {
   const loaded = samples.value;
@@ -33,7 +33,8 @@ function Report({ history, stats }: { history: Stats[]; stats: Stats }) {
   const rates = ratesOf(history);
   return (
     <>
-      <div class="tiles">
+      <p class="card saving">{savingOf(stats)}</p>
+      <div class="tiles" hidden={!stats.serves_agents || stats.check_ins.hit === null}>
         <Chart
           title="Cache hit rate"
           rates={rates}

@@ -39,18 +39,19 @@ export interface Rates {
 /** Counts are for a minute. */
 export function ratesOf(history: Stats[]): Rates[] {
   const total = ({ check_ins }: Stats) =>
-    check_ins.hit + check_ins.fallback + check_ins.miss + check_ins.bypass;
+    Object.values(check_ins).reduce<number>((sum, count) => sum + (count ?? 0), 0);
   return history.flatMap((now) => {
     const at = now.uptime_seconds;
     const then = history.findLast((it) => it.uptime_seconds <= at - WINDOW_SECONDS) ?? history[0];
     if (!then || at - then.uptime_seconds < 1) return [];
     const minutes = (at - then.uptime_seconds) / 60;
     const checkIns = total(now) - total(then);
+    const hits = (now.check_ins.hit ?? 0) - (then.check_ins.hit ?? 0);
     return {
       at,
-      hitRate: checkIns ? (100 * (now.check_ins.hit - then.check_ins.hit)) / checkIns : null,
+      hitRate: checkIns ? (100 * hits) / checkIns : null,
       checkIns: checkIns / minutes,
-      statements: (now.database_statements - then.database_statements) / minutes,
+      statements: ((now.database_statements ?? 0) - (then.database_statements ?? 0)) / minutes,
       lag: now.repair_lag_seconds,
     };
   });

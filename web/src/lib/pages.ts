@@ -4,6 +4,11 @@ import { useState } from "preact/hooks";
 import { api, get, type Params } from "../api/client";
 import type { List } from "../api/types";
 import { type Loaded, useLoad } from "./load";
+import { recall, remember } from "./place";
+import { param } from "./router";
+import { containing } from "./text";
+
+const SEARCHED_PAGES = 5;
 
 export interface Pages<T> extends Loaded<List<T>> {
   more(): void;
@@ -25,14 +30,42 @@ export async function readPages<T>(
   return list;
 }
 
-export function usePages<T>(path: string[], params: Params, every: number | null): Pages<T> {
+/** It reads `step` pages at first, and as many more each time that it is asked to. */
+export function usePages<T>(
+  path: string[],
+  params: Params,
+  every: number | null,
+  step = 1,
+): Pages<T> {
   const url = api(path, params);
-  const [wanted, setWanted] = useState({ url, count: 1 });
-  const count = wanted.url === url ? wanted.count : 1;
+  const [, redraw] = useState(0);
+  const count = recall(url) ?? step;
   const loaded = useLoad(
     `${count} ${every} ${url}`,
     (signal) => readPages<T>(path, params, count, signal),
     () => every && every * count,
   );
-  return { ...loaded, more: () => setWanted({ url, count: count + 1 }) };
+  const more = () => {
+    remember(url, count + step);
+    redraw((times) => times + 1);
+  };
+  return { ...loaded, more };
+}
+
+/** A list that the address's `search` filters, by the words that the screen has for each item. */
+export function useSearchedPages<T>(
+  path: string[],
+  params: Params,
+  every: number | null,
+  wordsOf: (item: T) => string[],
+): { pages: Pages<T>; keep?(item: T): boolean } {
+  const search = param("search").trim();
+  const matches = containing(search);
+  const pages = usePages<T>(
+    path,
+    search ? { ...params, limit: 1000 } : params,
+    every,
+    search ? SEARCHED_PAGES : 1,
+  );
+  return { pages, keep: search ? (item) => matches(wordsOf(item)) : undefined };
 }

@@ -1,10 +1,13 @@
 // The address's fragment says what is on screen: #/queries/ID?tab=failed.
 
 import { signal } from "@preact/signals";
+import { randomKey } from "./random";
 
 function current() {
   const [, path = "", search = ""] = location.hash.match(/^#\/?([^?]*?)\/?(?:\?(.*))?$/) ?? [];
-  return { path: `/${path}`, params: new URLSearchParams(search) };
+  if (!history.state) history.replaceState(randomKey(), "");
+  // `step` tells this step of the history from others with the same address.
+  return { path: `/${path}`, params: new URLSearchParams(search), step: String(history.state) };
 }
 
 export const route = signal(current());
@@ -20,7 +23,7 @@ export function navigate(address: string) {
 
 /** Changes the address with no step in the history. */
 export function replace(address: string) {
-  history.replaceState(null, "", `#${address}`);
+  history.replaceState(history.state, "", `#${address}`);
   refresh();
 }
 

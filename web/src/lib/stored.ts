@@ -1,47 +1,29 @@
-// Values that outlive a reload.
+// A person's values that outlive a reload.
 
 import { type Signal, signal } from "@preact/signals";
+import { read, type Scope, write } from "./storage";
 
-const PREFIX = "qdispatch:";
-const resets: (() => void)[] = [];
+/** The name of the token that is signed in. Each name has values of its own. */
+export const owner = signal<string | null>(null);
 
 /**
  * With "browser", it also outlives the tab: each tab has a value of its own, and a new tab starts
  * with the last that was set.
  */
-export function stored<T>(name: string, initial: T, scope: "tab" | "browser"): Signal<T> {
-  const key = PREFIX + name;
-  const stores = () => (scope === "tab" ? [sessionStorage] : [sessionStorage, localStorage]);
+export function stored<T>(name: string, initial: T, scope: Scope): Signal<T> {
+  const scopes: Scope[] = scope === "tab" ? ["tab"] : ["tab", "browser"];
   const value = signal(initial);
-  withStorage(() => {
-    const saved = stores().flatMap((store) => store.getItem(key) ?? [])[0];
-    if (saved) value.value = JSON.parse(saved);
+  let key: string | null = null;
+  let saved = initial;
+  owner.subscribe((owner) => {
+    key = owner && `${owner}:${name}`;
+    saved = scopes.map((scope) => (key ? read<T>(scope, key) : null)).find(Boolean) ?? initial;
+    value.value = saved;
   });
-  let isFirst = true;
   value.subscribe((now) => {
-    if (isFirst) return;
-    withStorage(() => {
-      for (const store of stores()) {
-        if (now === initial) store.removeItem(key);
-        else store.setItem(key, JSON.stringify(now));
-      }
-    });
-  });
-  isFirst = false;
-  resets.push(() => {
-    value.value = initial;
-    withStorage(() => localStorage.removeItem(key));
+    if (!key || now === saved) return;
+    saved = now;
+    for (const scope of scopes) write(scope, key, now === initial ? undefined : now);
   });
   return value;
-}
-
-export function forgetAll() {
-  for (const reset of resets) reset();
-}
-
-/** Storage may be full or turned off. The value then lasts until the page is closed. */
-function withStorage(use: () => void) {
-  try {
-    use();
-  } catch {}
 }

@@ -1,6 +1,8 @@
 // Keeps text from other machines as text: on screen, in JSON and in a spreadsheet. The rules for
 // files are those of the command line, in server/src/output/text.rs.
 
+import { sentence } from "./format";
+
 /** What can hide, or reorder what is around it. Words and emoji need U+200C and U+200D. */
 const ACTIVE =
   /[\p{Cc}\p{Cs}\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb\u{e0000}-\u{e007f}]/gu;
@@ -84,10 +86,21 @@ export function nameOf(node: Named, length = 64): string {
   return clipped(printable(name?.trim() ?? "(no name)"), length);
 }
 
-/** A test for the words anywhere in a text, in any letter case. */
-export function containing(words: string): (text: string) => boolean {
-  const pattern = new RegExp(words.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
-  return (text) => pattern.test(text);
+export function causeOf(error: unknown): string {
+  return sentence(printable(clipped(error instanceof Error ? error.message : String(error), 2000)));
+}
+
+/** The words of a search. What stands in double quotes is one word. */
+export function wordsIn(search: string): string[] {
+  return [...search.matchAll(/"([^"]+)"(?!\S)|\S+/g)].map(([word, quoted]) => quoted ?? word);
+}
+
+/** A test for each word of a search being somewhere in some texts, in any letter case. */
+export function containing(search: string): (texts: string[]) => boolean {
+  const patterns = wordsIn(search).map(
+    (word) => new RegExp(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i"),
+  );
+  return (texts) => patterns.every((pattern) => texts.some((text) => pattern.test(text)));
 }
 
 /** The values in a list as people paste one. A value may have spaces in it. */

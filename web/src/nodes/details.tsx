@@ -7,7 +7,7 @@ function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
-/** What a node said of itself when it enrolled, which may be any JSON: a card for each table. */
+/** What a node said of itself, which may be any JSON: a card for each table. */
 export function Details({ details }: { details: unknown }) {
   const entries: [string, unknown][] = isObject(details) ? Object.entries(details) : [];
   const cards: [string, [string, unknown][]][] = [];

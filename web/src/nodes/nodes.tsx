@@ -1,13 +1,14 @@
-import { useState } from "preact/hooks";
 import { may } from "../access/session";
 import type { Node } from "../api/types";
 import { counted, DAY, HOUR } from "../lib/format";
 import { usePages } from "../lib/pages";
 import { param, route, setParam } from "../lib/router";
-import { nameOf, printable } from "../lib/text";
+import { containing, nameOf, printable, wordsIn } from "../lib/text";
 import { Chips, Row } from "../targets/chips";
+import { type Host, pickedHost } from "../targets/choice";
 import { DoubtList } from "../targets/doubts";
-import { type Fleet, platformName, useFleet } from "../targets/fleet";
+import { type Fleet, useFleet } from "../targets/fleet";
+import { platformName } from "../targets/words";
 import { Badge } from "../ui/badge";
 import { SearchBox, Select } from "../ui/form";
 import { PagedTable } from "../ui/paged-table";
@@ -16,7 +17,7 @@ import { Empty } from "../ui/states";
 import { Time } from "../ui/time";
 import { NoNodes } from "./no-nodes";
 import { NodeLink } from "./node-link";
-import { Selection } from "./selection";
+import { Selection, selected } from "./selection";
 import { TagByTarget } from "./tag-by-target";
 import { Tags } from "./tags";
 
@@ -28,29 +29,40 @@ const SEEN = new Map([
   ["not-week", { words: "Not seen for a week", params: { unseen_for: 7 * DAY } }],
 ]);
 
+/** Each name by which the server finds a node. */
+function namesOf({ hostname, host_identifier, details }: Node): string[] {
+  const system = (details as { system_info?: Record<string, unknown> } | null)?.system_info;
+  const others = [system?.computer_name, system?.hardware_serial, system?.uuid];
+  return [hostname, host_identifier, ...others.filter((it) => typeof it === "string")];
+}
+
 export function Nodes() {
   const fleet = useFleet();
   const { params } = route.value;
   const filter = { tag: params.getAll("tag"), platform: params.getAll("platform") };
-  const search = { search: param("search").trim(), ...SEEN.get(param("seen"))?.params };
+  // The server looks for one word, and the page for the others among what it finds.
+  const [longest, ...others] = wordsIn(param("search")).sort((a, b) => b.length - a.length);
+  const matches = containing(param("search"));
+  const keep = others.length ? (node: Node) => matches(namesOf(node)) : undefined;
   const nodes = usePages<Node>(
     ["nodes"],
-    { ...filter, ...search },
+    { ...filter, search: longest, limit: keep && 1000, ...SEEN.get(param("seen"))?.params },
     fleet.value?.size === 0 ? 2000 : 30_000,
   );
-  // It outlasts a search, so that nodes can be gathered from several.
-  const [selected, setSelected] = useState<Node[]>([]);
   const reload = () => {
     nodes.reload();
     fleet.reload();
   };
 
-  const shown = nodes.value?.items ?? [];
-  const ids = new Set(selected.map(({ id }) => id));
-  const box = (label: string, some: Node[]) => {
-    const isOn = some.every(({ id }) => ids.has(id));
-    const others = () => selected.filter(({ id }) => !some.some((node) => node.id === id));
-    const toggle = () => setSelected(isOn ? others() : [...others(), ...some]);
+  const shown = (nodes.value?.items ?? []).filter(keep ?? Boolean).map(pickedHost);
+  const ticked = new Set(selected.value.map(({ value }) => value));
+  const box = (label: string, some: Host[]) => {
+    const isOn = some.every(({ value }) => ticked.has(value));
+    const toggle = () => {
+      const values = new Set(some.map(({ value }) => value));
+      const rest = selected.value.filter(({ value }) => !values.has(value));
+      selected.value = isOn ? rest : [...rest, ...some];
+    };
     return <input type="checkbox" aria-label={label} checked={isOn} onChange={toggle} />;
   };
   const columns = ["Node", "Platform", "Tags", "Last seen"];
@@ -66,20 +78,21 @@ export function Nodes() {
     <Screen
       title="Nodes"
       about={fleet.value && `${counted(fleet.value.size, "node")} enrolled`}
-      actions={may("admin") && fleet.value && <TagByTarget fleet={fleet.value} onChange={reload} />}
+      actions={may("admin") && fleet.value && <TagByTarget fleet={fleet} onChange={reload} />}
     >
       <Filters fleet={fleet.value} />
       <DoubtList doubts={nodes.value} />
       <PagedTable
         pages={nodes}
+        keep={keep}
         columns={may("run") ? [box("Select all that are shown", shown), ...columns] : columns}
         empty={<Empty title="No node matches" />}
         row={(node) => (
           <tr key={node.id}>
-            {may("run") && <td class="box">{box(`Select ${nameOf(node)}`, [node])}</td>}
+            {may("run") && <td class="box">{box(`Select ${nameOf(node)}`, [pickedHost(node)])}</td>}
             <td class="lead tight">
               <NodeLink id={node.id} node={node} />{" "}
-              {node.contested && <Badge tone="warn">Clones</Badge>}
+              {node.contested && <Badge tone="warn">Contested</Badge>}
             </td>
             <td class="tight">{printable(platformName(node.platform))}</td>
             <td class="fill">
@@ -91,9 +104,7 @@ export function Nodes() {
           </tr>
         )}
       />
-      {selected.length > 0 && (
-        <Selection nodes={selected} onChange={reload} onClear={() => setSelected([])} />
-      )}
+      {may("run") && selected.value.length > 0 && <Selection listed={shown} onChange={reload} />}
     </Screen>
   );
 }

@@ -1,24 +1,27 @@
 // Changing tags.
 
 import { api, send } from "../api/client";
-import type { ChangedTags, Node, Targets } from "../api/types";
-import { checkTargets } from "../targets/matching";
+import type { ChangedTags, Targets } from "../api/types";
+import { counted, number } from "../lib/format";
+import { printable } from "../lib/text";
 
 export type Change = "add" | "remove";
 
-export function retagTargets(targets: Targets, change: Change, tag: string): Promise<ChangedTags> {
-  return send("POST", api(["tags"]), { body: { ...targets, [change]: [tag] } });
+interface Request extends Targets {
+  expect_nodes?: number;
+  skip_unknown_hosts?: boolean;
 }
 
-/** Changes these nodes and no other. */
-export async function retagNodes(nodes: Node[], change: Change, tag: string): Promise<ChangedTags> {
-  const targets = { host_list: nodes.map((node) => node.host_identifier) };
-  const { count, refused } = await checkTargets(targets);
-  if (count === nodes.length && !refused) return retagTargets(targets, change, tag);
-  // A target also matches a machine that gives one of these identifiers as its host name. It must
-  // not get the tag, and with it the tag's config.
-  for (const { id } of nodes) {
-    await send(change === "add" ? "PUT" : "DELETE", api(["nodes", id, "tags", tag]));
-  }
-  return { count: nodes.length, unmatched: [], warnings: [] };
+/** Changes all of the nodes or none, and says how many that made a difference to. */
+export async function retag(request: Request, change: Change, tag: string): Promise<string> {
+  // The user has been asked about any name that several nodes share.
+  const body = { ...request, [change]: [tag], allow_shared_names: true };
+  const { count, added, removed } = await send<ChangedTags>("POST", api(["tags"]), { body });
+  const [changed = { tag, nodes: 0 }] = [...added, ...removed];
+  const did = change === "add" ? "Added" : "Removed";
+  const where = change === "add" ? "to" : "from";
+  const words = `${did} “${printable(changed.tag)}” ${where} ${counted(changed.nodes, "node")}.`;
+  if (changed.nodes === count) return words;
+  const others = change === "add" ? "had it already" : "did not have it";
+  return `${words} ${number(count - changed.nodes)} ${others}.`;
 }

@@ -1,15 +1,14 @@
 import { useState } from "preact/hooks";
-import { NOBODY, targetsOf } from "../targets/choice";
-import { DoubtList } from "../targets/doubts";
+import type { Loaded } from "../lib/load";
+import { NOBODY } from "../targets/choice";
 import type { Fleet } from "../targets/fleet";
 import { Matching, useMatching } from "../targets/matching";
 import { Picker } from "../targets/picker";
 import { Dialog } from "../ui/dialog";
-import { type Change, retagTargets } from "./retag";
 import { TagForm } from "./tag-form";
 
 interface Props {
-  fleet: Fleet;
+  fleet: Loaded<Fleet>;
   onChange(): void;
 }
 
@@ -32,20 +31,20 @@ export function TagByTarget(props: Props) {
 
 function Tagging({ fleet, onChange }: Props) {
   const [choice, setChoice] = useState(NOBODY);
-  const targets = targetsOf(choice);
-  const matching = useMatching(targets);
-  const retag = async (change: Change, tag: string) => {
-    if (!targets) throw new Error("pick the nodes first");
-    return retagTargets(targets, change, tag).finally(matching.reload);
+  const matching = useMatching(choice, fleet);
+  const reload = () => {
+    matching.reload();
+    onChange();
   };
   return (
     <>
-      <Picker fleet={fleet} choice={choice} onChange={setChoice} />
-      <DoubtList doubts={matching.value ?? undefined} />
+      {fleet.value && (
+        <Picker fleet={fleet.value} choice={choice} matching={matching} onChange={setChoice} />
+      )}
       <div class="launch">
         <Matching matching={matching} />
       </div>
-      <TagForm canRemove retag={retag} onChange={onChange} />
+      <TagForm canRemove aim={() => matching.aimAt(choice)} onChange={reload} />
     </>
   );
 }

@@ -1,36 +1,41 @@
 import { useState } from "preact/hooks";
-import type { ChangedTags } from "../api/types";
-import { useAction } from "../lib/action";
-import { counted } from "../lib/format";
-import { printable } from "../lib/text";
-import { DoubtList } from "../targets/doubts";
+import { announce } from "../lib/news";
+import { clipped, printable } from "../lib/text";
+import type { Aim } from "../targets/matching";
+import { type Job, useSending } from "../targets/sending";
 import { Form } from "../ui/form";
 import { Failure } from "../ui/notice";
-import type { Change } from "./retag";
+import { type Change, retag } from "./retag";
 
 interface Props {
   canRemove?: boolean;
-  retag(change: Change, tag: string): Promise<ChangedTags>;
+  /** Whether nodes that have been removed can be left out, after asking. */
+  skipsUnknown?: boolean;
+  aim(): Aim;
   onChange(): void;
 }
 
-export function TagForm({ canRemove, retag, onChange }: Props) {
+export function TagForm({ canRemove, skipsUnknown, aim, onChange }: Props) {
   const [text, setText] = useState("");
-  const [done, setDone] = useState<{ words: string; changed: ChangedTags } | null>(null);
-  const action = useAction();
-  const apply = (change: Change) =>
-    action.run(async () => {
-      const tag = text.trim().toLowerCase();
-      setDone(null);
-      if (!tag) throw new Error("type a tag first");
-      const changed = await retag(change, text).finally(onChange);
-      const state = change === "add" ? "is now on" : "is now off";
-      setDone({
-        words: `“${printable(tag)}” ${state} ${counted(changed.count, "node")}.`,
-        changed,
-      });
-      setText("");
-    });
+  const [done, setDone] = useState("");
+  const { action, start, question } = useSending("The change of tags");
+  const jobOf = (change: Change): Job => {
+    const tag = printable(clipped(text.trim().toLowerCase(), 128));
+    setDone("");
+    if (!tag) throw new Error("type a tag first");
+    return {
+      verb: change === "add" ? `Add “${tag}” to` : `Remove “${tag}” from`,
+      skipsUnknown,
+      async send(targets) {
+        const request = { ...targets, skip_unknown_hosts: skipsUnknown };
+        const words = await retag(request, change, text).finally(onChange);
+        if (!action.isWatched()) announce({ tone: "good", words });
+        setDone(words);
+        setText((now) => (now === text ? "" : now));
+      },
+    };
+  };
+  const apply = (change: Change) => start(() => [jobOf(change), aim()]);
   return (
     <Form class="stack grow" onSubmit={() => apply("add")}>
       <div class="line">
@@ -51,11 +56,11 @@ export function TagForm({ canRemove, retag, onChange }: Props) {
           </button>
         )}
         <span class="muted" role="status">
-          {done?.words}
+          {done}
         </span>
       </div>
-      <DoubtList doubts={done?.changed} />
       <Failure error={action.error} />
+      {question}
     </Form>
   );
 }

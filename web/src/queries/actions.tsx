@@ -1,19 +1,16 @@
 import { useState } from "preact/hooks";
 import { identity, may } from "../access/session";
 import { api, send } from "../api/client";
-import { create } from "../api/create";
+import { create, opener } from "../api/create";
 import type { Query } from "../api/types";
 import { counted } from "../lib/format";
-import { Confirm } from "../ui/dialog";
+import { Confirm, DangerButton } from "../ui/dialog";
 import { editAsNew } from "./draft";
-import { unanswered } from "./standing";
-
-/** How the SQL of a carve begins. Only an admin can send it, or cancel it. */
-const CARVING = "SELECT carve_guid, status FROM carves WHERE carve = 1 AND";
+import { isCarve, unanswered } from "./status";
 
 export function QueryActions({ query, onChange }: { query: Query; onChange(): void }) {
   const [isRerunning, setIsRerunning] = useState(false);
-  if (query.query.startsWith(CARVING)) {
+  if (isCarve(query)) {
     return may("admin") ? (
       <a class="button" href={`#/carves/${query.id}`}>
         Open the carve
@@ -22,8 +19,8 @@ export function QueryActions({ query, onChange }: { query: Query; onChange(): vo
   }
   return (
     <>
-      {query.status === "running" && <Cancel id={query.id} noun="query" onChange={onChange} />}
-      <button type="button" onClick={() => editAsNew(query.query)}>
+      {query.status === "running" && <Cancel id={query.id} onChange={onChange} />}
+      <button type="button" onClick={() => editAsNew(query)}>
         Edit as new
       </button>
       <button type="button" onClick={() => setIsRerunning(true)}>
@@ -34,26 +31,16 @@ export function QueryActions({ query, onChange }: { query: Query; onChange(): vo
   );
 }
 
-/** A carve is cancelled through its query, which has the same id. */
-export function Cancel({ id, noun, onChange }: { id: string; noun: string; onChange(): void }) {
-  const [isAsking, setIsAsking] = useState(false);
+function Cancel({ id, onChange }: { id: string; onChange(): void }) {
   return (
-    <>
-      <button type="button" class="danger" onClick={() => setIsAsking(true)}>
-        Cancel
-      </button>
-      {isAsking && (
-        <Confirm
-          title={`Cancel this ${noun}?`}
-          verb={`Cancel the ${noun}`}
-          isDangerous
-          act={() => send("POST", api(["queries", id, "cancel"])).then(onChange)}
-          onClose={() => setIsAsking(false)}
-        >
-          <p>The nodes that have not answered are no longer asked. What has come is kept.</p>
-        </Confirm>
-      )}
-    </>
+    <DangerButton
+      label="Cancel"
+      title="Cancel this query?"
+      verb="Cancel the query"
+      act={() => send("POST", api(["queries", id, "cancel"])).then(onChange)}
+    >
+      <p>The nodes that have not answered are no longer asked. What has come is kept.</p>
+    </DangerButton>
   );
 }
 
@@ -64,17 +51,23 @@ function Rerun({ query, onClose }: { query: Query; onClose(): void }) {
     ["", query.expected, "that it was sent to"],
     ["failed", failed, "that failed"],
     ["unanswered", silent, "with no answer"],
-    ["failed unanswered", failed && silent && failed + silent, "with a failure or no answer"],
+    ["failed unanswered", failed + silent, "with a failure or no answer"],
   ];
+  const isOffered = (on: string, count: number) =>
+    on.includes(" ") ? failed > 0 && silent > 0 : count > 0;
   const rerun = () => {
-    const body = { on: chosen ? chosen.split(" ") : undefined, created_by: identity.value?.name };
-    return create("queries", api(["queries", query.id, "rerun"]), body);
+    const body = {
+      on: chosen ? chosen.split(" ") : undefined,
+      expect_nodes: options.find(([on]) => on === chosen)?.[1],
+      created_by: identity.value?.name,
+    };
+    return create(api(["queries", query.id, "rerun"]), body).then(opener("query"));
   };
   return (
     <Confirm title="Run this query again?" verb="Run" act={rerun} onClose={onClose}>
       {options.map(
         ([on, count, words]) =>
-          (count > 0 || on === chosen) && (
+          (isOffered(on, count) || on === chosen) && (
             <label key={on} class="check">
               <input
                 type="radio"

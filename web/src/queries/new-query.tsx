@@ -1,14 +1,31 @@
 import { identity } from "../access/session";
 import { api } from "../api/client";
-import { create } from "../api/create";
-import type { Query, Targets } from "../api/types";
+import { create, opener } from "../api/create";
+import type { Query } from "../api/types";
+import { counted, DAY, HOUR } from "../lib/format";
 import { usePages } from "../lib/pages";
 import { Editor } from "../sql/editor";
 import { Sql } from "../sql/sql";
+import { Row } from "../targets/chips";
 import { Launcher } from "../targets/launcher";
+import type { Job } from "../targets/sending";
+import { Check, NameBox, Select } from "../ui/form";
+import { Notice } from "../ui/notice";
 import { Screen } from "../ui/screen";
-import { draftChoice, draftSql, editSql } from "./draft";
+import {
+  currentDraft,
+  discard,
+  draftChoice,
+  draftName,
+  draftSql,
+  draftStanding,
+  editSql,
+  markSent,
+  restore,
+  setAside,
+} from "./draft";
 import { QueryRow } from "./queries";
+import { SqlLine } from "./query-link";
 
 const EXAMPLES = {
   "Operating systems": "SELECT name, version, arch FROM os_version",
@@ -17,13 +34,40 @@ const EXAMPLES = {
   Uptime: "SELECT days, hours, minutes FROM uptime",
 };
 
-export function NewQuery() {
-  const run = (targets: Targets) => {
-    const body = { query: draftSql.value, created_by: identity.value?.name, ...targets };
-    return create("queries", api(["queries"]), body);
+const LIFETIMES = {
+  [HOUR]: "for an hour",
+  [DAY]: "for a day",
+  [7 * DAY]: "for a week",
+  [30 * DAY]: "for 30 days",
+};
+
+function prepare(): Job {
+  const draft = currentDraft();
+  if (!draft.sql.trim()) throw new Error("write the SQL first");
+  const lifetime = draftStanding.value;
+  const body = {
+    query: draft.sql,
+    name: draft.name.trim() || undefined,
+    created_by: identity.value?.name,
+    ...(lifetime > 0 && { standing: true, expires_in: lifetime }),
   };
+  const open = opener("query");
+  return {
+    verb: "Run on",
+    subject: <Sql sql={draft.sql} />,
+    isStanding: lifetime > 0,
+    async send(targets) {
+      const id = await create(api(["queries"]), { ...body, ...targets });
+      markSent(draft);
+      open(id);
+    },
+  };
+}
+
+export function NewQuery() {
   return (
     <Screen title="New query">
+      <SetAside />
       <div class="card flush composer">
         <Editor
           sql={draftSql.value}
@@ -42,15 +86,65 @@ export function NewQuery() {
           </p>
         )}
       </div>
-      <Launcher
-        choice={draftChoice}
-        verb="Run"
-        subject={<Sql sql={draftSql.value} />}
-        lacking={() => (draftSql.value.trim() ? null : "write the SQL first")}
-        launch={run}
-      />
+      <Launcher choice={draftChoice} verb="Run" what="The query" prepare={prepare}>
+        <Options />
+      </Launcher>
       <Recent />
     </Screen>
+  );
+}
+
+function Options() {
+  const stand = (seconds: number) => {
+    draftStanding.value = seconds;
+  };
+  return (
+    <Row label="Query">
+      <NameBox
+        name={draftName.value}
+        onChange={(name) => {
+          draftName.value = name;
+        }}
+      />
+      <Check
+        label="Standing: also ask nodes that come to match"
+        isOn={draftStanding.value > 0}
+        onChange={(isOn) => stand(isOn ? DAY : 0)}
+      />
+      {draftStanding.value > 0 && (
+        <Select
+          label="How long it stands"
+          options={LIFETIMES}
+          value={String(draftStanding.value)}
+          onChange={(value) => stand(Number(value))}
+        />
+      )}
+    </Row>
+  );
+}
+
+function SetAside() {
+  return (
+    <>
+      {setAside.value.map((draft, place) => (
+        <Notice key={place} tone="plain">
+          <div class="line">
+            <p class="excerpt">
+              An unsent draft was set aside
+              {draft.choice.hosts.length > 0 &&
+                `, with ${counted(draft.choice.hosts.length, "host")}`}
+              : <SqlLine sql={draft.sql} />
+            </p>
+            <button type="button" class="small" onClick={() => restore(draft)}>
+              Bring it back
+            </button>
+            <button type="button" class="small" onClick={() => discard(draft)}>
+              Discard
+            </button>
+          </div>
+        </Notice>
+      ))}
+    </>
   );
 }
 

@@ -1,35 +1,33 @@
 import { may } from "../access/session";
 import type { Query } from "../api/types";
-import { number } from "../lib/format";
-import { usePages } from "../lib/pages";
-import { param } from "../lib/router";
-import { clipped, containing } from "../lib/text";
-import { Sql } from "../sql/sql";
+import { useSearchedPages } from "../lib/pages";
 import { SearchBox } from "../ui/form";
 import { PagedTable } from "../ui/paged-table";
 import { Bar } from "../ui/progress";
 import { Screen } from "../ui/screen";
 import { Empty } from "../ui/states";
 import { Time } from "../ui/time";
-import { authorOf, QueryBadge, sharesOf } from "./standing";
+import { QueryLink } from "./query-link";
+import { authorOf, QueryBadge, sharesOf, statusOf, tallyOf, targetOf } from "./status";
+
+function wordsOf(query: Query): string[] {
+  const { id, name, status } = query;
+  const shown = [statusOf(query).words, tallyOf(query), authorOf(query), targetOf(query, Infinity)];
+  return [id, name ?? "", query.query, status === "running" ? status : "", ...shown];
+}
 
 export function Queries() {
-  const search = param("search").trim();
-  const queries = usePages<Query>(["queries"], { limit: search ? 1000 : 50 }, search ? null : 5000);
-  const matches = containing(search);
-  const keep = (query: Query) =>
-    [query.query, authorOf(query), query.id, query.status].some(matches);
+  const queries = useSearchedPages<Query>(["queries"], { limit: 50 }, 5000, wordsOf);
   return (
     <Screen title="Queries">
-      <SearchBox label="Search by SQL, author or status" param="search" />
+      <SearchBox label="Search by SQL, name, target, author or status" param="search" />
       <PagedTable
-        pages={queries}
-        keep={search ? keep : undefined}
-        columns={["SQL", "Status", "Answered", "By", "When"]}
+        {...queries}
+        columns={["Query", "Status", "Answered", "By", "When"]}
         row={(query) => <QueryRow key={query.id} query={query} />}
         empty={
-          <Empty title={search ? "No query matches" : "No queries yet"}>
-            {!search && may("run") && <a href="#/">Write the first one</a>}
+          <Empty title={queries.keep ? "No query matches" : "No queries yet"}>
+            {!queries.keep && may("run") && <a href="#/">Write the first one</a>}
           </Empty>
         }
       />
@@ -38,17 +36,11 @@ export function Queries() {
 }
 
 export function QueryRow({ query }: { query: Query }) {
-  // With a leading comment, the rest of the line would be coloured as one.
-  const line = query.query
-    .slice(0, 2000)
-    .replace(/^(\s*--.*\n)+(?=\s*\S)/, "")
-    .replace(/\s+/g, " ");
   return (
     <tr>
       <td class="wide">
-        <a href={`#/queries/${query.id}`}>
-          <Sql sql={clipped(line.trim(), 200)} />
-        </a>
+        <QueryLink query={query} />
+        <p class="hint">To {targetOf(query)}</p>
       </td>
       <td class="tight">
         <QueryBadge query={query} />
@@ -56,7 +48,7 @@ export function QueryRow({ query }: { query: Query }) {
       <td class="tight">
         <div class="tally">
           <Bar shares={sharesOf(query)} />
-          {number(query.succeeded)} of {number(query.expected)}
+          {tallyOf(query)}
         </div>
       </td>
       <td class="muted tight">

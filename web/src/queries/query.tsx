@@ -4,17 +4,20 @@ import type { Query } from "../api/types";
 import { counted } from "../lib/format";
 import { useLoad } from "../lib/load";
 import { param, setParam } from "../lib/router";
+import { printable } from "../lib/text";
 import { useAnswers } from "../results/follow";
 import { Results } from "../results/results";
 import { Sql } from "../sql/sql";
 import { DoubtList } from "../targets/doubts";
+import { RecordedTarget } from "../targets/recorded";
 import { Progress } from "../ui/progress";
 import { Screen } from "../ui/screen";
 import { Await } from "../ui/states";
 import { Time } from "../ui/time";
 import { QueryActions } from "./actions";
-import { Failed, Waiting } from "./setbacks";
-import { authorOf, QueryBadge, sharesOf } from "./standing";
+import { Failed, Waiting } from "./problems";
+import { RerunOf, Reruns } from "./reruns";
+import { authorOf, QueryBadge, sharesOf, targetOf } from "./status";
 
 export function QueryScreen({ id }: { id: string }) {
   const loaded = useLoad(
@@ -25,7 +28,7 @@ export function QueryScreen({ id }: { id: string }) {
   const query = loaded.value;
   return (
     <Screen
-      title="Query"
+      title={query?.name ? printable(query.name) : "Query"}
       badge={query && <QueryBadge query={query} />}
       about={query && <About query={query} />}
       actions={query && may("run") && <QueryActions query={query} onChange={loaded.reload} />}
@@ -57,6 +60,7 @@ function Answers({ query }: { query: Query }) {
         <pre>
           <Sql sql={query.query} />
         </pre>
+        <RecordedTarget words={(most) => targetOf(query, most)} />
         <Progress
           shares={sharesOf(query)}
           chosen={tab}
@@ -66,6 +70,8 @@ function Answers({ query }: { query: Query }) {
           }}
         />
       </div>
+      {query.rerun_of && <RerunOf query={query} id={query.rerun_of} />}
+      <Reruns query={query} />
       <DoubtList doubts={query.doubts} />
       {tab === "" && (
         <Await loaded={answers}>{({ table }) => <Results query={query} table={table} />}</Await>

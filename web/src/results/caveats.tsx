@@ -1,9 +1,10 @@
 // Saying what the rows on screen do not cover, so that no table reads as an all-clear by mistake.
 
+import { identity } from "../access/session";
 import type { Query } from "../api/types";
 import { counted, number, sentence } from "../lib/format";
 import { clipped, nameOf, printable } from "../lib/text";
-import { unanswered } from "../queries/standing";
+import { unanswered } from "../queries/status";
 import { Notice } from "../ui/notice";
 import { Empty } from "../ui/states";
 import { MOST_COLUMNS, type Snapshot } from "./table";
@@ -16,11 +17,11 @@ interface Props {
 export function Caveats({ query, table }: Props) {
   const caveats = [
     table.isFull &&
-      `This is more than the page can hold. It shows, sorts and filters only the first ${counted(table.rows.length, "row")}, from ${number(table.answers)} of ${counted(query.succeeded + query.failed, "answer")}. A download has them all.`,
+      `This is more than the page can hold. It shows, sorts and filters only the first ${counted(table.rows.length, "row")}, from ${number(table.answers)} of ${counted(query.answered, "answer")}. A download has them all.`,
     table.columns.isOverfull &&
       `Only the first ${MOST_COLUMNS} columns are shown. Open a row to see the rest of it.`,
     table.contested > 0 &&
-      `Clones seem to share the identifier of ${counted(table.contested, "node")}, so one machine answered for several.`,
+      `Clones seem to share the identifier or the key of ${counted(table.contested, "node")}, so one machine answered for several.`,
   ].filter(Boolean);
   if (!caveats.length) return null;
   return (
@@ -34,11 +35,11 @@ export function Caveats({ query, table }: Props) {
 
 export function NoLines({ query, table, isFiltered }: Props & { isFiltered: boolean }) {
   const [silent, isRunning] = [unanswered(query), query.status === "running"];
-  const unread = query.succeeded + query.failed - table.answers;
+  const unread = query.answered - table.answers;
   if (isRunning && silent === query.expected) {
     return (
       <Empty title="Waiting for the first answer">
-        A node gets the query when it next checks in.
+        {query.expected ? "A node gets the query when it next checks in." : "No node matches yet."}
       </Empty>
     );
   }
@@ -46,6 +47,9 @@ export function NoLines({ query, table, isFiltered }: Props & { isFiltered: bool
     query.failed > 0 && `${counted(query.failed, "node")} failed`,
     silent > 0 && `${counted(silent, "node")} ${isRunning ? "may yet answer" : "never answered"}`,
     unread > 0 && `the page has not read ${counted(unread, "answer")}`,
+    isRunning && query.standing && "more nodes may come to match",
+    query.expected === 0 && "no node was asked",
+    query.rerun_of && "it is a rerun, and the earlier run may have rows",
     (table.contested > 0 || query.doubts) && "there is a warning above",
   ].filter(Boolean);
   // After a slip in the SQL, this is all that the user needs.
@@ -61,6 +65,9 @@ export function NoLines({ query, table, isFiltered }: Props & { isFiltered: bool
       )}
     </Empty>
   ) : (
-    <Empty title={title}>Every node that was asked has answered, without an error.</Empty>
+    <Empty title={title}>
+      Every node {identity.value?.tag_list && "of your team "}that was asked has answered, without
+      an error.
+    </Empty>
   );
 }

@@ -1,4 +1,6 @@
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { keepScroll, recall, remember } from "../lib/place";
+import { route } from "../lib/router";
 import { clipped, nameOf, printable } from "../lib/text";
 import { cellOf, type Line, type Snapshot } from "./table";
 import { HOST, type Order } from "./view";
@@ -8,6 +10,8 @@ const LINE_HEIGHT = 32;
 const SPARE_LINES = 8;
 
 interface Props {
+  /** What the place in it is remembered under. */
+  name: string;
   table: Snapshot;
   lines: Line[];
   order: Order | null;
@@ -16,11 +20,12 @@ interface Props {
 }
 
 /** The lines, of which only those in sight are in the document. */
-export function Grid({ table, lines, order, onSort, onOpen }: Props) {
+export function Grid({ name, table, lines, order, onSort, onOpen }: Props) {
   const id = useId();
   const frame = useRef<HTMLDivElement>(null);
   const [top, setTop] = useState(0);
-  const [chosen, setChosen] = useState(0);
+  const [chosen, setChosen] = useState(recall(`line ${name}`) ?? 0);
+  remember(`line ${name}`, chosen);
   const active = Math.min(chosen, lines.length - 1);
   const first = Math.max(0, Math.min(top, lines.length) - SPARE_LINES);
   const inSight = lines.slice(first, top + Math.ceil(innerHeight / LINE_HEIGHT) + SPARE_LINES);
@@ -30,6 +35,12 @@ export function Grid({ table, lines, order, onSort, onOpen }: Props) {
     const above = (frame.current?.getBoundingClientRect().top ?? 0) + scrollY;
     frame.current?.style.setProperty("--above", `${Math.round(above)}px`);
   });
+
+  useLayoutEffect(() => {
+    const element = frame.current;
+    if (element?.firstElementChild)
+      return keepScroll(`grid ${name}`, element, element.firstElementChild);
+  }, [route.value.step]);
 
   const onKeyDown = (event: KeyboardEvent) => {
     const element = frame.current;

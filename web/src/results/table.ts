@@ -26,6 +26,8 @@ export class Table {
   readonly columns = new Columns(MOST_COLUMNS);
   readonly rows: Line[] = [];
   readonly rowless: Line[] = [];
+  /** By node. */
+  readonly results = new Map<number, Result>();
   /** The characters in each column's longest cell. */
   readonly lengths: number[] = [];
   hostLength = 0;
@@ -51,6 +53,7 @@ export class Table {
     if (this.rows.length > before) this.nodesWithRows++;
     else if (result.error === null) this.rowless.push({ result, cells: [] });
     else this.firstFailure ??= result;
+    this.results.set(result.node_id, result);
     if (result.contested) this.contested++;
     this.hostLength = Math.max(this.hostLength, (result.hostname || result.host_identifier).length);
     this.characters += answer.json.length;

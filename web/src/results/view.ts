@@ -24,11 +24,18 @@ export function nextOrder(order: Order | null, column: number): string {
   return order.isDescending ? "" : `-${number}`;
 }
 
-export function filtered(lines: Line[], filter: string): Line[] {
-  if (!filter.trim()) return lines;
+/** The lines that hold every word, and are of the node with this id if one is given. */
+export function filtered(lines: Line[], filter: string, node: string): Line[] {
+  const own = node ? lines.filter(({ result }) => result.node_id === Number(node)) : lines;
+  if (!filter) return own;
   const matches = containing(filter);
-  return lines.filter((line) => matches(hostOf(line.result)) || line.cells.some(matches));
+  return own.filter((line) => matches([hostOf(line.result), ...line.cells]));
 }
+
+/** 14.10 is after 14.9 as a version, and before it as a number. These tell which a column has. */
+const VERSION_COLUMN = /version|release|revision|build/i;
+/** Such as 15.1.1 or 2.4-rc1, or 14.10: numbers with a last 0 are all of one length. */
+const VERSION = /^\d+\.\d+(?:0$|[^\de])/i;
 
 /** The lines that have one value in the column, in the order they came. */
 interface Group {
@@ -41,6 +48,7 @@ interface Group {
 export class Sorter {
   private readonly byText = new Map<string, Group>();
   private readonly groups: Group[] = [];
+  private hasVersions = false;
   private taken = { rows: 0, rowless: 0 };
 
   constructor(
@@ -49,10 +57,11 @@ export class Sorter {
   ) {}
 
   /** Numbers, then text, then blanks. Only the order within the first two turns round. */
-  linesOf(table: Pick<Snapshot, "rows" | "rowless">): Line[] {
+  linesOf(table: Pick<Snapshot, "rows" | "rowless" | "columns">): Line[] {
     const [rows, rowless] = [table.rows, this.withRowless ? table.rowless : []];
     if (!this.order) return rows.concat(rowless);
     const { column, isDescending } = this.order;
+    if (VERSION_COLUMN.test(table.columns.names[column] ?? "")) this.takeAsVersions();
     for (const line of rows.slice(this.taken.rows).concat(rowless.slice(this.taken.rowless))) {
       this.add(line, column === HOST ? hostOf(line.result) : (cellOf(line, column) ?? ""));
     }
@@ -69,17 +78,27 @@ export class Sorter {
     const group = this.byText.get(text);
     if (group) group.lines.push(line);
     else {
-      const group = groupOf(text, [line]);
+      if (VERSION.test(text)) this.takeAsVersions();
+      const group = { ...placeOf(text, this.hasVersions), lines: [line] };
       this.byText.set(text, group);
       this.groups.push(group);
     }
   }
+
+  private takeAsVersions() {
+    if (this.hasVersions) return;
+    this.hasVersions = true;
+    for (const [text, group] of this.byText) Object.assign(group, placeOf(text, true));
+  }
 }
 
-function groupOf(text: string, lines: Line[]): Group {
-  if (!isNumber(text)) return { rank: text ? 1 : 2, key: text.slice(0, 500).toLowerCase(), lines };
+function placeOf(text: string, isVersion: boolean): Omit<Group, "lines"> {
+  if (!isNumber(text) || (isVersion && /^\d/.test(text))) {
+    const key = text.slice(0, 500).toLowerCase();
+    return { rank: text ? 1 : 2, key: key.replace(/(?<!\d)0+(?=\d)/g, "") };
+  }
   // Inodes and times in nanoseconds have more digits than a float holds.
-  return { rank: 0, key: /^-?\d{16,40}$/.test(text) ? BigInt(text) : Number(text), lines };
+  return { rank: 0, key: /^-?\d{16,40}$/.test(text) ? BigInt(text) : Number(text) };
 }
 
 /** In text, a shorter run of digits comes first, so that web-9 comes before web-10. */

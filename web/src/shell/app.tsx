@@ -1,15 +1,19 @@
-import { useEffect, useRef } from "preact/hooks";
-import { identity, isRedeeming, signOut } from "../access/session";
+import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
+import { identity, isAway, isRedeeming, signOut } from "../access/session";
 import { SignIn } from "../access/sign-in";
 import { api, get, token } from "../api/client";
 import type { Identity } from "../api/types";
+import { Trouble } from "../health/pulse";
 import { useLoad } from "../lib/load";
+import { keepScroll } from "../lib/place";
 import { route } from "../lib/router";
 import { Await, Loading } from "../ui/states";
 import { Header } from "./header";
+import { NewsList } from "./news";
 import { CurrentScreen } from "./screens";
 
 export function App() {
+  if (isAway.value) return null;
   if (isRedeeming.value) return <Loading />;
   if (!token.value) return <SignIn />;
   return identity.value ? <SignedIn /> : <Identifying key={token.value} />;
@@ -35,10 +39,10 @@ function Identifying() {
 
 function SignedIn() {
   const main = useRef<HTMLElement>(null);
-  const { path } = route.value;
+  const { path, step } = route.value;
+  useLayoutEffect(() => keepScroll("page", document.documentElement, document.body), [step]);
   // As after loading a page, unless the screen has put the focus somewhere better.
   useEffect(() => {
-    scrollTo(0, 0);
     if (!main.current?.contains(document.activeElement))
       main.current?.focus({ preventScroll: true });
   }, [path]);
@@ -50,8 +54,10 @@ function SignedIn() {
     <>
       <Header />
       <main ref={main} tabIndex={-1}>
+        <Trouble />
         <CurrentScreen key={path} path={path} />
       </main>
+      <NewsList />
     </>
   );
 }

@@ -2,6 +2,7 @@ import { identity, may, signOut } from "../access/session";
 import type { Role } from "../api/types";
 import { Pulse } from "../health/pulse";
 import { route } from "../lib/router";
+import { targetWords } from "../targets/words";
 
 const LINKS: [string, string, Role][] = [
   ["/", "New query", "run"],
@@ -16,10 +17,12 @@ const LINKS: [string, string, Role][] = [
 export function Header() {
   const [, section] = route.value.path.split("/");
   const here = section || may("run") ? `/${section}` : "/queries";
+  const tags = identity.value?.tag_list;
+  const team = tags && `only ${targetWords({ tag_list: tags })}`;
   return (
     <header>
       <a class="brand" href="#/">
-        <img src="/page/icon.svg" alt="" width="24" height="24" />
+        <img src="page/icon.svg" alt="" width="24" height="24" />
         qdispatch
       </a>
       <nav aria-label="Main">
@@ -31,8 +34,9 @@ export function Header() {
       </nav>
       <div class="line account">
         <Pulse />
-        <span class="who">
+        <span class="who" title={team}>
           {identity.value?.name} · {identity.value?.role}
+          {team && ` · ${team}`}
         </span>
         <button type="button" class="small quiet" onClick={signOut}>
           Sign out

@@ -16,11 +16,26 @@ export function Row({ label, children }: { label: string; children: ComponentChi
   );
 }
 
-export function Chip(props: { name: string; count?: number; isOn: boolean; onClick(): void }) {
+interface ChipProps {
+  name: string;
+  count?: number;
+  /** Why it needs a look. */
+  mark?: string;
+  isOn: boolean;
+  onClick(): void;
+}
+
+export function Chip(props: ChipProps) {
   return (
-    <button type="button" class="chip" aria-pressed={props.isOn} onClick={props.onClick}>
+    <button
+      type="button"
+      class={props.mark ? "chip marked" : "chip"}
+      aria-pressed={props.isOn}
+      onClick={props.onClick}
+    >
       <span class="name">{printable(props.name)}</span>
       {props.count !== undefined && <span class="count"> {number(props.count)}</span>}
+      {props.mark && <span class="count"> {props.mark}</span>}
     </button>
   );
 }
@@ -38,7 +53,9 @@ interface Props {
 export function Chips({ noun, groups, chosen, onChange, nameOf = (name) => name }: Props) {
   const [search, setSearch] = useState("");
   const matches = containing(search);
-  const found = groups.filter(({ name }) => matches(name)).sort((a, b) => b.nodes - a.nodes);
+  const found = groups
+    .filter(({ name }) => matches([nameOf(name)]))
+    .sort((a, b) => b.nodes - a.nodes);
   const names = new Set([...found.slice(0, MOST_CHIPS).map(({ name }) => name), ...chosen]);
   return (
     <>

@@ -1,7 +1,7 @@
 // What the user has picked, and the target that it stands for.
 
-import type { Targets } from "../api/types";
-import { type Named, nameOf } from "../lib/text";
+import type { Node, Targets } from "../api/types";
+import { nameOf } from "../lib/text";
 
 /** What goes into the target, and what its chip says. */
 export interface Host {
@@ -9,9 +9,9 @@ export interface Host {
   label: string;
 }
 
-/** By its identifier, since many machines may have its name. */
-export function pickedHost(node: Named): Host {
-  return { value: node.host_identifier, label: nameOf(node) };
+/** By its id, since another machine may have its name, or take its identifier for one. */
+export function pickedHost(node: Node): Host {
+  return { value: `id:${node.id}`, label: nameOf(node) };
 }
 
 export interface Choice {

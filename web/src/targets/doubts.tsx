@@ -2,6 +2,8 @@ import type { Doubts, Unmatched } from "../api/types";
 import { number, sentence } from "../lib/format";
 import { clipped, printable } from "../lib/text";
 import { Notice } from "../ui/notice";
+import type { Host } from "./choice";
+import { idIn } from "./words";
 
 const MOST_NAMED = 10;
 const NOUNS = {
@@ -12,16 +14,21 @@ const NOUNS = {
   platform_list: "platform",
 };
 
-function described({ field, value, nearest }: Unmatched): string {
+function described({ field, value, nearest }: Unmatched, hosts: Host[]): string {
+  const id = field === "host_list" && idIn(value);
+  if (id) {
+    const label = hosts.find((host) => host.value === value && host.label !== value)?.label;
+    return label ? `“${label}” has been removed` : `No enrolled node has the id ${id}`;
+  }
   const effect = field === "not_tags" ? ", so it leaves none out" : "";
   const hint = nearest ? `. The nearest is “${nearest}”` : "";
   return `No node has the ${NOUNS[field]} “${clipped(value, 256)}”${effect}${hint}`;
 }
 
 /** Why a request may not do what was meant, if there is a reason. */
-export function DoubtList({ doubts }: { doubts?: Partial<Doubts> }) {
+export function DoubtList({ doubts, hosts = [] }: { doubts?: Partial<Doubts>; hosts?: Host[] }) {
   const { unmatched = [], warnings = [] } = doubts ?? {};
-  const lines = [...warnings, ...unmatched.slice(0, MOST_NAMED).map(described)];
+  const lines = [...warnings, ...unmatched.slice(0, MOST_NAMED).map((it) => described(it, hosts))];
   if (unmatched.length > MOST_NAMED) {
     lines.push(`${number(unmatched.length - MOST_NAMED)} more values match no node`);
   }

@@ -14,18 +14,6 @@ export interface Fleet {
   tags: Group[];
 }
 
-const PLATFORMS = new Map([
-  ["linux", "Linux"],
-  ["darwin", "macOS"],
-  ["windows", "Windows"],
-  ["freebsd", "FreeBSD"],
-  ["", "Unknown"],
-]);
-
-export function platformName(platform: string): string {
-  return PLATFORMS.get(platform) ?? platform;
-}
-
 export async function readPlatforms(signal?: AbortSignal) {
   const { items } = await readPages<{ platform: string; nodes: number }>(
     ["platforms"],

@@ -1,23 +1,26 @@
 import { useId, useState } from "preact/hooks";
 import { api, get } from "../api/client";
 import type { List, Node } from "../api/types";
-import { counted } from "../lib/format";
 import { useLoad } from "../lib/load";
-import { hostOf, listed, nameOf, printable, toggled } from "../lib/text";
+import { causeOf, hostOf, listed, nameOf, printable } from "../lib/text";
 import { useSettled } from "../ui/form";
-import { causeOf } from "../ui/notice";
-import { Chip } from "./chips";
 import { type Host, pickedHost } from "./choice";
-import { platformName } from "./fleet";
+import { HostChips } from "./host-chips";
+import { platformName } from "./words";
 
-const MOST_CHIPS = 12;
+interface Props {
+  hosts: Host[];
+  /** Those of them that no node has. */
+  unknown: Host[];
+  onChange(hosts: Host[]): void;
+}
 
 function typedHosts(text: string): Host[] {
   return listed(text).map((value) => ({ value, label: value }));
 }
 
 /** A search for hosts, which also takes a whole name or a pasted list. */
-export function Hosts({ hosts, onChange }: { hosts: Host[]; onChange(hosts: Host[]): void }) {
+export function Hosts({ hosts, unknown, onChange }: Props) {
   const id = useId();
   const [text, setText] = useState("");
   const [active, setActive] = useState(-1);
@@ -34,16 +37,14 @@ export function Hosts({ hosts, onChange }: { hosts: Host[]; onChange(hosts: Host
     setText("");
     setActive(-1);
   };
-  // A name that is left in the box must count, or more nodes would be asked than were meant.
-  const addTyped = () => {
-    const node = nodes[active] ?? (isCurrent && nodes.length === 1 ? nodes[0] : undefined);
-    add(node ? [pickedHost(node)] : typedHosts(text));
-  };
+  // What was typed means just that. A node with a similar name is another machine.
+  const addTyped = () => add(typedHosts(text));
+  const addChosen = () => (nodes[active] ? add([pickedHost(nodes[active])]) : addTyped());
   const onKeyDown = (event: KeyboardEvent) => {
     if (!text.trim()) return;
     if (event.key === "ArrowDown") setActive(Math.min(active + 1, nodes.length - 1));
     else if (event.key === "ArrowUp") setActive(Math.max(active - 1, -1));
-    else if (event.key === "Enter") addTyped();
+    else if (event.key === "Enter") addChosen();
     else if (event.key === "Escape") setText("");
     else return;
     event.preventDefault();
@@ -57,19 +58,7 @@ export function Hosts({ hosts, onChange }: { hosts: Host[]; onChange(hosts: Host
 
   return (
     <>
-      {hosts.slice(0, MOST_CHIPS).map((host) => (
-        <Chip
-          key={host.value}
-          name={host.label}
-          isOn
-          onClick={() => onChange(toggled(hosts, host))}
-        />
-      ))}
-      {hosts.length > MOST_CHIPS && (
-        <button type="button" class="link" onClick={() => onChange([])}>
-          Clear all {counted(hosts.length, "host")}
-        </button>
-      )}
+      <HostChips hosts={hosts} marked={unknown} mark="unknown" onChange={onChange} />
       <div class="combo">
         <input
           class="inline"
@@ -88,6 +77,7 @@ export function Hosts({ hosts, onChange }: { hosts: Host[]; onChange(hosts: Host
           }}
           onKeyDown={onKeyDown}
           onPaste={onPaste}
+          // A name that is left in the box must count, or more nodes would be asked than were meant.
           onBlur={() => text.trim() && document.hasFocus() && addTyped()}
         />
         <div id={id} class="options" role="listbox" aria-label="Hosts found">

@@ -2,9 +2,12 @@ import { useState } from "preact/hooks";
 import { DAY, HOUR } from "../lib/format";
 import { Select } from "../ui/form";
 import { Chip, Chips, Row } from "./chips";
-import type { Choice } from "./choice";
-import { type Fleet, platformName } from "./fleet";
+import { type Choice, NOBODY } from "./choice";
+import { DoubtList } from "./doubts";
+import type { Fleet } from "./fleet";
 import { Hosts } from "./hosts";
+import type { Matches } from "./matching";
+import { platformName } from "./words";
 
 const SEEN = {
   0: "whenever it was last seen",
@@ -16,14 +19,25 @@ const SEEN = {
 interface Props {
   fleet: Fleet;
   choice: Choice;
+  matching: Matches;
   onChange(choice: Choice): void;
 }
 
 /** Picks nodes. A node must match each row in which something is picked. */
-export function Picker({ fleet, choice, onChange }: Props) {
+export function Picker({ fleet, choice, matching, onChange }: Props) {
+  const unmatched = matching.value?.unmatched.filter(({ field }) => field === "host_list") ?? [];
+  const values = new Set(unmatched.map(({ value }) => value));
+  const unknown = choice.hosts.filter(({ value }) => values.has(value.toLowerCase()));
   const [wantsMore, setWantsMore] = useState(false);
   const change = (part: Partial<Choice>) => onChange({ ...choice, ...part });
   const narrow = (part: Partial<Choice>) => change({ ...part, all: false });
+  // A second click undoes the first, which may have taken the place of a long list of hosts.
+  const [before, setBefore] = useState(NOBODY);
+  const toggleAll = () => {
+    const { platforms, tags, hosts } = choice.all ? before : NOBODY;
+    setBefore(choice);
+    change({ all: !choice.all, platforms, tags, hosts });
+  };
   const limit = (part: Partial<Choice>) => {
     setWantsMore(true);
     change(part);
@@ -31,12 +45,7 @@ export function Picker({ fleet, choice, onChange }: Props) {
   return (
     <div class="picker">
       <Row label="Platforms">
-        <Chip
-          name="All nodes"
-          count={fleet.size}
-          isOn={choice.all}
-          onClick={() => change({ all: !choice.all, platforms: [], tags: [], hosts: [] })}
-        />
+        <Chip name="All nodes" count={fleet.size} isOn={choice.all} onClick={toggleAll} />
         <Chips
           noun="platform"
           groups={fleet.platforms}
@@ -62,7 +71,7 @@ export function Picker({ fleet, choice, onChange }: Props) {
         )}
       </Row>
       <Row label="Hosts">
-        <Hosts hosts={choice.hosts} onChange={(hosts) => narrow({ hosts })} />
+        <Hosts hosts={choice.hosts} unknown={unknown} onChange={(hosts) => narrow({ hosts })} />
       </Row>
       {wantsMore || choice.notTags.length || choice.seenWithin ? (
         <>
@@ -88,6 +97,7 @@ export function Picker({ fleet, choice, onChange }: Props) {
           Leave some nodes out…
         </button>
       )}
+      <DoubtList doubts={matching.value ?? undefined} hosts={choice.hosts} />
     </div>
   );
 }

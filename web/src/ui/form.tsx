@@ -57,6 +57,20 @@ export function Check(props: { label: string; isOn: boolean; onChange(isOn: bool
   );
 }
 
+export function NameBox({ name, onChange }: { name: string; onChange(name: string): void }) {
+  return (
+    <input
+      class="inline"
+      aria-label="Name"
+      placeholder="A name, to find it by"
+      autocomplete="off"
+      maxLength={256}
+      value={name}
+      onInput={(event) => onChange(event.currentTarget.value)}
+    />
+  );
+}
+
 /** The value, once it has stopped changing. */
 export function useSettled<T>(value: T): T {
   const [settled, setSettled] = useState(value);

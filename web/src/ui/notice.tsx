@@ -1,6 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { sentence } from "../lib/format";
-import { clipped, printable } from "../lib/text";
+import { causeOf } from "../lib/text";
 import type { Tone } from "./badge";
 
 export function Notice({ tone, children }: { tone: Tone; children: ComponentChildren }) {
@@ -9,10 +8,6 @@ export function Notice({ tone, children }: { tone: Tone; children: ComponentChil
       {children}
     </div>
   );
-}
-
-export function causeOf(error: unknown): string {
-  return sentence(printable(clipped(error instanceof Error ? error.message : String(error), 2000)));
 }
 
 /** Nothing, unless there is an error. */

@@ -1,7 +1,11 @@
 import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
 import { number } from "../lib/format";
 import type { Pages } from "../lib/pages";
-import { Await } from "./states";
+import { recall, remember } from "../lib/place";
+import { Await, Loading } from "./states";
+
+const FOUND_AT_A_TIME = 200;
 
 interface Props<T> {
   pages: Pages<T>;
@@ -14,11 +18,14 @@ interface Props<T> {
 }
 
 export function PagedTable<T>({ pages, columns, row, empty, keep }: Props<T>) {
+  const [found, setFound] = useState(recall("found") ?? FOUND_AT_A_TIME);
+  if (keep) remember("found", found);
+  const most = keep ? found : Infinity;
   return (
     <Await loaded={pages}>
       {({ items, next }) => {
         const shown = keep ? items.filter(keep) : items;
-        if (!shown.length && next === null) return empty;
+        if (!shown.length && next === null) return pages.isStale ? <Loading /> : empty;
         return (
           <div class="card flush" aria-busy={pages.isStale}>
             <table class="list">
@@ -29,9 +36,21 @@ export function PagedTable<T>({ pages, columns, row, empty, keep }: Props<T>) {
                   )}
                 </tr>
               </thead>
-              <tbody>{shown.map(row)}</tbody>
+              <tbody>{shown.slice(0, most).map(row)}</tbody>
             </table>
-            {next !== null && (
+            {shown.length > most && (
+              <p class="line more">
+                These are the first {number(most)} of {number(shown.length)} found.
+                <button
+                  type="button"
+                  class="small"
+                  onClick={() => setFound(found + FOUND_AT_A_TIME)}
+                >
+                  Show more
+                </button>
+              </p>
+            )}
+            {shown.length <= most && next !== null && (
               <p class="line more">
                 {keep
                   ? `Found ${number(shown.length)} in the first ${number(items.length)}.`

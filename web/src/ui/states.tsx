@@ -1,9 +1,10 @@
 // What a screen shows while it has nothing else: loading, failed or empty.
 
 import type { ComponentChildren } from "preact";
-import { isPassing } from "../api/client";
+import { ApiError, isPassing } from "../api/client";
 import type { Loaded } from "../lib/load";
-import { causeOf, Notice } from "./notice";
+import { causeOf } from "../lib/text";
+import { Notice } from "./notice";
 
 export function Empty({ title, children }: { title: string; children?: ComponentChildren }) {
   return (
@@ -30,9 +31,8 @@ export function Await<T>(props: { loaded: Loaded<T>; children(value: T): Compone
       {error ? (
         <Notice tone="bad">
           {causeOf(error)} {value !== undefined && "What you see may be out of date. "}
-          {isPassing(error) ? (
-            "Trying again…"
-          ) : (
+          {isPassing(error) && "Trying again…"}
+          {!isPassing(error) && !(error instanceof ApiError && error.status === 404) && (
             <button type="button" class="link" onClick={reload}>
               Try again
             </button>

@@ -1,22 +1,46 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { after, type TestContext, test } from "node:test";
-import { type Browser, chromium, type Locator, type Page } from "playwright-core";
+import { type Browser, chromium, type Locator, type Page, type Route } from "playwright-core";
 import { ADMIN_TOKEN, Server } from "./server";
 
 const PATIENCE_MS = 30_000;
-let launched: Promise<Browser> | undefined;
-after(async () => (await launched)?.close());
+/** By whether it has the back/forward cache, which Playwright turns off. */
+const browsers = new Map<boolean, Promise<Browser>>();
+after(async () => {
+  for (const browser of browsers.values()) await (await browser).close();
+});
+
+interface Options {
+  /** Another origin that the test goes to. */
+  elsewhere?: string;
+  hasBackForwardCache?: boolean;
+}
 
 /**
  * A page with no history. Its test fails on any exception, console error, breach of the
  * Content-Security-Policy or request to another site, but for the errors that `expected` matches.
  */
-export async function newPage(t: TestContext, url: string, expected?: RegExp): Promise<Page> {
-  launched ??= chromium.launch({
-    executablePath: process.env.CHROMIUM,
-    args: ["--disable-gpu", "--disable-quic"],
-  });
+export async function newPage(
+  t: TestContext,
+  url: string,
+  expected?: RegExp,
+  { elsewhere, hasBackForwardCache = false }: Options = {},
+): Promise<Page> {
+  const launched =
+    browsers.get(hasBackForwardCache) ??
+    chromium.launch({
+      executablePath: process.env.CHROMIUM,
+      args: [
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+      ],
+      ignoreDefaultArgs: hasBackForwardCache ? ["--disable-back-forward-cache"] : [],
+    });
+  browsers.set(hasBackForwardCache, launched);
   const context = await (await launched).newContext({ baseURL: url });
   context.setDefaultTimeout(PATIENCE_MS);
   const faults: string[] = [];
@@ -27,7 +51,8 @@ export async function newPage(t: TestContext, url: string, expected?: RegExp): P
     if (message.type() === "error" && !expected?.test(text)) faults.push(text);
   });
   context.on("request", (request) => {
-    if (new URL(request.url()).origin !== url) faults.push(`a request to ${request.url()}`);
+    if (![url, elsewhere].includes(new URL(request.url()).origin))
+      faults.push(`a request to ${request.url()}`);
   });
   t.after(async () => {
     await context.close();
@@ -85,6 +110,25 @@ export async function becomes<T>(read: () => Promise<T>, expected: T) {
       await new Promise((resolve) => setTimeout(resolve, 25));
     }
   }
+}
+
+/** Keeps the next request to such an address from the server, as a slow network would. */
+export async function held(page: Page, address: string) {
+  let arrive: (route: Route) => void;
+  const arrived = new Promise<Route>((resolve) => {
+    arrive = resolve;
+  });
+  let isTaken = false;
+  // With `times`, Playwright would let go of the request as it drops the handler.
+  await page.route(address, (route) => {
+    if (isTaken) return route.fallback();
+    isTaken = true;
+    arrive(route);
+  });
+  return {
+    arrived: page.waitForRequest(address).then(() => arrived),
+    release: async () => (await arrived).continue(),
+  };
 }
 
 /** The lines of the results that are in the document, with `|` between their cells. */

@@ -1,16 +1,37 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { type AddressInfo, createServer } from "node:net";
 
 export interface Running {
   /** What the pattern's first group matched. */
   found: string;
   output(): string;
+  signal(signal: NodeJS.Signals): void;
   stop(signal: NodeJS.Signals): Promise<void>;
 }
 
-/** Starts qdispatch, and waits until it has printed something that matches. */
 export function qdispatch(args: string[], ready: RegExp): Promise<Running> {
-  const child = spawn(process.env.QDISPATCH ?? "qdispatch", args, {
+  return start(process.env.QDISPATCH ?? "qdispatch", args, ready);
+}
+
+/** A Redis on loopback that saves nothing. What is `found` is its URL. */
+export async function redis(): Promise<Running> {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const { port } = probe.address() as AddressInfo;
+  await once(probe.close(), "close");
+  const args = ["--bind", "127.0.0.1", "--port", String(port), "--save", ""];
+  const running = await start(
+    process.env.DISPATCH_TEST_REDIS ?? "redis-server",
+    args,
+    /(Ready) to accept/,
+  );
+  return { ...running, found: `redis://127.0.0.1:${port}` };
+}
+
+/** Starts a program, and waits until it has printed something that matches. */
+function start(program: string, args: string[], ready: RegExp): Promise<Running> {
+  const child = spawn(program, args, {
     env: { PATH: process.env.PATH },
   });
   const exited = once(child, "close");
@@ -27,9 +48,9 @@ export function qdispatch(args: string[], ready: RegExp): Promise<Running> {
       stream.on("data", (text) => {
         output += text;
         const found = ready.exec(output)?.[1];
-        if (found) resolve({ found, output: () => output, stop });
+        if (found) resolve({ found, output: () => output, signal: (it) => child.kill(it), stop });
       });
     }
-    exited.then(() => reject(new Error(`qdispatch ended: ${output}`)), reject);
+    exited.then(() => reject(new Error(`${program} ended: ${output}`)), reject);
   });
 }

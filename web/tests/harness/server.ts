@@ -15,16 +15,22 @@ export class Server {
   private readonly folder = mkdtempSync(join(tmpdir(), "qdispatch-page-"));
   private running?: Running;
 
+  constructor(private readonly flags: string[] = []) {}
+
   /** After `kill`, it starts again at the same address. */
   async start() {
     const address = this.url ? new URL(this.url).host : "127.0.0.1:0";
     const flags = ["--data-dir", this.folder, "--listen", address, "--log-format", "json"];
     const secrets = ["--api-token", ADMIN_TOKEN, "--enroll-secret", ENROLL_SECRET];
     this.running = await qdispatch(
-      ["serve", "--plain-http", ...flags, ...secrets],
+      ["serve", "--plain-http", ...flags, ...secrets, ...this.flags],
       /"url":"(.*?)"/,
     );
     this.url = this.running.found;
+  }
+
+  signal(signal: NodeJS.Signals) {
+    this.running?.signal(signal);
   }
 
   async kill() {
@@ -52,8 +58,17 @@ export class Server {
     }
   }
 
-  api<T = { id: string }>(method: string, path: string, body?: object): Promise<T> {
-    return this.request(method, `/api/v1${path}`, JSON.stringify(body), ADMIN_TOKEN);
+  api<T = { id: string }>(
+    method: string,
+    path: string,
+    body?: object,
+    token = ADMIN_TOKEN,
+  ): Promise<T> {
+    return this.request(method, `/api/v1${path}`, JSON.stringify(body), token);
+  }
+
+  async list(path: string): Promise<unknown[]> {
+    return (await this.api<{ items: unknown[] }>("GET", path)).items;
   }
 
   osquery<T>(route: string, body: object | string): Promise<T> {

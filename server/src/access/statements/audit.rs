@@ -6,14 +6,15 @@ use dispatch_queries::{
     Error, QueryId, Scope,
     tables::{Argument, Connection, List, Row, Sql, Statement},
 };
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::role;
 use crate::{
     access::{Begun, Caller},
     secret::accepted::Digest,
     wire::{
-        access::{AuditEntry, AuditOutcome, tag_list},
+        NodeNames,
+        access::{AuditEntry, AuditOutcome, AuditSubject, tag_list},
         timestamp,
     },
 };
@@ -203,6 +204,34 @@ pub(crate) async fn entries(
     db.all(sql.bind(List::Ints(ids)), entry).await
 }
 
+/// From the entries that made these queries, which outlast a carve that is deleted.
+pub(crate) async fn subjects(
+    db: &mut Connection<'_>,
+    ids: &[QueryId],
+) -> Result<Vec<(QueryId, AuditSubject)>, Error> {
+    macro_rules! select {
+        ($condition:literal) => {
+            concat!(
+                "SELECT query_id, substr(sql_text, 1, 1000) AS sql_text,
+                    CASE action WHEN 'create_carve' THEN request END AS request
+                FROM dispatch_audit WHERE ",
+                $condition
+            )
+        };
+    }
+    let sql = Sql {
+        postgres: select!("query_id = ANY($1)"),
+        sqlite: select!("query_id IN (SELECT value FROM json_each($1))"),
+    };
+    db.all(sql.bind(List::texts(ids, QueryId::to_string)), |row| {
+        let request = row.optional::<String>("request")?;
+        let request = request.and_then(|json| serde_json::from_str::<Value>(&json).ok());
+        let file = request.and_then(|request| request["path"].as_str().map(str::to_owned));
+        Ok((row.get("query_id")?, AuditSubject { sql: row.get("sql_text")?, file }))
+    })
+    .await
+}
+
 fn entry(row: &Row) -> Result<AuditEntry, Error> {
     let status = row.optional::<i64>("status")?.and_then(|status| u16::try_from(status).ok());
     let query_id: Option<String> = row.optional("query_id")?;
@@ -231,6 +260,8 @@ fn entry(row: &Row) -> Result<AuditEntry, Error> {
         query_id,
         sql: row.optional("sql_text")?,
         nodes: row.optional("nodes")?,
+        about: None,
+        node_names: NodeNames::new(),
         repeats: row.get("repeats")?,
         repeated_at: row.optional("repeated_at")?.map(timestamp),
     })

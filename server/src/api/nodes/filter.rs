@@ -17,7 +17,7 @@ pub(crate) struct NodeParameters {
     /// Only those that this stands for in a target's `host_list`.
     pub(super) host: Option<String>,
     /// Only those with this in any name that `host` takes, in any letter case. No character is
-    /// a wildcard. It must not be blank.
+    /// a wildcard. It must not be blank, and takes 6 characters to match in a UUID.
     #[param(min_length = 1)]
     search: Option<String>,
     /// Only those with this tag. Repeat it for any of up to 32.

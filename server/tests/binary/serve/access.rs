@@ -2,6 +2,7 @@
 
 mod floods;
 mod roles;
+mod subjects;
 mod teams;
 mod tokens;
 mod trail;

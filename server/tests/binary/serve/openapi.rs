@@ -97,7 +97,9 @@ async fn a_new_query_is_held_to_its_schema() {
         assert_eq!(carve["properties"][name].is_object(), is_shared, "{name}");
     }
 
-    for (name, field) in schema["properties"].as_object().unwrap() {
+    // Any count may be expected.
+    let fields = schema["properties"].as_object().unwrap();
+    for (name, field) in fields.iter().filter(|(name, _)| *name != "expect_nodes") {
         let bounds = bounds(field);
         assert_eq!(bounds.len(), if field["type"] == "boolean" { 0 } else { 2 }, "{name}");
         // `json!` would copy the value, which may be a very long list.

@@ -119,3 +119,12 @@ async fn platforms_count_the_nodes_that_are_enrolled_now() {
     let counts = json!([{"platform": "darwin", "nodes": 1}, {"platform": "linux", "nodes": 2}]);
     assert_eq!(server.get("/platforms").await["items"], counts);
 }
+
+#[tokio::test]
+async fn a_short_word_is_not_found_by_chance_in_a_uuid() {
+    let server = Server::start(&["--plain-http"]).await;
+    enroll(&server, "4c4c4544-00db-1a10-8052-b4c04f564433", "web-1", 9).await;
+    enroll(&server, "b", "db-1", 9).await;
+    assert_eq!(found(&server, "search=db-1").await, [2]);
+    assert_eq!(found(&server, "search=4c4c45").await, [1]);
+}

@@ -1,10 +1,9 @@
 // The nodes that a query has no rows from, because of an error or of silence.
 
 import type { Params } from "../api/client";
-import type { NamedNode, Query, Result } from "../api/types";
-import { usePages } from "../lib/pages";
-import { param } from "../lib/router";
-import { clipped, containing, printable } from "../lib/text";
+import type { NamedNode, PendingNode, Query, Result } from "../api/types";
+import { useSearchedPages } from "../lib/pages";
+import { clipped, printable } from "../lib/text";
 import { NodeLink } from "../nodes/node-link";
 import { SearchBox } from "../ui/form";
 import { PagedTable } from "../ui/paged-table";
@@ -17,16 +16,12 @@ function useNodes<T extends NamedNode & { error?: string | null }>(
   list: string,
   params: Params,
 ) {
-  const search = param("search").trim();
-  const pace = query.status !== "running" ? null : search ? 10_000 : 2000;
-  const pages = usePages<T>(
+  return useSearchedPages<T>(
     ["queries", query.id, list],
-    { ...params, limit: search ? 1000 : 100 },
-    pace,
+    params,
+    query.status === "running" ? 2000 : null,
+    (node) => [node.hostname, node.host_identifier, node.error ?? ""],
   );
-  const matches = containing(search);
-  const keep = (it: T) => [it.hostname, it.host_identifier, it.error ?? ""].some(matches);
-  return { pages, keep: search ? keep : undefined };
 }
 
 export function Failed({ query }: { query: Query }) {
@@ -58,13 +53,13 @@ export function Failed({ query }: { query: Query }) {
 }
 
 export function Waiting({ query }: { query: Query }) {
-  const nodes = useNodes<NamedNode>(query, "pending", {});
+  const nodes = useNodes<PendingNode>(query, "pending", {});
   return (
     <>
       <SearchBox label="Search by name or identifier" param="search" />
       <PagedTable
         {...nodes}
-        columns={["Node", "Identifier"]}
+        columns={["Node", "Identifier", "Last seen"]}
         empty={<Empty title={nodes.keep ? "No node matches" : "No node is waited for"} />}
         row={(node) => (
           <tr key={node.node_id}>
@@ -73,6 +68,9 @@ export function Waiting({ query }: { query: Query }) {
             </td>
             <td class="wide muted">
               <code>{printable(node.host_identifier)}</code>
+            </td>
+            <td class="muted tight" data-label="Last seen ">
+              {node.last_seen ? <Time at={node.last_seen} /> : "never"}
             </td>
           </tr>
         )}

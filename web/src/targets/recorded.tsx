@@ -1,0 +1,18 @@
+import { useState } from "preact/hooks";
+
+const AT_FIRST = 8;
+
+/** The target of a query or a carve, from a function that names so many of each list's values. */
+export function RecordedTarget({ words }: { words(most: number): string }) {
+  const [most, setMost] = useState(AT_FIRST);
+  return (
+    <p class="target">
+      <span class="muted">Target:</span> {words(most)}{" "}
+      {words(most) !== words(most + 1) && (
+        <button type="button" class="link" onClick={() => setMost(Infinity)}>
+          Show all
+        </button>
+      )}
+    </p>
+  );
+}
