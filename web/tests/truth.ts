@@ -53,7 +53,7 @@ scenario(
     await becomes(() => page.locator("tbody a").allTextContents(), ["The hunt SELECT 1"]);
     await shows(page, "To nodes on Linux, tagged web");
     await shows(page, "2 of 3, 1 failed");
-    assert.match(server.command("query", "show", id), /2 of 3/);
+    assert.match(server.command("query", "show", id), /Not answered:\n.*\n.*\n3 +web-3\n$/);
     await page.locator("tbody a").click();
     await page.getByRole("heading", { name: "The hunt" }).waitFor();
     await shows(page, "by a-run");
