@@ -1,10 +1,12 @@
 //! Reading a query's SQL by the rules of SQLite, which osquery runs it on.
 
+mod columns;
 mod pasted;
 mod statements;
 
 use std::iter;
 
+pub(crate) use columns::doubt;
 pub(crate) use pasted::check_pasted;
 pub(crate) use statements::check;
 
@@ -32,7 +34,7 @@ fn first_named(sql: &str, names: &[&'static str]) -> Option<&'static str> {
         let found = match token {
             // `?1carve` is two tokens.
             Token::Word(word) => is(word.trim_start_matches(|it: char| it.is_ascii_digit())),
-            Token::Quoted(text) => is(text),
+            Token::Quoted(text) | Token::Text(text) => is(text),
             // A parameter such as `$a(')` may hold a quote that opens nothing. Parameters are of no
             // use in a query for nodes, so here any mention counts.
             Token::Mark('$' | '@' | ':' | '#') => {
@@ -59,7 +61,7 @@ pub(crate) fn way_to_change(sql: &str) -> Option<&'static str> {
     for token in tokens(sql) {
         let found = match token {
             Token::Word(word) => is(word),
-            Token::Quoted(text) => is(text).filter(|&word| word == PRAGMA),
+            Token::Quoted(text) | Token::Text(text) => is(text).filter(|&word| word == PRAGMA),
             // As in `way_to_carve`.
             Token::Mark('$' | '@' | ':' | '#') => {
                 return sql.split(|it: char| !it.is_ascii_alphabetic() && it != '_').find_map(is);
@@ -73,11 +75,20 @@ pub(crate) fn way_to_change(sql: &str) -> Option<&'static str> {
     None
 }
 
+#[derive(PartialEq)]
 enum Token<'a> {
     Word(&'a str),
     /// What is between quotes or brackets. A doubled quote reads as two of these side by side.
     Quoted(&'a str),
+    /// The same for single quotes: a string, which does for a name where no value can stand.
+    Text(&'a str),
     Mark(char),
+}
+
+impl Token<'_> {
+    fn is_any(&self, keywords: &[&str]) -> bool {
+        matches!(self, Self::Word(word) if keywords.iter().any(|it| word.eq_ignore_ascii_case(it)))
+    }
 }
 
 /// All but the white space and the comments.
@@ -96,7 +107,11 @@ fn tokens(mut sql: &str) -> impl Iterator<Item = Token<'_>> {
                 '-' if rest.starts_with('-') => (None, up_to(rest, "\n").1),
                 '/' if rest.starts_with('*') => (None, up_to(&rest[1..], "*/").1),
                 _ if first.is_ascii_whitespace() || first == BOM => (None, rest),
-                '\'' | '"' | '`' => quoted(&sql[..1]),
+                '\'' => {
+                    let (text, rest) = up_to(rest, "'");
+                    (Some(Token::Text(text)), rest)
+                }
+                '"' | '`' => quoted(&sql[..1]),
                 '[' => quoted("]"),
                 _ if is_in_word(first) => {
                     let end = sql.find(|it| !is_in_word(it) || it == BOM).unwrap_or(sql.len());

@@ -14,7 +14,7 @@ use crate::{
     access::Caller,
     http::reply::Refusal,
     osquery_sql,
-    wire::{CreatedQuery, Doubts, Query},
+    wire::{CreatedQuery, Doubts, Query, access::tag_list},
 };
 
 pub(super) type Reply = (StatusCode, Json<CreatedQuery>);
@@ -42,8 +42,9 @@ pub(super) async fn create(
             return replay(api, key, first).await;
         }
     }
-    let Draft { query, nodes, doubts, standing } = draft.await?;
+    let Draft { query, nodes, mut doubts, standing } = draft.await?;
     osquery_sql::check(query.sql())?;
+    doubts.warnings.extend(osquery_sql::doubt(query.sql()));
     if osquery_sql::starts_a_carve(query.sql()) {
         return Err(Refusal::bad_request(
             "the SQL names `carve`, so it could start an upload that the server would not keep: \
@@ -68,7 +69,8 @@ pub(super) async fn create(
         Refusal::unavailable(format!("query {id} was created, but cannot be read back: {error}"))
     })?;
     let token_name = Some(caller.name.clone());
-    let query = Query { token_name, ..describe::query(&status, None) };
+    let team = tag_list(&api.scope);
+    let query = Query { token_name, team, ..describe::query(&status, None) };
     Ok((StatusCode::CREATED, Json(CreatedQuery { query, doubts, replayed: false })))
 }
 

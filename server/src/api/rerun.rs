@@ -17,7 +17,7 @@ use crate::{
     http::{json, reply::Refusal},
     limits, osquery_sql,
     output::counted,
-    wire::{CreatedQuery, Doubts, Failure, RerunQuery, TargetProblem},
+    wire::{CreatedQuery, Doubts, Failure, RerunQuery, TargetProblem, access::tag_list},
 };
 
 /// Creates a query with the SQL of an earlier one, for those of its targets that are not removed.
@@ -92,10 +92,16 @@ async fn draft(
     }
 
     // It has no node that the first query lacked, so it misses whatever that one did.
-    let earlier =
-        api.access.trail.origins(&api.scope, &[id]).await?.remove(&id).and_then(|it| it.doubts);
+    let origin = api.access.trail.origins(&api.scope, &[id]).await?.remove(&id);
+    let narrower = origin.as_ref().filter(|it| !it.scope.includes(&api.scope));
+    let team = narrower.and_then(|it| tag_list(&it.scope));
+    let earlier = origin.and_then(|it| it.doubts);
     let Doubts { unmatched, unseen, .. } = earlier.unwrap_or_default();
     let mut doubts = Doubts { unmatched, unseen, warnings: left_out.into_iter().collect() };
+    if let Some(tags) = team {
+        let tags = tags.join(" or ");
+        doubts.warnings.push(format!("query {id} was only for its maker's team: tag {tags}"));
+    }
     if unseen > 0 {
         let nodes = counted(unseen, "node");
         doubts.warnings.push(format!("query {id} left out {nodes} that had not been seen"));

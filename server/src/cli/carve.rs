@@ -173,7 +173,9 @@ async fn recalling(
     work: impl Future<Output = Result<ExitCode>>,
 ) -> Result<ExitCode> {
     let status = work.await?;
-    targets::recall(api.get::<Carve>(&["carves", id]).await?.doubts.as_ref());
+    let carve = api.get::<Carve>(&["carves", id]).await?;
+    targets::note_team(carve.team.as_deref());
+    targets::recall(carve.doubts.as_ref());
     Ok(status)
 }
 

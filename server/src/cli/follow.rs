@@ -335,17 +335,21 @@ fn summarise(query: &Query, answered: u64, failed: u64, silent: &[PendingNode]) 
         let end = printable(&query.expires_at);
         output::note(format_args!("The query is standing, so more nodes may get it until {end}."));
     }
-    note_if_rerun(query);
+    note_reach(query);
     if let Some(newest) = query.reruns.first() {
         output::note(format_args!("It has been run again, last as query {}.", printable(newest)));
     }
 }
 
-/// So that "5 of 5" on a second try is not taken for the whole answer.
-pub(super) fn note_if_rerun(query: &Query) {
+/// So that "5 of 5" from one team, or on a second try, is not taken for the whole answer.
+pub(super) fn note_reach(query: &Query) {
+    super::targets::note_team(query.team.as_deref());
     let Some(first) = query.rerun_of.as_deref().map(printable) else { return };
     let kinds: Vec<_> = query.rerun_on.iter().flatten().map(ToString::to_string).collect();
     output::note(match &kinds[..] {
+        [] if query.team.is_some() => {
+            format!("This is a rerun of query {first}, for those of its nodes that are the team's.")
+        }
         [] => format!("This is a rerun of query {first}, for the same nodes."),
         kinds => format!(
             "This is a rerun of query {first}, for only its {} nodes. The others' results are there.",

@@ -49,6 +49,8 @@ impl Item for Query {
     const LAST_IN_CSV: &[&str] = &["token_name", "name", "target", "standing", "rerun_of"];
 
     fn cells(&self) -> Vec<String> {
+        let team = self.team.as_ref().map(|tags| format!("team {}", tags.join(" or ")));
+        let target: Vec<_> = self.target.iter().map(in_words).chain(team).collect();
         vec![
             self.id.clone(),
             self.status.to_string(),
@@ -60,7 +62,7 @@ impl Item for Query {
             self.created_by.clone().unwrap_or_default(),
             self.token_name.clone().unwrap_or_default(),
             self.name.clone().unwrap_or_default(),
-            self.target.as_ref().map(in_words).unwrap_or_default(),
+            target.join(", "),
             if self.standing { "yes" } else { "no" }.to_owned(),
             self.rerun_of.clone().unwrap_or_default(),
             self.query.clone(),

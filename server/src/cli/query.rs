@@ -171,7 +171,7 @@ impl Command {
                 if query.failed > 0 {
                     Failures::fetch(api, &query.id).await?.report(&query.id);
                 }
-                follow::note_if_rerun(&query);
+                follow::note_reach(&query);
                 targets::recall(query.doubts.as_ref());
             }
             Self::Cancel { id } => {
@@ -194,6 +194,8 @@ impl Run {
         if self.dry_run {
             NewQuery::new(&sql).validate()?;
             osquery_sql::check(&sql)?;
+            let warnings = Vec::from_iter(osquery_sql::doubt(&sql));
+            targets::report(&Doubts { warnings, ..Doubts::default() });
             let format = self.sending.format.format;
             if !self.standing {
                 return self.targets.dry_run(api, format).await;
@@ -252,7 +254,7 @@ impl Sending {
         output::note(format_args!("Query {id} {verb} {}{later}.", counted(query.expected, "node")));
         // A wait says it after the results.
         if !self.wait.waits() {
-            follow::note_if_rerun(query);
+            follow::note_reach(query);
         }
         let mut status = ExitCode::SUCCESS;
         match self.format.format {

@@ -153,6 +153,13 @@ pub(super) fn report(doubts: &Doubts) {
     doubts.warnings.iter().for_each(warn);
 }
 
+/// So that all of a team's nodes are not taken for the whole fleet.
+pub(super) fn note_team(team: Option<&[String]>) {
+    let Some(tags) = team else { return };
+    let tags = tags.join(" or ");
+    output::note(format_args!("It is only for its maker's team: tag {}.", printable(&tags)));
+}
+
 /// Repeats what the maker of a query or a carve was told, for whoever reads its results.
 pub(super) fn recall(doubts: Option<&Doubts>) {
     let Some(Doubts { unmatched, warnings, .. }) = doubts else { return };

@@ -2,10 +2,11 @@
 
 use dispatch_queries::{Error, ErrorKind};
 
-use super::{Token, check_pasted, tokens};
+use super::{Token, check_pasted, columns, tokens};
 
 /// osquery answers SQL that has no statement with no rows, as if nothing was found. It runs every
-/// statement that there is, but gives all their rows the columns of the first.
+/// statement that there is, but gives all their rows the columns of the first. Of columns that
+/// share a name it keeps one.
 pub(crate) fn check(sql: &str) -> Result<(), Error> {
     check_pasted(sql).map_err(|cause| Error::new(ErrorKind::InvalidQuery, cause))?;
     let statements = statements(sql);
@@ -13,7 +14,13 @@ pub(crate) fn check(sql: &str) -> Result<(), Error> {
         _ if statements.is_empty() => {
             "the SQL has no statement: a -- comment runs to the end of its line".to_owned()
         }
-        0 | 1 => return Ok(()),
+        0 | 1 => match columns::repeated_name(sql) {
+            Some(name) => format!(
+                "two result columns are called {name:?}, and osquery would keep only the last: \
+                give one another name with AS, or leave it out"
+            ),
+            None => return Ok(()),
+        },
         several => format!(
             "the SQL has {several} statements that return rows, and osquery would give them all the \
             first one's columns: send each as a query of its own, or join them with UNION ALL"
@@ -60,7 +67,9 @@ impl Statement {
             Token::Mark('(') => self.depth += 1,
             Token::Mark(')') => self.depth = self.depth.saturating_sub(1),
             Token::Word(word) if self.depth == 0 => self.read_word(word),
-            Token::Quoted(name) if self.verb == Some(Verb::Pragma) => self.read_word(name),
+            Token::Quoted(name) | Token::Text(name) if self.verb == Some(Verb::Pragma) => {
+                self.read_word(name)
+            }
             _ => {}
         }
     }

@@ -81,3 +81,33 @@ async fn a_hunt_says_what_it_is_what_it_found_and_what_it_missed() {
     let outcomes: Vec<_> = history.lines().filter_map(|line| line.split_once("Log4j,")).collect();
     assert_eq!([outcomes[0].1, outcomes[1].1], ["succeeded,0,,SQL", r"failed,,no\u{1b}table,SQL"]);
 }
+
+#[tokio::test]
+async fn neither_a_lost_column_nor_one_teams_nodes_pass_for_the_whole_answer() {
+    let server = Server::start(&[]).await;
+    let command = async |line: &str| beside(&server, line).await;
+    let agent = server.enroll("a").await;
+    server.enroll("b").await;
+
+    command("query run SELECT(p.name),u.name --all").await.exited(1).said(r#"called "name""#);
+    let stars = "* takes the columns of several tables";
+    command("query run SELECT*FROM[a],b --all --dry-run").await.exited(0).said(stars);
+    let id = command("query run SELECT*FROM[a],b --all").await.exited(0).said(stars).stdout;
+    let id = id.trim();
+    command(&format!("query results {id}")).await.said(stars);
+
+    command("node tag a.example tills").await.exited(0);
+    let token = command("token create team --role run --tag tills").await.exited(0).stdout;
+    let as_team = async |line: &str| command(&format!("{line} --api-token {}", token.trim())).await;
+    let team = "only for its maker's team: tag tills";
+    let again = as_team(&format!("query rerun {id}")).await.exited(0).said(team);
+    again.said("those of its nodes that are the team's");
+
+    let id = as_team("query run SQL --all").await.exited(0).said(team).stdout;
+    let id = id.trim();
+    agent.answer(&server, id, json!([])).await;
+    command(&format!("query results {id}")).await.exited(0).said("1 of 1").said(team);
+    let shown = command(&format!("query show {id}")).await.exited(0).stdout;
+    assert!(shown.contains("all, team tills"), "{shown}");
+    command(&format!("query rerun {id}")).await.exited(0).said(team);
+}
