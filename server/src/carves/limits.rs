@@ -18,8 +18,8 @@ pub(crate) const BLOCK_BYTES: usize = 16 * MIB;
 pub(super) const UNNAMED_UPLOADS: u64 = 4;
 /// Each takes a step of the SQL.
 pub(super) const WILDCARD_PARTS: usize = 16;
-pub(super) const DEFAULT_UPLOADS: u64 = 1_000;
-/// The least that an upload counts for. By default, one block of each comes to 400 MB.
+pub(super) const DEFAULT_UPLOADS: u64 = 750;
+/// The least that an upload counts for. By default, one block of each comes to 300 MB.
 pub(super) const UPLOAD_WEIGHT: u64 = 400 << 10;
 /// What a node with large files is taken to send at a time, until its upload shows: Fleet's block.
 pub(super) const LARGE_BLOCK: u64 = 8_000_000;
@@ -39,7 +39,7 @@ pub(crate) struct CarveArgs {
     carve_storage_mib: u32,
 
     /// How many nodes may upload together, over all instances. One that sends blocks of over
-    /// 400 KiB counts as several. Lower it if the server's link or disk takes under 20 MB/s
+    /// 400 KiB counts as several. Lower it if the server's link or disk takes under 15 MB/s
     #[arg(long, env = "QDISPATCH_MAX_CARVE_UPLOADS", value_name = "COUNT")]
     #[arg(default_value_t = DEFAULT_UPLOADS, value_parser = value_parser!(u64).range(1..=100_000))]
     max_carve_uploads: u64,
