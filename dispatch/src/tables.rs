@@ -55,7 +55,7 @@ pub use crate::sql::{
     statement::{Argument, FromColumn, Row, Sql, Statement},
 };
 use crate::{
-    Error, SqlStore,
+    Error, ErrorKind, SqlStore,
     sql::database::{Database, Purpose},
 };
 
@@ -74,7 +74,7 @@ impl Tables {
     ///
     /// # Errors
     ///
-    /// [`IncompatibleSchema`](crate::ErrorKind::IncompatibleSchema) if one has changed since it was
+    /// [`IncompatibleSchema`](ErrorKind::IncompatibleSchema) if one has changed since it was
     /// applied, or a database failure.
     pub async fn migrate(&self, schema: &Schema) -> Result<(), Error> {
         schema.migrate(&self.0).await
@@ -84,7 +84,7 @@ impl Tables {
     ///
     /// # Errors
     ///
-    /// [`IncompatibleSchema`](crate::ErrorKind::IncompatibleSchema) if they are missing, too old or
+    /// [`IncompatibleSchema`](ErrorKind::IncompatibleSchema) if they are missing, too old or
     /// too new, or a database failure.
     pub async fn check(&self, schema: &Schema) -> Result<(), Error> {
         schema.check(&self.0).await
@@ -139,14 +139,25 @@ impl Tables {
         Ok(self.0.driver.empty_log().await?)
     }
 
-    /// If SQLite's disk is all but full, gives up the room that was kept for deleting, and says so.
-    /// Call it when a [clearing](Self::begin_clearing) has failed, and try again if it says yes.
-    pub fn spend_reserve(&self) -> bool {
-        let is_short_of_room = self.0.driver.is_short_of_room();
+    /// If SQLite's disk is all but full, gives up most of the room that was kept for deleting, and
+    /// says so. Call it with the error of a [clearing](Self::begin_clearing) that will free room,
+    /// and try again if it says yes.
+    pub fn spend_reserve(&self, failure: &Error) -> bool {
+        let is_short_of_room = self.may_be_for_lack_of_room(failure);
         if is_short_of_room {
             self.0.driver.spend_reserve();
         }
         is_short_of_room
+    }
+
+    /// The same, for a clearing of a few rows. It gives up only a little, since whatever filled the
+    /// disk may take it, so try again for as long as it says yes.
+    pub fn spend_step_of_reserve(&self, failure: &Error) -> bool {
+        self.may_be_for_lack_of_room(failure) && self.0.driver.spend_step_of_reserve()
+    }
+
+    fn may_be_for_lack_of_room(&self, failure: &Error) -> bool {
+        failure.kind() == ErrorKind::Database && self.0.driver.is_short_of_room()
     }
 }
 

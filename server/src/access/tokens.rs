@@ -201,11 +201,11 @@ impl Tokens {
         name: &TokenName,
         cascade: bool,
     ) -> Result<Vec<String>, Error> {
-        let revoked = match self.delete(scope, name.as_str(), cascade).await {
-            Err(_) if self.tables.spend_reserve() => {
-                self.delete(scope, name.as_str(), cascade).await
+        let revoked = loop {
+            match self.delete(scope, name.as_str(), cascade).await {
+                Err(error) if self.tables.spend_step_of_reserve(&error) => {}
+                revoked => break revoked,
             }
-            revoked => revoked,
         };
         // A question that is under way may bring an answer from before the commit.
         let _turn = self.asking.lock().await;

@@ -66,11 +66,11 @@ impl Trail {
         attempt: &Attempt<'_>,
         room: Room,
     ) -> Result<EntryId, Error> {
-        let entry = match (self.insert(caller, attempt, room).await, room) {
-            (Err(_), Room::Last) if self.tables.spend_reserve() => {
-                self.insert(caller, attempt, room).await?
+        let entry = loop {
+            match (self.insert(caller, attempt, room).await, room) {
+                (Err(error), Room::Last) if self.tables.spend_step_of_reserve(&error) => {}
+                (entry, _) => break entry?,
             }
-            (entry, _) => entry?,
         };
         log_attempt(entry, caller, attempt);
         Ok(entry)
@@ -215,7 +215,7 @@ impl Trail {
     /// made the queries that are gone.
     pub(crate) async fn clear_away(&self, age: Option<Duration>) -> Result<usize, Error> {
         match self.round(age).await {
-            Err(_) if self.tables.spend_reserve() => self.round(age).await,
+            Err(error) if self.tables.spend_reserve(&error) => self.round(age).await,
             deleted => deleted,
         }
     }

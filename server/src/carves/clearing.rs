@@ -26,7 +26,9 @@ impl Carves {
         let deleting = tokio::spawn(async move {
             let carve = carves.stored(id).await?;
             match carves.erase(id, carve.seq).await {
-                Err(_) if carves.tables.spend_reserve() => carves.erase(id, carve.seq).await?,
+                Err(error) if carves.tables.spend_reserve(&error) => {
+                    carves.erase(id, carve.seq).await?
+                }
                 erased => erased?,
             }
             // Another instance may have done some of the deleting.
@@ -53,7 +55,7 @@ impl Carves {
     pub(crate) async fn clear_away(&self, age: Option<Duration>) -> Result<u64, Error> {
         let age = age.unwrap_or(Duration::MAX);
         match self.round(age).await {
-            Err(_) if self.tables.spend_reserve() => self.round(age).await,
+            Err(error) if self.tables.spend_reserve(&error) => self.round(age).await,
             deleted => deleted,
         }
     }

@@ -1,4 +1,5 @@
-//! Which files an archive holds. The carver skips one that it cannot read, and only this shows it.
+//! Which files an archive holds. The carver skips one that it cannot read, and sends an archive
+//! that a full disk cut short as if it were whole. Only this shows either.
 //!
 //! An archive may be hostile, so nothing of it is held but one header at a time.
 
@@ -20,46 +21,26 @@ const FOLDER: &str = "osquery_carve_";
 
 type Key = [u8; 8];
 
-/// A short hash of each member's path on the node.
+/// A short hash of each whole member's path on the node.
 #[derive(Default)]
 pub(crate) struct Members(pub(super) Vec<u8>);
 
 impl Members {
-    /// Returns `None` if it is not a tar, or unpacks to more than `most_bytes`.
+    /// Returns `None` if it does not start as a tar. What follows a cut or other damage is left out,
+    /// and so is what unpacks past `most_bytes`.
     pub(super) fn of(mut archive: impl BufRead, most_bytes: u64) -> Option<Self> {
+        let mut listing = Listing::default();
         match Packing::of(archive.fill_buf().ok()?) {
-            Packing::Tar => Self::of_tar(archive),
-            Packing::Zstd => Self::of_tar(StreamingDecoder::new(archive).ok()?.take(most_bytes)),
-        }
-    }
-
-    fn of_tar(mut tar: impl Read) -> Option<Self> {
-        let mut keys = Vec::new();
-        let mut extension = Extension::default();
-        while keys.len() < MOST_MEMBERS {
-            let mut header = [0; RECORD];
-            tar.read_exact(&mut header).ok()?;
-            if header == [0; RECORD] {
-                return Some(Self(keys.concat()));
+            Packing::Tar => _ = listing.read(archive),
+            Packing::Zstd => {
+                let mut decoder = StreamingDecoder::new(&mut archive).ok()?;
+                _ = listing.read(decoder.by_ref().take(most_bytes));
+                // The decoder holds back a window's worth, so after a cut it may give no header.
+                let is_finished = decoder.into_frame_decoder().is_finished();
+                listing.is_tar |= !is_finished && archive.fill_buf().is_ok_and(<[u8]>::is_empty);
             }
-            let size = || u64::from_str_radix(text(&header[124..136]).trim(), 8).ok();
-            let kind = header[156];
-            if matches!(kind, b'x' | b'L') {
-                let size = size().filter(|&size| size <= LONGEST_HEADER)? as usize;
-                let mut data = vec![0; size.next_multiple_of(RECORD)];
-                tar.read_exact(&mut data).ok()?;
-                extension = match kind {
-                    b'x' => Extension::of_pax(&data[..size])?,
-                    _ => Extension { path: Some(text(&data)), size: None },
-                };
-                continue;
-            }
-            let padded = extension.size.take().or_else(size)?.checked_next_multiple_of(512)?;
-            io::copy(&mut tar.by_ref().take(padded), &mut io::sink()).ok()?;
-            let plain_name = || format!("{}/{}", text(&header[345..500]), text(&header[..100]));
-            keys.push(key(on_node(&extension.path.take().unwrap_or_else(plain_name))));
         }
-        None
+        listing.is_tar.then(|| Self(listing.keys.concat()))
     }
 
     /// Those of `paths` that it lacks.
@@ -80,6 +61,47 @@ impl Members {
         // Before 5.5.0, a member has only its file's name.
         let file_name = |path: &'a str| path.rsplit(['/', '\\']).next().unwrap_or(path);
         paths.iter().copied().filter(|&path| !claim(path) && !claim(file_name(path))).collect()
+    }
+}
+
+#[derive(Default)]
+struct Listing {
+    keys: Vec<Key>,
+    is_tar: bool,
+}
+
+impl Listing {
+    /// Returns `None` if it stopped before the tar's end.
+    fn read(&mut self, mut tar: impl Read) -> Option<()> {
+        let mut extension = Extension::default();
+        while self.keys.len() < MOST_MEMBERS {
+            let mut header = [0; RECORD];
+            tar.read_exact(&mut header).ok()?;
+            if header == [0; RECORD] {
+                self.is_tar = true;
+                return Some(());
+            }
+            let size = || u64::from_str_radix(text(&header[124..136]).trim(), 8).ok();
+            self.is_tar |= header[257..].starts_with(b"ustar");
+            let kind = header[156];
+            if matches!(kind, b'x' | b'L') {
+                let size = size().filter(|&size| size <= LONGEST_HEADER)? as usize;
+                let mut data = vec![0; size.next_multiple_of(RECORD)];
+                tar.read_exact(&mut data).ok()?;
+                extension = match kind {
+                    b'x' => Extension::of_pax(&data[..size])?,
+                    _ => Extension { path: Some(text(&data)), size: None },
+                };
+                continue;
+            }
+            let padded = extension.size.take().or_else(size)?.checked_next_multiple_of(512)?;
+            if io::copy(&mut tar.by_ref().take(padded), &mut io::sink()).ok()? < padded {
+                return None;
+            }
+            let plain_name = || format!("{}/{}", text(&header[345..500]), text(&header[..100]));
+            self.keys.push(key(on_node(&extension.path.take().unwrap_or_else(plain_name))));
+        }
+        None
     }
 }
 
@@ -167,7 +189,6 @@ mod tests {
             vec![entry("pax", b'x', b"0 path=a\n")],
             vec![entry("pax", b'x', b"99 path=a\n")],
             vec![entry("pax", b'x', b"29 size=18446744073709551615\n"), entry("a", b'0', b"")],
-            vec![b"\x28\xb5\x2f\xfd".to_vec()],
         ] {
             assert!(members(&entries).is_none());
         }

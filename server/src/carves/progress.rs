@@ -21,6 +21,8 @@ use super::{
 use crate::telemetry::throttled_warning;
 
 const TARGETS_AT_A_TIME: usize = 1_000;
+const NOT_PACKED: &str =
+    "the agent could not read it, or had no room in its temporary folder to pack all of it";
 
 impl Carves {
     pub(super) async fn up_to_date(&self, mut carve: Carve) -> Result<Carve, Error> {
@@ -111,10 +113,9 @@ impl Carves {
 
     async fn verdict(&self, carve: &Carve, due: Due) -> Result<Change, Error> {
         let Due { node, guid, upload } = due;
-        // Without its one file, the archive of a plain path is empty, and that says it all.
-        let has_come = |upload: &&Upload| carve.is_glob && upload.received == upload.size;
-        let omissions = match upload.as_ref().filter(has_come) {
-            Some(upload) => self.omissions(carve, upload).await?,
+        let omissions = match upload.as_ref().filter(|upload| upload.received == upload.size) {
+            Some(upload) if carve.is_glob => self.omissions(carve, upload).await?,
+            Some(upload) => self.omission_of_path(carve, upload).await?,
             None => Omissions::default(),
         };
         let Some(upload) = upload.as_ref().filter(|upload| upload.is_whole()) else {
@@ -122,6 +123,16 @@ impl Carves {
         };
         let weight = upload.block_size.min(upload.size);
         Ok(Change { node, next: Next::Done { guid, weight }, omissions })
+    }
+
+    /// The carve's one file, if the archive does not hold all of it.
+    async fn omission_of_path(&self, carve: &Carve, upload: &Upload) -> Result<Omissions, Error> {
+        let members = uploads::members(&mut self.tables.read().await?, upload.id).await?;
+        let mut omissions = Omissions::default();
+        if members.is_some_and(|members| !members.lacking(&[&carve.path]).is_empty()) {
+            omissions.add(&carve.path, NOT_PACKED);
+        }
+        Ok(omissions)
     }
 
     /// What the node's answer left out, and what it promised that its archive lacks.
@@ -136,15 +147,15 @@ impl Carves {
         let paths: Vec<_> = promise.paths.split_terminator(',').collect();
         let members = match upload.failure {
             Some(_) => Some(Members::default()),
-            None if paths.len() <= 1 => return Ok(omissions),
             None => uploads::members(&mut db, upload.id).await?,
         };
         match members {
             Some(members) => {
                 for path in members.lacking(&paths) {
-                    omissions.add(path, "the agent could not read or copy it");
+                    omissions.add(path, NOT_PACKED);
                 }
             }
+            None if paths.len() <= 1 => {}
             None => {
                 omissions.add(&carve.path, "the archive is no tar, so any match may be missing")
             }

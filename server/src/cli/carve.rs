@@ -38,7 +38,7 @@ use crate::{
 
 const EXIT_STATUSES: &str = "Exit status, when it shows nodes or saves archives: 0 if every node \
     is done, 3 if some are still waiting or uploading, 4 if some failed, have no such file, or \
-    left out a match.";
+    left something out.";
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {

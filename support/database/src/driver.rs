@@ -74,8 +74,13 @@ pub trait Driver: Send + Sync {
         Ok(true)
     }
 
-    /// Gives up any room on the disk that was kept for deleting.
+    /// Gives up most of any room on the disk that was kept for deleting.
     fn spend_reserve(&self) {}
+
+    /// Gives up enough of that room for a few rows. Returns `false` if none was left.
+    fn spend_step_of_reserve(&self) -> bool {
+        false
+    }
 
     /// Closes the connections that the driver opened, once they are idle.
     async fn close(&self);

@@ -186,6 +186,10 @@ impl Driver for Sqlite {
         }
     }
 
+    fn spend_step_of_reserve(&self) -> bool {
+        self.disk.as_ref().is_some_and(|disk| disk.spend_step_of_reserve())
+    }
+
     async fn close(&self) {
         drop(self.anchor.lock().take());
         self.check_in.close().await;

@@ -3,6 +3,8 @@
 //! A commit goes to the log, and a checkpoint later copies it into the file. If the file then
 //! cannot grow, the log can never be used again, and even a delete has nowhere to go. So the file
 //! may grow only by what the disk can hold, and a reserve file keeps a little room for a purge.
+//!
+//! Whatever filled the disk may take any room that is given up, so the reserve never goes at once.
 
 use std::{
     fs::{self, File},
@@ -21,6 +23,8 @@ const MIB: u64 = 1 << 20;
 const LONGEST_LOG: u64 = 16 * MIB;
 /// Twice what SQLite lets into the log before a checkpoint.
 const RESERVE: u64 = 8 * MIB;
+/// What a write of a few rows needs in the log.
+const STEP: u64 = 64 << 10;
 /// Opening a database makes two small files beside it.
 const ROOM_TO_OPEN: u64 = MIB / 4;
 /// With this much room, no transaction needs a limit.
@@ -71,9 +75,7 @@ impl Disk {
     /// Takes only what opening needs from the reserve: whatever filled the disk may take the rest.
     pub(super) fn make_room_to_open(file: &Path) {
         if fs4::available_space(file).is_ok_and(|available| available < ROOM_TO_OPEN) {
-            let reserve = beside(file, "-reserve");
-            let left = length(&reserve).saturating_sub(ROOM_TO_OPEN);
-            _ = File::options().write(true).open(reserve).and_then(|reserve| reserve.set_len(left));
+            shrink_reserve(file, |left| left.saturating_sub(ROOM_TO_OPEN));
         }
     }
 
@@ -85,8 +87,15 @@ impl Disk {
         length(&beside(&self.file, "-wal")) > LONGEST_LOG
     }
 
+    /// Keeps a sixteenth, which goes only a step at a time.
     pub(super) fn spend_reserve(&self) {
-        _ = fs::remove_file(beside(&self.file, "-reserve"));
+        let kept = self.room().map_or(0, |room| room.reserve / 16);
+        shrink_reserve(&self.file, |left| left.saturating_sub(STEP).min(kept));
+    }
+
+    /// Returns `false` if none was left.
+    pub(super) fn spend_step_of_reserve(&self) -> bool {
+        shrink_reserve(&self.file, |left| left.saturating_sub(STEP))
     }
 
     pub(super) async fn before_write(
@@ -103,7 +112,7 @@ impl Disk {
             return Ok(());
         }
         if room.missing > 0 && !room.is_short() && self.lay_reserve(room.reserve).is_err() {
-            self.spend_reserve();
+            shrink_reserve(&self.file, |_| 0);
         }
         room = self.room().unwrap_or(room);
         let is_limited = room.available < PLENTY;
@@ -168,6 +177,14 @@ impl Room {
         let is_clearing = matches!(purpose, Purpose::Clear | Purpose::Erase);
         self.available.saturating_sub(if is_clearing { 0 } else { self.missing })
     }
+}
+
+/// Returns whether that gave up any room.
+fn shrink_reserve(file: &Path, to: impl FnOnce(u64) -> u64) -> bool {
+    let path = beside(file, "-reserve");
+    let left = length(&path);
+    let reserve = File::options().write(true).open(path);
+    left > 0 && reserve.and_then(|reserve| reserve.set_len(to(left))).is_ok()
 }
 
 fn beside(file: &Path, suffix: &str) -> PathBuf {

@@ -85,12 +85,21 @@ async fn a_tokens_backlog_holds_up_no_other() {
 async fn a_token_can_be_revoked_on_a_full_disk() {
     use std::{fs::File, io::Write, process::Command};
 
+    use crate::harness::Upload;
+
     let mut unshare = Command::new("unshare");
     let mount = r#"mkdir disk && mount -t tmpfs -o size=16m tmpfs disk && exec "$@""#;
     unshare.args(["--map-root-user", "--mount", "sh", "-c", mount, "sh"]);
     let server = Server::start_under(unshare, &["--database", "sqlite://disk/fleet.db"]).await;
-    server.enroll("a").await;
+    let agent = server.enroll("a").await;
     let tokens = [server.new_token("a", "run").await, server.new_token("b", "run").await];
+    let last = server.new_token("c", "run").await;
+    let carve = server.carve_all().await;
+    agent.schedule(&server, &carve, "g").await;
+    Upload::new("g", 400_000, 200_000).send(&server, &agent).await;
+    let empty = server.carve_all().await;
+    // This empties SQLite's log, so that no write finds room in it.
+    assert_eq!(send(server.api(Method::DELETE, &format!("/carves/{empty}"))).await.0, 204);
 
     let other = server.as_it_sees(&server.folder().join("disk/other"));
     let mut other = File::create(other).unwrap();
@@ -105,4 +114,11 @@ async fn a_token_can_be_revoked_on_a_full_disk() {
         assert_eq!(whoami(&server, token).await.0, 401);
     }
     assert!(!server.list("/audit?action=revoke_token").await.is_empty());
+
+    // Whatever fills the disk takes all that each of these gives up, and the next still works.
+    for path in [&format!("/carves/{carve}"), "/tokens/c"] {
+        while other.write_all(&[1; 4_096]).is_ok() {}
+        assert_eq!(send(server.api(Method::DELETE, path)).await.0, 204, "{path}");
+    }
+    assert_eq!(whoami(&server, &last).await.0, 401);
 }

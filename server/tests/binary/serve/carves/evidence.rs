@@ -141,6 +141,28 @@ async fn a_node_names_what_it_left_out_and_why_it_failed() {
     let get = crate::command::run(server.folder(), &["carve", "get", &id]).await;
     get.exited(4).said("a.example left out /d/locked: the agent could not read");
 
+    // An agent whose disk fills up while it packs sends what it has, as if that were all.
+    fs::write(copies.join("d/large"), [b'x'; 20_000]).unwrap();
+    let mut tar = Command::new("tar");
+    let tar = tar.args(["--format=pax", "-cPf", "-"]).arg(copies.join("d/large"));
+    let tar = tar.output().unwrap().stdout;
+    // One stored block of zstd, which is the last.
+    let block = (tar.len() << 3 | 1).to_le_bytes();
+    let zstd = [b"\x28\xb5\x2f\xfd\x00\x48", &block[..3], &tar].concat();
+    let cases = [(&tar[..], 0), (&tar[..10_000], 1), (&zstd[..], 0), (&zstd[..10_000], 1)];
+    for (number, (bytes, left_out)) in cases.into_iter().enumerate() {
+        for (path, is_glob) in [("/d/large", false), ("/d/l*", true)] {
+            let request = json!({"path": path, "glob": is_glob, "all": true});
+            let (_, carve) = send(server.api(Method::POST, "/carves").json(&request)).await;
+            let id = carve["id"].as_str().unwrap();
+            let guid = format!("{number}-{is_glob}");
+            agent.answer(&server, id, json!([{"carve_guid": guid, "path": "/d/large"}])).await;
+            Upload { guid, bytes: bytes.into(), block_size: 30_000 }.send(&server, &agent).await;
+            let node = nodes(&server, id).await.remove(0);
+            assert!(node["state"] == "done" && node["left_out_count"] == left_out, "{node}");
+        }
+    }
+
     let id = glob(&agent, json!([{"carve_guid": "h", "path": "/d/only"}])).await;
     Upload { guid: "h".into(), bytes: vec![0; 1_024], block_size: 4_000 }
         .send(&server, &agent)
