@@ -17,6 +17,7 @@ use crate::{
     limits::MIB,
     output::{self, counted, text::excerpt},
     text_file::{self, NOT_UTF8, Text},
+    wire::{CheckedTargets, Targets},
 };
 
 const MOST_BYTES: usize = 64 * MIB;
@@ -35,6 +36,23 @@ pub(super) async fn given(
     found.notes.iter().for_each(output::note);
     results::check_ids(api, &found.hosts, &found.names).await?;
     Ok(Some([hosts.unwrap_or_default(), &found.hosts].concat()))
+}
+
+/// The hosts that some node has, with a warning for each other.
+///
+/// Asked about one at a time, the server would search the whole fleet for each one's nearest name.
+pub(super) async fn known(api: &Api, hosts: &[String]) -> Result<Vec<String>> {
+    // So many names of the greatest length fit in a request.
+    const AT_ONCE: usize = 10_000;
+    let mut known = Vec::new();
+    for hosts in hosts.chunks(AT_ONCE) {
+        let target = Targets { host_list: Some(hosts.to_vec()), ..Targets::default() };
+        let unmatched = api.post::<CheckedTargets>(&["targets"], &target).await?.doubts.unmatched;
+        unmatched.iter().for_each(output::warn);
+        let unknown: HashSet<_> = unmatched.into_iter().map(|host| host.value).collect();
+        known.extend(hosts.iter().filter(|it| !unknown.contains(&it.to_lowercase())).cloned());
+    }
+    Ok(known)
 }
 
 #[derive(Debug)]
@@ -60,6 +78,12 @@ fn read(text: &Text, column: Option<&str>) -> Result<Found> {
     };
     let (above, body) = rows.split_at(header.map_or(0, |header| header.row + 1));
     let (header, titles) = above.split_last().unzip();
+    let is_of_counts = header.is_some_and(|it| it.cell(0) == "nodes" && it.cell(1) == "rows");
+    ensure!(
+        !is_of_counts || !matches!(column, Column::Usual),
+        "it counts the values that nodes gave: list the nodes behind one with --value, or give \
+        --column if the values are the hosts"
+    );
     // A result has the name that its node had then, which another may share or have since taken.
     let is_of_results =
         header.is_some_and(|it| it.cell(0) == "node_id" && it.cell(1) == "node_host");
@@ -83,6 +107,11 @@ fn read(text: &Text, column: Option<&str>) -> Result<Found> {
         let line = row.line;
         let is_list = header.is_some_and(|header| header.cells.len() == 1);
         ensure!(!is_list || row.filled() == 1, "line {line} has several values under one heading");
+        // A delimiter that is not quoted moves every later value along.
+        ensure!(
+            place == 0 || header.is_none_or(|header| row.width() <= header.cells.len()),
+            "line {line} has more values than there are headings, so its host is in doubt"
+        );
         ensure!(!host.is_empty(), "line {line} has no host in column {}", place + 1);
         ensure!(!text.is_damaged(host), "the host on line {line} {NOT_UTF8}");
         if seen.insert(host) {

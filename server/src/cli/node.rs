@@ -178,7 +178,8 @@ async fn called(
         };
         api.each_where(&["nodes"], &filter, usize::MAX, keep).await.map(|()| nodes)
     };
-    let found = stream::iter(hosts).map(look_up).buffered(AT_ONCE);
+    let known = hosts::known(api, hosts).await?;
+    let found = stream::iter(&known).map(look_up).buffered(AT_ONCE);
     Ok(found.try_concat().await?.into_iter().collect())
 }
 

@@ -1,7 +1,8 @@
 //! Laying a node's tags' files over the default.
 //!
 //! No tag outranks another, so the files' names decide nothing. What a file does decides: an
-//! adjustment beats a definition, and a removal beats both. Two that do the same must agree.
+//! adjustment beats a definition, and a removal beats both. Two that do the same must agree,
+//! except about a query's interval, where the longer one is safe for both.
 
 use std::{collections::HashSet, fmt, mem};
 
@@ -73,6 +74,9 @@ impl<'a> Merger<'a> {
             ["schedule" | "auto_table_construction", _]
             | ["packs", _, "queries" | "auto_table_construction", _] => self.query(base, parts),
             ["packs", name] => self.pack(name, base, parts),
+            ["schedule", _, "interval"] | ["packs", _, "queries", _, "interval"] => {
+                longest(parts.iter().map(|part| part.value))
+            }
             // One flag's value, and lists in which the position matters.
             [.., "options" | "feature_vectors", _]
             | [.., "auto_table_construction", _, "columns"] => {
@@ -85,8 +89,28 @@ impl<'a> Merger<'a> {
     /// New SQL is a new query, which would be wrong with the old one's fields.
     fn query(&mut self, base: Option<Value>, parts: &[Part<'a>]) -> Option<Value> {
         let (whole, adjusting): (Vec<_>, Vec<_>) = parts.iter().partition(|it| has_sql(it.value));
+        // To repeat the query that is there with another interval is to adjust it.
+        let is_retimed = |part: &&Part| {
+            base.as_ref().is_some_and(|base| {
+                base["query"] == part.value["query"]
+                    && seconds(&base["interval"]) != seconds(&part.value["interval"])
+            })
+        };
+        let interval_of = |part: &Part<'a>| &part.value["interval"];
+        let retiming = whole.iter().filter(is_retimed).chain(&adjusting);
+        let interval = match longest(adjusting.iter().map(interval_of)) {
+            Some(_) => longest(retiming.map(interval_of)),
+            None => longest(whole.iter().map(interval_of)),
+        };
+        let adjust = |this: &mut Self, query| {
+            let mut query = this.combine(query, &adjusting)?;
+            if let (Some(own), Some(interval)) = (query.get_mut("interval"), &interval) {
+                own.clone_from(interval);
+            }
+            Some(query)
+        };
         // The query to adjust may be in the file of a tag that this node lacks.
-        self.replace(base, &whole, |this, query| this.combine(query, &adjusting)).filter(has_sql)
+        self.replace(base, &whole, adjust).filter(has_sql)
     }
 
     fn pack(&mut self, name: &str, base: Option<Value>, parts: &[Part<'a>]) -> Option<Value> {
@@ -102,9 +126,23 @@ impl<'a> Merger<'a> {
         let (whole, rest): (Vec<Part>, Vec<Part>) = parts.iter().partition(is_whole);
         let (adding, adjusting): (Vec<_>, Vec<_>) = rest.into_iter().partition(adds);
         self.replace(base, &whole, |this, pack| {
+            let queries = this.queries(pack.as_ref(), &[&adding[..], &adjusting[..]].concat());
             let pack = this.combine(pack, &adding);
-            this.combine(pack, &adjusting)
+            let mut pack = this.combine(pack, &adjusting)?;
+            if let (Some(own), Some(queries)) = (pack.get_mut("queries"), queries) {
+                *own = queries;
+            }
+            Some(pack)
         })
+    }
+
+    /// A pack's queries from all its parts at once, so that they rank as those of a schedule do.
+    fn queries(&self, pack: Option<&Value>, parts: &[Part<'a>]) -> Option<Value> {
+        let parts: Vec<_> = parts.iter().filter_map(|part| part.member("queries")).collect();
+        let keys = [&self.keys[..], &["queries"]].concat();
+        // The merge of the pack itself reports the conflicts.
+        let mut merger = Self { keys, conflicts: Vec::new() };
+        merger.combine(pack.and_then(|pack| pack.get("queries")).cloned(), &parts)
     }
 
     /// Adjusts the base, or else each whole value. Those need agree only once they are adjusted.
@@ -172,6 +210,14 @@ impl<'a> Merger<'a> {
         }
         value
     }
+}
+
+fn seconds(interval: &Value) -> Option<u64> {
+    interval.as_u64().or_else(|| interval.as_str()?.trim().parse().ok())
+}
+
+fn longest<'a>(intervals: impl Iterator<Item = &'a Value>) -> Option<Value> {
+    intervals.filter(|it| !it.is_null()).max_by_key(|it| seconds(it)).cloned()
 }
 
 fn joined(mut list: Vec<Value>, parts: &[Part]) -> Vec<Value> {

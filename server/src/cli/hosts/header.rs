@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::table::Row;
 
 /// The headings that mark a column of hosts, best first, by their letters and digits alone.
-const HEADINGS: [&str; 17] = [
+const HEADINGS: [&str; 20] = [
     // Results, ours and Fleet's. Their other columns are the query's, whatever those are called.
     "nodehost",
     "hosthostname",
@@ -26,9 +26,14 @@ const HEADINGS: [&str; 17] = [
     "hosts",
     "computer",
     "name",
+    "serialnumber",
+    "hardwareserial",
+    "uuid",
 ];
 /// Those that could as well be a value, or the start of a title.
 const COMMON_WORDS: [&str; 4] = ["host", "hosts", "computer", "name"];
+/// Those that may name the machine that is meant, beside a `Host` that does not.
+const GUESTS: [&str; 5] = ["name", "vm", "vmname", "virtualmachine", "guest"];
 /// How far down a header is looked for.
 const TOP_ROWS: usize = 100;
 
@@ -95,6 +100,13 @@ impl Column {
             namesakes == 1 || matches!(self, Self::Numbered(_)),
             "line {line} has the heading {heading:?} more than once: give --column a number"
         );
+        // In a list of virtual machines, the host is the hypervisor that each runs on.
+        if matches!(self, Self::Usual)
+            && letters(heading) == "host"
+            && let Some(other) = row.cells.iter().find(|it| GUESTS.contains(&&*letters(it)))
+        {
+            bail!("line {line} has both {other:?} and {heading:?}: say which with --column");
+        }
         Ok(Some(header))
     }
 

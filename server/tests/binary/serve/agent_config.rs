@@ -233,8 +233,8 @@ async fn the_command_judges_a_folder_with_no_server() {
 #[tokio::test]
 async fn a_node_whose_tags_disagree_is_a_fault_for_as_long_as_it_has_both() {
     let folder = Folder::new(&[]);
-    for (tag, interval) in [("prod", 10), ("dev", 20)] {
-        let file = json!({"schedule": {"default": {"interval": interval}}});
+    for (tag, shard) in [("prod", 10), ("dev", 20)] {
+        let file = json!({"schedule": {"default": {"shard": shard}}});
         folder.write(&format!("tags/{tag}.json"), &file.to_string());
     }
     let server = folder.serve(&[]).await;
@@ -242,13 +242,13 @@ async fn a_node_whose_tags_disagree_is_a_fault_for_as_long_as_it_has_both() {
     server.tag("a", "prod").await;
     server.tag("a", "dev").await;
     eventually("a refusal", async || poll(&server, &agent).await.0 == 503).await;
-    let cause = "tags/dev.json and tags/prod.json disagree about schedule.default.interval";
+    let cause = "tags/dev.json and tags/prod.json disagree about schedule.default.shard";
     fault_names(&server, cause).await;
     run(server.folder(), &["node", "config", "a"]).await.exited(1).said(cause);
 
     run(server.folder(), &["node", "untag", "a", "dev"]).await.exited(0);
     eventually("health to recover", async || server.health().await["config"] == "ok").await;
-    assert_eq!(poll(&server, &agent).await.1["schedule"]["default"]["interval"], 10);
+    assert_eq!(poll(&server, &agent).await.1["schedule"]["default"]["shard"], 10);
 }
 
 #[tokio::test]

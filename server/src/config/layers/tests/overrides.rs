@@ -37,6 +37,16 @@ fn a_removal_or_an_adjustment_beats_the_file_that_adds_the_query() {
         let slows = at(json!({"interval": 3600}));
         let slowed = outcome(&json!({}), &[&adds, &slows]).unwrap();
         assert_eq!(slowed.pointer(pointer), Some(&json!({"query": "D", "interval": 3600})));
+        let repeats = at(json!({"query": "D", "interval": "3600"}));
+        let slowed = outcome(&json!({}), &[&adds, &repeats]).unwrap();
+        assert_eq!(slowed.pointer(pointer), repeats.pointer(pointer));
+        let hurries = at(json!({"interval": 10}));
+        let hurried = outcome(&json!({}), &[&adds, &hurries]).unwrap();
+        assert_eq!(hurried.pointer(pointer).unwrap()["interval"], 10);
+        for slows in [&slows, &at(json!({"query": "D", "interval": 3600}))] {
+            let slowed = outcome(&adds, &[&hurries, slows]).unwrap();
+            assert_eq!(slowed.pointer(pointer).unwrap()["interval"], 3600);
+        }
         let removed = outcome(&json!({}), &[&adds, &slows, &at(Value::Null)]).unwrap();
         assert_eq!(removed.pointer(pointer), None);
     }
@@ -81,7 +91,7 @@ fn two_files_that_disagree_are_both_named() {
     let pack = |file| json!({"packs": {"p": file}});
     let option = |value| json!({"options": {"events_max": value}});
     for (one, other, place) in [
-        (query(json!({"interval": 1})), query(json!({"interval": 2})), "schedule.q.interval"),
+        (query(json!({"shard": 1})), query(json!({"shard": 2})), "schedule.q.shard"),
         (query(json!({"query": "A"})), query(json!({"query": "B"})), "schedule.q"),
         (pack("packs/win.conf"), pack("packs/db.conf"), "packs.p"),
         (option(json!(1)), option(json!(2)), "options.events_max"),
@@ -97,8 +107,8 @@ fn two_files_that_disagree_are_both_named() {
 
 #[test]
 fn notes_and_spelling_are_no_conflict_and_a_real_one_is_a_warning() {
-    let file = |note: &str, interval: Value| {
-        let query = json!({"query": "Q", "interval": interval, "description": note});
+    let file = |note: &str, shard: Value| {
+        let query = json!({"query": "Q", "shard": shard, "description": note});
         json!({"description": note, "schedule": {"q": query}}).to_string()
     };
     let warnings = |other: &str| {
