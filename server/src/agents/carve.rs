@@ -153,7 +153,7 @@ async fn store_block(agents: &Agents, headers: &HeaderMap, body: Body) -> Result
     let block = Block::new(&text("session_id", session_id)?, number("block_id", block_id)?, pieces);
     // It has cost much to receive, and an old agent would not send it again.
     let time_left = limits::REQUEST_TIME.saturating_sub(began.elapsed()).max(limits::AGENT_TIME);
-    within(time_left, async { Ok(agents.carves.store_block(block).await?) }).await?;
+    within(time_left, async { Ok(agents.carves.store_block(block, receiving).await?) }).await?;
     Ok(json_text("{}"))
 }
 

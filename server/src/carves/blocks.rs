@@ -31,7 +31,9 @@ impl Block {
 
 impl Carves {
     /// Returns once the block is committed. If it has come before, the first one stays.
-    pub(crate) async fn store_block(&self, block: Block) -> Result<(), Rejected> {
+    ///
+    /// `room` is what the request holds for the block. It is let go before the wait for a seal.
+    pub(crate) async fn store_block(&self, block: Block, room: impl Send) -> Result<(), Rejected> {
         let found = uploads::by_session(&mut self.tables.read().await?, block.session).await?;
         let Some((upload, is_wanted)) = found else {
             return Err(Rejected::Unwanted { node: None, cause: NOT_ASKED.to_owned() });
@@ -55,7 +57,9 @@ impl Carves {
 
         let timeout = self.limits.timeout;
         let write = NewBlock { upload: upload.id, start, length, pieces: block.pieces, timeout };
-        match self.shared.blocks.call(write).await? {
+        let stored = self.shared.blocks.call(write).await?;
+        drop(room);
+        match stored {
             Stored::Part => {}
             Stored::Whole => self.seal_soon(upload).await,
             Stored::Refused => return refusal("the upload stalled, or is no longer wanted"),

@@ -17,21 +17,21 @@ use super::{
     statements::uploads::{self, Upload},
     together::Write,
 };
-use crate::telemetry::throttled_warning;
+use crate::{limits::WORK_TIME, telemetry::throttled_warning};
 
-/// How long a request waits for a seal, which goes on without it.
+/// How long a look at a carve waits for seals, which go on without it.
 const PATIENCE: Duration = Duration::from_secs(1);
 const UPLOADS_AT_A_TIME: usize = 1_000;
 
 impl Carves {
     pub(super) async fn seal_soon(&self, upload: Upload) {
         let carves = self.clone();
-        briefly(async move { carves.seal(upload).await }).await;
+        for_at_most(WORK_TIME, async move { carves.seal(upload).await }).await;
     }
 
     pub(super) async fn seal_the_rest_soon(&self) {
         let carves = self.clone();
-        briefly(async move { carves.seal_the_rest().await }).await;
+        for_at_most(PATIENCE, async move { carves.seal_the_rest().await }).await;
     }
 
     /// Seals what an instance left when it stopped, and what a release without seals stored.
@@ -99,13 +99,16 @@ impl Write for Seal {
     }
 }
 
-async fn briefly(sealing: impl Future<Output = Result<(), Error>> + Send + 'static) {
+async fn for_at_most(
+    time: Duration,
+    sealing: impl Future<Output = Result<(), Error>> + Send + 'static,
+) {
     let sealing = tokio::spawn(async {
         if let Err(error) = sealing.await {
             throttled_warning!(%error, "cannot take an archive's SHA-256 yet");
         }
     });
-    _ = timeout(PATIENCE, sealing).await;
+    _ = timeout(time, sealing).await;
 }
 
 fn read_through(receiver: mpsc::Receiver<Vec<u8>>, most_bytes: u64) -> ([u8; 32], Option<Members>) {

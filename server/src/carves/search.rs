@@ -12,11 +12,13 @@ use super::{answer::status, request::Wanted};
 
 /// What only a carve's SQL has.
 const MARK: &str = "FROM carves WHERE carve = 1";
+/// How it ends, which spares a check-in the search through any other long query.
+const ENDING: &str = "WHERE name = 'disable_carver' AND value = 'true'";
 const COLUMNS: &str = "file.path, file.type, file.size, file.symlink";
 const MOST_NAMED: usize = 200;
 
 pub(crate) fn is_carve(sql: &str) -> bool {
-    sql.contains(MARK)
+    sql.ends_with(ENDING) && sql.contains(MARK)
 }
 
 /// The node packs nothing if the files come to more than `most_bytes`.
@@ -54,8 +56,7 @@ pub(super) fn sql(wanted: &Wanted, most_bytes: u64) -> String {
         UNION ALL SELECT * FROM (SELECT '', fault, path, '' FROM judged \
             WHERE fault IS NOT NULL LIMIT {MOST_NAMED})\n\
         UNION ALL SELECT '', '{LEFT_OUT}', '', count(fault) FROM judged\n\
-        UNION ALL SELECT '', '{CARVER_OFF}', '', '' FROM osquery_flags \
-            WHERE name = 'disable_carver' AND value = 'true'"
+        UNION ALL SELECT '', '{CARVER_OFF}', '', '' FROM osquery_flags {ENDING}"
     )
 }
 

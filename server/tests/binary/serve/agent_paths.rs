@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use dispatch_tests::eventually;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -81,6 +82,8 @@ async fn another_servers_agent_uploads_a_carve_in_blocks_of_its_usual_size() {
             let request = request.header("authorization", format!("NodeKey {}", agent.key));
             assert_eq!(send(request.json(&body)).await, (200, json!({})));
         }
+        let is_done = async || server.get(&format!("/carves/{id}")).await["done"] == 1;
+        eventually("the archive's hash to be taken", is_done).await;
         let archive = server.api(Method::GET, &format!("/carves/{id}/nodes/1/archive"));
         assert!(archive.send().await.unwrap().bytes().await.unwrap() == upload.bytes);
     }
