@@ -11,9 +11,8 @@ mod writer;
 use std::{
     collections::HashMap,
     env,
-    fs::{DirBuilder, File},
+    fs::File,
     io,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -123,7 +122,7 @@ impl AgentLogs {
     }
 
     fn in_folder(folder: &Path) -> Result<Self> {
-        let made = DirBuilder::new().recursive(true).mode(0o750).create(folder);
+        let made = file::make_folder(folder);
         made.with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let paths = LogType::ALL.map(|log_type| folder.join(format!("{}.jsonl", log_type.name())));
         let writers = [writer_at(&paths[0])?, writer_at(&paths[1])?];

@@ -4,9 +4,9 @@
 //! with no signal, and instances can share it.
 
 use std::{
-    fs::{File, TryLockError},
+    fs::{DirBuilder, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -28,7 +28,7 @@ impl LogFile {
         Self { path: path.to_owned(), named: None, patience: LOCK_TIME }
     }
 
-    /// Makes the file if it is missing, and first mends what a crash left of it.
+    /// Makes the file and its folder if they are missing, and first mends what a crash left of it.
     pub(super) fn append(&mut self, parts: &[&[u8]]) -> io::Result<()> {
         let bytes = parts.iter().map(|part| part.len() as u64).sum();
         self.append_with(bytes, |file| parts.iter().try_for_each(|part| file.write_all(part)))
@@ -39,6 +39,7 @@ impl LogFile {
         bytes: u64,
         write: impl FnOnce(&mut Counted<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
+        make_folder(&self.path.with_file_name(""))?;
         let file =
             File::options().read(true).append(true).create(true).mode(0o640).open(&self.path)?;
         // Appending is safe without the lock. Cutting is not.
@@ -84,6 +85,10 @@ impl LogFile {
         self.patience = LOCK_TIME;
         Ok(true)
     }
+}
+
+pub(super) fn make_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o750).create(folder)
 }
 
 struct Counted<'a> {
@@ -182,6 +187,10 @@ mod tests {
         assert!(log.append_with(10, |_| fs::remove_file(&path)).is_err());
         log.append(&[b"two\n", b"three\n"]).unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"two\nthree\n");
+
+        fs::remove_dir_all(&folder).unwrap();
+        log.append(&[b"four\n"]).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"four\n");
     }
 
     #[test]
