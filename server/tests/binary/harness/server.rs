@@ -8,6 +8,7 @@ use std::{
 use dispatch_tests::eventually;
 use nix::{
     sys::signal::{Signal, kill},
+    sys::wait::{WaitPidFlag, WaitStatus, waitpid},
     unistd::Pid,
 };
 use reqwest::{Client, Method, RequestBuilder};
@@ -161,6 +162,14 @@ impl Server {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.process.child.id().cast_signed()), signal).unwrap();
+    }
+
+    /// Returns once every thread has stopped, which on a busy machine is well after the signal.
+    pub(crate) fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        let id = Pid::from_raw(self.process.child.id().cast_signed());
+        let stopped = waitpid(id, Some(WaitPidFlag::WUNTRACED)).unwrap();
+        assert_eq!(stopped, WaitStatus::Stopped(id, Signal::SIGSTOP));
     }
 
     pub(crate) async fn exit_status(&mut self) -> ExitStatus {

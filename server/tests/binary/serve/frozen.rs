@@ -36,7 +36,7 @@ async fn a_frozen_instance_shuts_no_other_out() {
         AND application_name = 'frozen' AND wait_event_type = 'Lock'";
     let freeze = async {
         eventually("the writes to wait", async || database.number(waiting).await >= 4).await;
-        frozen.signal(Signal::SIGSTOP);
+        frozen.freeze();
     };
     tokio::select! {
         _ = writes => panic!("the writes were not held"),
