@@ -17,6 +17,7 @@ const PORTS: &str = "SELECT p.name, l.address, l.port\n\
     FROM listening_ports l JOIN processes p USING (pid)\n\
     ORDER BY l.port;";
 const SYSTEMS: &str = "SELECT name, version FROM os_version;";
+const LOGINS: &str = "SELECT * FROM logged_in_users;";
 const SOCKETS: &str = "SELECT pid, remote_address, remote_port FROM process_open_sockets;";
 const HUNT: &str = "-- Programs that run although their file has been deleted\n\
     SELECT p.pid, p.name, p.path, s.remote_address, s.remote_port\n\
@@ -47,9 +48,10 @@ pub(super) async fn make(services: &Services, remote: &Remote, admin: &SecretStr
     post(&team, "tokens", json!({"name": "help-desk", "role": "read"})).await?;
     post(admin, "carves", json!({"path": "/etc/hosts", "tag_list": ["database"]})).await?;
 
-    let regretted = json!({"query": "SELECT * FROM processes;", "all": true});
+    let regretted = json!({"name": "Logins", "query": LOGINS, "tag_list": ["design"]});
     let regretted = text(&post(&on_call, "queries", regretted).await?, "id");
     post(&on_call, &format!("queries/{regretted}/cancel"), json!({})).await?;
+    post(&on_call, &format!("queries/{regretted}/rerun"), json!({"on": ["unanswered"]})).await?;
     // The second suspect is tagged after the query was made, and gets it all the same.
     let mut suspects = members::all().filter(Member::is_compromised).map(|member| member.hostname);
     let mut suspect = || json!({"host_list": [suspects.next()], "add": ["suspect"]});
