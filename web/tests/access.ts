@@ -4,7 +4,7 @@ import { ADMIN_TOKEN } from "./harness/server";
 
 scenario("each role is offered only what it may do", async (page, server) => {
   await server.enrol("web-1", "linux", ["web"]);
-  const { id } = await server.api("POST", "/queries", { query: "SELECT 1", all: true });
+  const id = await server.query("SELECT 1");
   const onQuery = ["Cancel", "Edit as new", "Run again"];
   const offers = {
     read: ["Queries Nodes Health", [], []],

@@ -48,6 +48,10 @@ test("the demo's link signs in once, its screens fit a phone, and it carves", as
   await page.emulateMedia({ colorScheme: "dark" });
   await becomes(background, "rgb(15, 18, 23)");
 
+  await page.goto("/#/queries?search=rerun");
+  await page.getByRole("link", { name: "Logins" }).click();
+  await shows(page, "This is a rerun of “Logins”");
+
   await page.goto("/#/carves/new");
   await page.getByLabel("Full path").fill("/etc/passwd");
   await button(page, "database 16").click();

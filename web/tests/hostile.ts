@@ -17,7 +17,7 @@ scenario(
   async (page, server) => {
     const first = await server.enrol(MARKUP, "linux", [MARKUP, "..", "a&tag=b#c"]);
     const second = await server.enrol("=cmd()\u202egpj.exe");
-    const { id } = await server.api("POST", "/queries", { query: `SELECT '${MARKUP}'`, all: true });
+    const id = await server.query(`SELECT '${MARKUP}'`);
     await first.answer(
       id,
       String.raw`[{"name":"${MARKUP}","name":"=1+1","__proto__":"a;@b,\"c\"","2":12345678901234567890},

@@ -61,7 +61,7 @@ scenario(
 scenario(
   "a carve shows its hashes, and is cancelled and deleted",
   async (page, server) => {
-    const [done, late] = [await server.enrol("done"), await server.enrol("late")];
+    const [done, late] = await server.enrolEach("done", "late");
     const { id } = await server.api("POST", "/carves", { path: "/etc/hosts", all: true });
     const archive = Buffer.alloc(5000, "x");
     await done.upload(id, archive);

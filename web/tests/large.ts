@@ -1,9 +1,18 @@
 import assert from "node:assert/strict";
-import { becomes, button, download, gridLines, scenario, shows, signIn } from "./harness/browser";
+import {
+  becomes,
+  button,
+  download,
+  gridLines,
+  held,
+  scenario,
+  shows,
+  signIn,
+} from "./harness/browser";
 
 scenario("100,000 rows are sorted as they come, filtered and downloaded", async (page, server) => {
-  const [early, late] = [await server.enrol("early"), await server.enrol("late")];
-  const { id } = await server.api("POST", "/queries", { query: "SELECT 1", all: true });
+  const [early, late] = await server.enrolEach("early", "late");
+  const id = await server.query("SELECT 1");
   const rows = (from: number) =>
     Array.from({ length: 50_000 }, (_, n) => ({ name: `p${2 * n + from}` }));
   const top = async () => (await gridLines(page)).slice(1, 4);
@@ -27,8 +36,8 @@ scenario("100,000 rows are sorted as they come, filtered and downloaded", async 
 });
 
 scenario("a CSV has the columns that the page has no room for", async (page, server) => {
-  const [narrow, wide] = [await server.enrol("narrow"), await server.enrol("wide")];
-  const { id } = await server.api("POST", "/queries", { query: "SELECT 1", all: true });
+  const [narrow, wide] = await server.enrolEach("narrow", "wide");
+  const id = await server.query("SELECT 1");
   await narrow.answer(id, [{ c7: "only" }]);
   await wide.answer(id, [
     Object.fromEntries(Array.from({ length: 102 }, (_, n) => [`c${n}`, `${n}`])),
@@ -39,3 +48,37 @@ scenario("a CSV has the columns that the page has no room for", async (page, ser
   assert.ok(csv.endsWith(",100,101\n"), csv);
   assert.equal(csv, server.command("query", "results", id, "--format", "csv"));
 });
+
+scenario(
+  "a search says that nothing matches only once it has looked everywhere",
+  async (page, server) => {
+    const node = await server.enrol("web-1");
+    const id = await server.query("SELECT 'needle'");
+    await server.query("SELECT 'hay'");
+    // The server may end a page early. Here each ends after one query.
+    await page.route(/queries\?limit=1000/, (route) =>
+      route.fallback({ url: route.request().url().replace("limit=1000", "limit=1") }),
+    );
+    await signIn(page, "/queries");
+    const second = await held(page, "**/queries?*after=*");
+    await page.getByLabel("Search by SQL").fill("needle");
+    await shows(page, "Still looking: 0 found in the first 1…");
+    await second.release();
+    await becomes(() => page.locator("tbody a").allTextContents(), ["SELECT 'needle'"]);
+    await page.getByLabel("Search by SQL").fill("thread");
+    await shows(page, "No query matches");
+
+    await node.answer(
+      id,
+      Array.from({ length: 600 }, (_, n) => ({ name: `p${n}` })),
+    );
+    await page.goto(`/#/queries/${id}?by=name`);
+    await shows(page, "These are the first 500 of 600 values.");
+    const counts = await held(page, "**/counts?*limit=100000");
+    await page.getByLabel("Find a value").fill("p99");
+    await counts.arrived;
+    assert.equal(await page.getByText("No value matches").count(), 0);
+    await counts.release();
+    await becomes(() => page.locator("td.value").allTextContents(), ["p99"]);
+  },
+);

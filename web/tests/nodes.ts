@@ -58,7 +58,7 @@ scenario(
 );
 
 scenario("a key that is pressed just as a search starts is not lost", async (page, server) => {
-  for (const name of ["web-1", "web-2"]) await server.enrol(name);
+  await server.enrolEach("web-1", "web-2");
   await signIn(page, "/nodes");
   await page.evaluate(() => {
     const replaceState = history.replaceState.bind(history);

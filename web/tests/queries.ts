@@ -176,7 +176,7 @@ scenario(
 );
 
 scenario("picking one of two hosts with the same name asks only that one", async (page, server) => {
-  const [spared, picked] = [await server.enrol("MacBook"), await server.enrol("MacBook")];
+  const [spared, picked] = await server.enrolEach("MacBook", "MacBook");
   await signIn(page);
   await page.getByLabel("SQL").fill("SELECT path FROM file");
   await page.getByLabel("Find a host").fill("mac");

@@ -16,7 +16,7 @@ scenario(
   "a count that has changed is asked about, even if it changes after the check",
   async (page, server) => {
     const web = await server.enrol("web-1", "linux", ["web"]);
-    for (const name of ["a", "b", "c"]) await server.enrol(name);
+    await server.enrolEach("a", "b", "c");
     const tag = (host: string) => server.api("POST", "/tags", { host_list: [host], add: ["web"] });
     await signIn(page);
     await page.getByLabel("SQL").fill("SELECT 1");
@@ -58,11 +58,7 @@ scenario(
 scenario("a host means that host, and a carve is not sent twice", async (page, server) => {
   const picked = await server.enrol("mail-1");
   // One has its name, and one calls itself by its identifier.
-  const others = [
-    await server.enrol("mail-1"),
-    await server.enrol("id-1"),
-    await server.enrol("db-10"),
-  ];
+  const others = await server.enrolEach("mail-1", "id-1", "db-10");
   await signIn(page);
   await page.getByLabel("SQL").fill("SELECT 1");
   await page.getByLabel("Find a host").fill("db-1");
@@ -131,7 +127,7 @@ scenario(
   "tags change on the nodes that were shown, and the count is true",
   async (page, server) => {
     await server.enrol("web-1", "linux", ["aa", "bb", "cc"]);
-    for (const name of ["web-2", "db-1", "db-2"]) await server.enrol(name);
+    await server.enrolEach("web-2", "db-1", "db-2");
     const tagged = async (tag: string) => (await server.list(`/nodes?tag=${tag}`)).length;
     await signIn(page, "/nodes/1");
     await button(page, "Remove the tag aa").hover();

@@ -33,7 +33,7 @@ scenario(
       platform_list: ["linux"],
     };
     const { id } = await server.api("POST", "/queries", hunt, await server.token("run"));
-    await server.api("POST", "/queries", { query: "SELECT 2", host_list: ["id:3"] });
+    await server.query("SELECT 2", { host_list: ["id:3"] });
     await server.api("POST", "/carves", {
       name: "Hosts",
       path: "/etc/hosts",
@@ -82,8 +82,8 @@ scenario(
 scenario(
   "versions sort, each word filters, and a download says what it holds",
   async (page, server) => {
-    const [first, second] = [await server.enrol("web-01"), await server.enrol("web-02")];
-    const { id } = await server.api("POST", "/queries", { query: "SELECT 1", all: true });
+    const [first, second] = await server.enrolEach("web-01", "web-02");
+    const id = await server.query("SELECT 1");
     const rows = (...texts: string[]) =>
       texts.map((it) => ({ name: it.split(" ")[0], v: it.split(" ")[1] }));
     await first.answer(id, rows("nginx 14.10", "sshd 15.1.1", "nginx 14.9"));
@@ -111,7 +111,7 @@ scenario(
   "the trail names files, hosts and SQL, and what has gone still has a page",
   async (page, server) => {
     const node = await server.enrol("vault-1");
-    const { id } = await server.api("POST", "/queries", { query: "SELECT 'needle'", all: true });
+    const id = await server.query("SELECT 'needle'");
     await node.answer(id, [{ found: "evidence" }]);
     const carve = await server.api("POST", "/carves", { path: "/etc/shadow", host_list: ["id:1"] });
     await node.upload(carve.id, Buffer.alloc(5000, "x"));

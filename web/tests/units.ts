@@ -5,11 +5,12 @@ import { test } from "node:test";
 import type { Result, Stats } from "../src/api/types";
 import { ratesOf, record } from "../src/health/samples";
 import { findingsOf, savingOf } from "../src/health/words";
-import { containing, csvLine, listed, printable, spreadsheetCell } from "../src/lib/text";
+import { containing, csvLine, printable, spreadsheetCell } from "../src/lib/text";
 import { Scanner } from "../src/results/scanner";
 import { Table } from "../src/results/table";
 import { orderOf, Sorter } from "../src/results/view";
 import { NOBODY, targetsOf } from "../src/targets/choice";
+import { hostsIn } from "../src/targets/pasted";
 
 test("the scanner takes JSON of any spacing, and stops at JSON that is cut short", () => {
   const values = ["\\", '\\"]', "", -1.5e-7, true, null, [], {}, { "}": [1, { a: "[" }] }];
@@ -38,8 +39,41 @@ test("CSV keeps line breaks in quotes, and no two values give the same cell", ()
   assert.equal(csvLine(["a\rb\x1b", "\\u{1b}", "'=1"]), "a\\u{d}b\\u{1b},\\u{5c}u{1b},''=1\n");
 });
 
-test("a pasted list may have a byte order mark, CRLF, commas and repeats", () => {
-  assert.deepEqual(listed("\ufeffa \r\n\r\nZoe's Mac, b\ta\r\n"), ["a", "Zoe's Mac", "b"]);
+test("a list gives the same hosts however it is pasted", () => {
+  const mac = "Zoe's MacBook Pro";
+  for (const text of [
+    `a\n${mac}\nb`,
+    `\ufeffa\u00a0\r\n\r\n Zoe's\u00a0MacBook Pro\r\u200bb\r\na\r\n`,
+    `a, ${mac};b\ta`,
+    `"a", "${mac}", "b"`,
+    `'a',\n“${mac}”,\n'b'`,
+    `Hostname\r\na\r\n"${mac}"\r\n\r\nHostname\r\nb\r\n`,
+    `\ta\t\n\t\t\n\t${mac}\t\n\tb\t`,
+    `Name\tComputer Name\tBackup\nSmith, Jo\ta\tc\n\t\t\n"x\ny"\t${mac}\tc\n27" screen\tb\tc`,
+    `"Owner";"HOST_NAME"\n"x;""y""";"a"\n1,5;${mac}\nx;b`,
+    `hostname,note\na,"open\n${mac},x, y\nb`,
+    `node_id,node_host,hostname\n1,a,c\n1,a,c\n2,${mac},c\n3,b,c`,
+    `Name\n----\na   \n${mac}\nb`,
+    `| Owner | Host |\n|---|:--|\n| x | a |\n| x | ${mac} |\n| x | b |`,
+  ]) {
+    assert.deepEqual(hostsIn(text).hosts, ["a", mac, "b"], JSON.stringify(text));
+  }
+  assert.deepEqual(hostsIn('"Smith, Jo"\nhost'), { hosts: ["Smith, Jo", "host"] });
+  assert.deepEqual(hostsIn("Server\na"), { hosts: ["a"], heading: "Server" });
+});
+
+test("a pasted table whose hosts are in doubt is refused, with its line", () => {
+  for (const [text, cause] of [
+    ["a\n\nb\tc", /line 3 has several values/],
+    ["a\t\n\tb", /line 2 is in another column/],
+    ["Name,Host\na,esx", /line 1 has both “Name” and “Host”/],
+    ["Hostname\tHostname\na\tb", /line 1 has both/],
+    ['Owner,Hostname\n"x\ny",a\nSmith, Jo,b', /line 4 has more values/],
+    ["Hostname\nSmith, Jo", /line 2 has more values/],
+    ["Hostname,Note\na,x\n,y", /line 3 has no host in column 1/],
+  ] as const) {
+    assert.throws(() => hostsIn(text), cause);
+  }
 });
 
 test("leaving nodes out does not pick the others", () => {
@@ -151,6 +185,14 @@ test("versions sort as versions, and fractions as fractions", () => {
     ["cell", ["14.9", "14.10"]],
     ["os_version", ["14.9", "14.11"]],
     ["cell", ["0.125", "0.25", "0.5", "2.0"]],
+    ["cell", ["9.6p1", "9.9", "9.11"]],
+    ["cell", ["2.4-rc1", "2.9", "2.11"]],
+    ["conversion_rate", ["0.25", "0.5", "1.75"]],
+    ["build_seconds", ["0.25", "0.5", "1.75"]],
+    ["cell", ["0.25", "0.5", "0.520000", "1.75", "10.00"]],
+    ["cell", ["-10", "-9.5", "-0.25", "0.25", "0.5", "1.5 GB", "10.0.0.1", "n/a", ""]],
+    ["cell", ["9.255.0.1", "10.0.0.9", "10.0.0.10", "10.0.2.1", "192.168.1.1", "fe80::1"]],
+    ["cell", ["-9223372036854775808", "-9223372036854775807", "7", "18446744073709551615"]],
     ["cell", ["-1.50", "0.05", "0.10", "0.50", "10.00"]],
   ];
   for (const [name, rising] of columns)

@@ -1,8 +1,9 @@
 import { useState } from "preact/hooks";
 import type { AuditEntry } from "../api/types";
 import { counted, exact, number, sentence } from "../lib/format";
-import { useSearchedPages } from "../lib/pages";
+import { searchOf, usePages } from "../lib/pages";
 import { param, setParam } from "../lib/router";
+import { SearchedNames } from "../targets/recorded";
 import { Badge } from "../ui/badge";
 import { Dialog } from "../ui/dialog";
 import { Facts } from "../ui/facts";
@@ -37,7 +38,12 @@ const TONES = { done: "good", refused: "bad", failed: "warn", unknown: "warn" } 
 
 export function Audit() {
   const [name, action] = [param("token"), param("action")];
-  const entries = useSearchedPages(["audit"], { token_name: name.trim(), action }, 10_000, wordsOf);
+  const entries = usePages(
+    ["audit"],
+    { token_name: name.trim(), action },
+    10_000,
+    searchOf(wordsOf),
+  );
   const [opened, setOpened] = useState<AuditEntry | null>(null);
   return (
     <Screen title="Audit trail">
@@ -52,15 +58,20 @@ export function Audit() {
         />
       </div>
       <PagedTable
-        {...entries}
+        pages={entries}
         columns={["When", "Token", "Action", "What", "Outcome"]}
         empty={
           <Empty
-            title={name || action || entries.keep ? "No entry matches" : "Nothing is recorded yet"}
+            title={
+              name || action || entries.isFiltered ? "No entry matches" : "Nothing is recorded yet"
+            }
           >
-            {name
-              ? "A token's name must be given in full."
-              : "Each change, each download of an archive and each refusal makes an entry."}
+            <p>
+              {name
+                ? "A token's name must be given in full."
+                : "Each change, each download of an archive and each refusal makes an entry."}
+            </p>
+            {entries.isFiltered && <SearchedNames />}
           </Empty>
         }
         row={(entry) => (

@@ -1,8 +1,9 @@
 import { useState } from "preact/hooks";
 import { api, send } from "../api/client";
-import type { List, Token } from "../api/types";
+import type { Token } from "../api/types";
 import { useAction } from "../lib/action";
 import { DAY, exact } from "../lib/format";
+import type { Listing } from "../lib/pages";
 import { Chip, Chips, Row } from "../targets/chips";
 import { useFleet } from "../targets/fleet";
 import { targetWords } from "../targets/words";
@@ -25,14 +26,14 @@ const LIFETIMES = {
 };
 
 /** Whether a token still works, as far as the list can tell. */
-function isAlive(token: Token, list?: List<Token>): boolean {
+function isAlive(token: Token, list?: Listing<Token>): boolean {
   const same = list?.items.find(
     (it) => it.name === token.name && it.created_at === token.created_at,
   );
-  return same ? !same.expired : list?.next !== null;
+  return same ? !same.expired : !list?.isWhole;
 }
 
-export function NewToken({ tokens, onMade }: { tokens?: List<Token>; onMade(): void }) {
+export function NewToken({ tokens, onMade }: { tokens?: Listing<Token>; onMade(): void }) {
   const fleet = useFleet();
   const own = identity.value?.tag_list;
   const [tags, setTags] = useState<string[]>([]);

@@ -6,7 +6,7 @@ import { announce } from "../lib/news";
 import { usePages } from "../lib/pages";
 import { param, replace, route, setParam } from "../lib/router";
 import { clipped, printable } from "../lib/text";
-import { NodeLink } from "../nodes/node-link";
+import { NodeCell } from "../nodes/node-link";
 import { authorOf, recordedTarget } from "../queries/status";
 import { DoubtList } from "../targets/doubts";
 import { RecordedTarget } from "../targets/recorded";
@@ -79,11 +79,10 @@ function Actions({ carve, onChange }: { carve: Carve; onChange(): void }) {
 function CarveNodes({ carve }: { carve: Carve }) {
   const state = param("show");
   const pace = carve.status === "running" ? 2000 : null;
-  const nodes = usePages<CarveNode>(
-    ["carves", carve.id, "nodes"],
-    { limit: state ? 1000 : 100 },
-    pace,
-  );
+  const filter = state
+    ? { key: state, keep: (node: CarveNode) => node.state === state }
+    : undefined;
+  const nodes = usePages(["carves", carve.id, "nodes"], {}, pace, filter);
   return (
     <>
       <div class="card summary">
@@ -105,14 +104,11 @@ function CarveNodes({ carve }: { carve: Carve }) {
       </p>
       <PagedTable
         pages={nodes}
-        keep={state ? (node) => node.state === state : undefined}
         columns={["Node", "State", "Detail", ""]}
         empty={<Empty title="No node is in that state" />}
         row={(node) => (
           <tr key={node.node_id}>
-            <td class="lead tight">
-              <NodeLink id={node.node_id} node={node} />
-            </td>
+            <NodeCell node={node} />
             <td class="tight">
               <Badge tone={STATES[node.state].tone}>{STATES[node.state].label}</Badge>
             </td>

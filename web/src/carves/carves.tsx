@@ -1,25 +1,23 @@
 import type { Carve } from "../api/types";
 import { number } from "../lib/format";
-import { useSearchedPages } from "../lib/pages";
+import { searchOf, usePages } from "../lib/pages";
 import { clipped, printable } from "../lib/text";
-import { authorOf, recordedTarget } from "../queries/status";
+import { authorOf, ByAndWhen, recordedTarget } from "../queries/status";
+import { SearchedNames } from "../targets/recorded";
 import { SearchBox } from "../ui/form";
 import { PagedTable } from "../ui/paged-table";
 import { Bar } from "../ui/progress";
 import { Screen } from "../ui/screen";
 import { Empty } from "../ui/states";
-import { Time } from "../ui/time";
 import { CarveBadge, sharesOf, statusOf } from "./status";
 
+function wordsOf(carve: Carve): string[] {
+  const shown = [statusOf(carve).words, authorOf(carve), recordedTarget(carve, Infinity)];
+  return [carve.id, carve.name ?? "", carve.path, ...shown];
+}
+
 export function Carves() {
-  const carves = useSearchedPages<Carve>(["carves"], { limit: 50 }, 5000, (carve) => [
-    carve.id,
-    carve.name ?? "",
-    carve.path,
-    statusOf(carve).words,
-    authorOf(carve),
-    recordedTarget(carve, Infinity),
-  ]);
+  const carves = usePages(["carves"], { limit: 50 }, 5000, searchOf(wordsOf));
   return (
     <Screen
       title="Carves"
@@ -31,11 +29,15 @@ export function Carves() {
     >
       <SearchBox label="Search by path, name, target, author or status" param="search" />
       <PagedTable
-        {...carves}
+        pages={carves}
         columns={["Path", "Status", "Done", "By", "When"]}
         empty={
-          <Empty title={carves.keep ? "No carve matches" : "No carves yet"}>
-            A carve fetches a file from each node that you pick.
+          <Empty title={carves.isFiltered ? "No carve matches" : "No carves yet"}>
+            {carves.isFiltered ? (
+              <SearchedNames />
+            ) : (
+              "A carve fetches a file from each node that you pick."
+            )}
           </Empty>
         }
         row={(carve) => (
@@ -56,12 +58,7 @@ export function Carves() {
                 {number(carve.done)} of {number(carve.expected)}
               </div>
             </td>
-            <td class="muted tight">
-              <span class="name">{authorOf(carve)}</span>
-            </td>
-            <td class="muted tight">
-              <Time at={carve.created_at} />
-            </td>
+            <ByAndWhen sent={carve} />
           </tr>
         )}
       />

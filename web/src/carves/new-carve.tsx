@@ -7,12 +7,13 @@ import { Row } from "../targets/chips";
 import { NOBODY } from "../targets/choice";
 import { Launcher } from "../targets/launcher";
 import type { Job } from "../targets/sending";
+import { SetAside } from "../targets/set-aside";
 import { Check, NameBox } from "../ui/form";
 import { Screen } from "../ui/screen";
-import { draftChoice, draftFile, NO_FILE } from "./draft";
+import { draftChoice, draftFile, drafts, NO_FILE } from "./draft";
 
 function prepare(): Job {
-  const [file, choice] = [draftFile.value, draftChoice.value];
+  const { file, choice } = drafts.current();
   if (!file.path.trim()) throw new Error("give the file's path first");
   // The user is asked about any name that several nodes share.
   const body = {
@@ -43,6 +44,7 @@ export function NewCarve() {
   };
   return (
     <Screen title="New carve" about="Fetch a file from each node that you pick">
+      <SetAside drafts={drafts} excerpt={({ file }) => <code>{printable(file.path)}</code>} />
       <div class="card stack">
         <label class="field">
           Full path

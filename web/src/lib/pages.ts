@@ -8,64 +8,95 @@ import { recall, remember } from "./place";
 import { param } from "./router";
 import { containing } from "./text";
 
-const SEARCHED_PAGES = 5;
+/** The server's own. */
+const USUAL_LIMIT = 100;
+const GREATEST_LIMIT = 1000;
 
-export interface Pages<T> extends Loaded<List<T>> {
+/** The start of a list, or of what a filter keeps of it. */
+export interface Listing<T> extends Omit<List<T>, "next"> {
+  isWhole: boolean;
+  /** How many items were read, kept or not. */
+  read: number;
+}
+
+/** One that the server lacks. */
+export interface Filter<T> {
+  /** What tells it from another. */
+  key: string;
+  keep(item: T): boolean;
+}
+
+export interface Pages<T> extends Loaded<Listing<T>> {
+  isFiltered: boolean;
+  /** Whether `value` is only what has been found so far. */
+  isSearching: boolean;
   more(): void;
 }
 
-/** The first `count` pages, as one. */
-export async function readPages<T>(
-  path: string[],
-  params: Params,
-  count: number,
-  signal?: AbortSignal,
-): Promise<List<T>> {
-  const list = await get<List<T>>(api(path, params), signal);
-  for (let read = 1; read < count && list.next !== null; read++) {
-    const page = await get<List<T>>(api(path, { ...params, after: list.next }), signal);
-    list.items.push(...page.items);
-    list.next = page.next;
-  }
-  return list;
+interface Reading<T> {
+  signal?: AbortSignal;
+  most?: number;
+  keep?(item: T): boolean;
+  onProgress?(soFar: Listing<T>): void;
 }
 
-/** It reads `step` pages at first, and as many more each time that it is asked to. */
+/** Reads on until it has `most` items or the list ends, so that none found means there is none. */
+export async function readList<T>(
+  path: string[],
+  params: Params,
+  { signal, most = Infinity, keep = () => true, onProgress }: Reading<T>,
+): Promise<Listing<T>> {
+  const items: T[] = [];
+  let read = 0;
+  let after: string | null = null;
+  for (;;) {
+    const page: List<T> = await get(api(path, { limit: GREATEST_LIMIT, ...params, after }), signal);
+    items.push(...page.items.filter(keep));
+    read += page.items.length;
+    after = page.next;
+    const isWhole = after === null && items.length <= most;
+    const listing = { items: items.slice(0, most), unmatched: page.unmatched, isWhole, read };
+    if (after === null || items.length >= most) return listing;
+    onProgress?.(listing);
+  }
+}
+
+/** It has `params.limit` items at first, and as many more each time that it is asked to. */
 export function usePages<T>(
   path: string[],
   params: Params,
   every: number | null,
-  step = 1,
+  filter?: Filter<T>,
 ): Pages<T> {
-  const url = api(path, params);
+  const name = `${api(path, params)} ${filter?.key ?? ""}`;
   const [, redraw] = useState(0);
-  const count = recall(url) ?? step;
+  const [progress, setProgress] = useState<{ name: string; soFar: Listing<T> } | null>(null);
+  const step = Number(params.limit ?? USUAL_LIMIT);
+  const most = recall(name) ?? step;
+  const limit = filter ? GREATEST_LIMIT : Math.min(most, GREATEST_LIMIT);
   const loaded = useLoad(
-    `${count} ${every} ${url}`,
-    (signal) => readPages<T>(path, params, count, signal),
-    () => every && every * count,
+    `${most} ${every} ${name}`,
+    (signal) => {
+      const onProgress = (soFar: Listing<T>) => setProgress({ name, soFar });
+      const reading = { signal, most, keep: filter?.keep, onProgress };
+      return readList(path, { ...params, limit }, reading).finally(() => setProgress(null));
+    },
+    // The more there is to read, the less often it is read again.
+    ({ read }) => every && every * Math.max(1, read / (filter ? limit : step)),
   );
   const more = () => {
-    remember(url, count + step);
+    remember(name, most + step);
     redraw((times) => times + 1);
   };
-  return { ...loaded, more };
+  // After "more", the rows that are there stay, or the reader would lose their place.
+  const soFar = loaded.isStale && most === step && progress?.name === name ? progress.soFar : null;
+  const value = soFar ?? loaded.value;
+  return { ...loaded, value, isFiltered: filter !== undefined, isSearching: soFar !== null, more };
 }
 
-/** A list that the address's `search` filters, by the words that the screen has for each item. */
-export function useSearchedPages<T>(
-  path: string[],
-  params: Params,
-  every: number | null,
-  wordsOf: (item: T) => string[],
-): { pages: Pages<T>; keep?(item: T): boolean } {
-  const search = param("search").trim();
-  const matches = containing(search);
-  const pages = usePages<T>(
-    path,
-    search ? { ...params, limit: 1000 } : params,
-    every,
-    search ? SEARCHED_PAGES : 1,
-  );
-  return { pages, keep: search ? (item) => matches(wordsOf(item)) : undefined };
+/** The address's `search`, for the words that the screen has for each item. */
+export function searchOf<T>(wordsOf: (item: T) => string[]): Filter<T> | undefined {
+  const key = param("search").trim();
+  const matches = containing(key);
+  return key ? { key, keep: (item) => matches(wordsOf(item)) } : undefined;
 }

@@ -103,11 +103,6 @@ export function containing(search: string): (texts: string[]) => boolean {
   return (texts) => patterns.every((pattern) => texts.some((text) => pattern.test(text)));
 }
 
-/** The values in a list as people paste one. A value may have spaces in it. */
-export function listed(text: string): string[] {
-  return [...new Set(text.split(/[,\r\n\t]/).flatMap((value) => value.trim() || []))];
-}
-
 export function toggled<T>(values: T[], value: T): T[] {
   return values.includes(value) ? values.filter((it) => it !== value) : [...values, value];
 }

@@ -3,11 +3,10 @@ import { counted } from "../lib/format";
 import { usePages } from "../lib/pages";
 import { clipped, printable } from "../lib/text";
 import { QueryLink } from "../queries/query-link";
-import { authorOf } from "../queries/status";
+import { ByAndWhen } from "../queries/status";
 import { Badge } from "../ui/badge";
 import { PagedTable } from "../ui/paged-table";
 import { Empty } from "../ui/states";
-import { Time } from "../ui/time";
 
 /** The queries that a node was asked, each leading to what it answered. */
 export function History({ node }: { node: Node }) {
@@ -28,12 +27,7 @@ export function History({ node }: { node: Node }) {
             <td class="tight">
               <Outcome query={query} />
             </td>
-            <td class="muted tight">
-              <span class="name">{authorOf(query)}</span>
-            </td>
-            <td class="muted tight">
-              <Time at={query.answered_at ?? query.created_at} />
-            </td>
+            <ByAndWhen sent={query} at={query.answered_at ?? undefined} />
           </tr>
         )}
       />

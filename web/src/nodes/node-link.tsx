@@ -1,3 +1,4 @@
+import type { NamedNode } from "../api/types";
 import { type Named, nameOf } from "../lib/text";
 
 export function NodeLink({ id, node }: { id: number; node: Named }) {
@@ -5,5 +6,14 @@ export function NodeLink({ id, node }: { id: number; node: Named }) {
     <a class="name" href={`#/nodes/${id}`} title={nameOf(node, 256)}>
       {nameOf(node)}
     </a>
+  );
+}
+
+/** The first cell of a node's row. */
+export function NodeCell({ node }: { node: NamedNode }) {
+  return (
+    <td class="lead tight">
+      <NodeLink id={node.node_id} node={node} />
+    </td>
   );
 }

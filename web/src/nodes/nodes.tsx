@@ -1,9 +1,9 @@
 import { may } from "../access/session";
 import type { Node } from "../api/types";
 import { counted, DAY, HOUR } from "../lib/format";
-import { usePages } from "../lib/pages";
+import { searchOf, usePages } from "../lib/pages";
 import { param, route, setParam } from "../lib/router";
-import { containing, nameOf, printable, wordsIn } from "../lib/text";
+import { nameOf, printable, wordsIn } from "../lib/text";
 import { Chips, Row } from "../targets/chips";
 import { type Host, pickedHost } from "../targets/choice";
 import { DoubtList } from "../targets/doubts";
@@ -42,19 +42,18 @@ export function Nodes() {
   const filter = { tag: params.getAll("tag"), platform: params.getAll("platform") };
   // The server looks for one word, and the page for the others among what it finds.
   const [longest, ...others] = wordsIn(param("search")).sort((a, b) => b.length - a.length);
-  const matches = containing(param("search"));
-  const keep = others.length ? (node: Node) => matches(namesOf(node)) : undefined;
   const nodes = usePages<Node>(
     ["nodes"],
-    { ...filter, search: longest, limit: keep && 1000, ...SEEN.get(param("seen"))?.params },
+    { ...filter, search: longest, ...SEEN.get(param("seen"))?.params },
     fleet.value?.size === 0 ? 2000 : 30_000,
+    others.length ? searchOf(namesOf) : undefined,
   );
   const reload = () => {
     nodes.reload();
     fleet.reload();
   };
 
-  const shown = (nodes.value?.items ?? []).filter(keep ?? Boolean).map(pickedHost);
+  const shown = (nodes.value?.items ?? []).map(pickedHost);
   const ticked = new Set(selected.value.map(({ value }) => value));
   const box = (label: string, some: Host[]) => {
     const isOn = some.every(({ value }) => ticked.has(value));
@@ -84,7 +83,6 @@ export function Nodes() {
       <DoubtList doubts={nodes.value} />
       <PagedTable
         pages={nodes}
-        keep={keep}
         columns={may("run") ? [box("Select all that are shown", shown), ...columns] : columns}
         empty={<Empty title="No node matches" />}
         row={(node) => (

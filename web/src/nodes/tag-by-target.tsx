@@ -1,11 +1,15 @@
 import { useState } from "preact/hooks";
 import type { Loaded } from "../lib/load";
-import { NOBODY } from "../targets/choice";
+import { stored } from "../lib/stored";
+import { type Choice, NOBODY } from "../targets/choice";
 import type { Fleet } from "../targets/fleet";
 import { Matching, useMatching } from "../targets/matching";
 import { Picker } from "../targets/picker";
 import { Dialog } from "../ui/dialog";
 import { TagForm } from "./tag-form";
+
+/** It outlasts the dialog, which a stray Esc closes. */
+const draftChoice = stored("tag-targets", NOBODY, "tab");
 
 interface Props {
   fleet: Loaded<Fleet>;
@@ -30,7 +34,10 @@ export function TagByTarget(props: Props) {
 }
 
 function Tagging({ fleet, onChange }: Props) {
-  const [choice, setChoice] = useState(NOBODY);
+  const choice = draftChoice.value;
+  const setChoice = (changed: Choice) => {
+    draftChoice.value = changed;
+  };
   const matching = useMatching(choice, fleet);
   const reload = () => {
     matching.reload();

@@ -2,27 +2,24 @@ import { identity } from "../access/session";
 import { api } from "../api/client";
 import { create, opener } from "../api/create";
 import type { Query } from "../api/types";
-import { counted, DAY, HOUR } from "../lib/format";
+import { DAY, HOUR } from "../lib/format";
 import { usePages } from "../lib/pages";
 import { Editor } from "../sql/editor";
 import { Sql } from "../sql/sql";
 import { Row } from "../targets/chips";
 import { Launcher } from "../targets/launcher";
 import type { Job } from "../targets/sending";
+import { SetAside } from "../targets/set-aside";
 import { Check, NameBox, Select } from "../ui/form";
-import { Notice } from "../ui/notice";
 import { Screen } from "../ui/screen";
 import {
-  currentDraft,
-  discard,
   draftChoice,
   draftName,
   draftSql,
   draftStanding,
+  drafts,
   editSql,
   markSent,
-  restore,
-  setAside,
 } from "./draft";
 import { QueryRow } from "./queries";
 import { SqlLine } from "./query-link";
@@ -42,9 +39,9 @@ const LIFETIMES = {
 };
 
 function prepare(): Job {
-  const draft = currentDraft();
+  const draft = drafts.current();
   if (!draft.sql.trim()) throw new Error("write the SQL first");
-  const lifetime = draftStanding.value;
+  const lifetime = draft.standing;
   const body = {
     query: draft.sql,
     name: draft.name.trim() || undefined,
@@ -67,7 +64,7 @@ function prepare(): Job {
 export function NewQuery() {
   return (
     <Screen title="New query">
-      <SetAside />
+      <SetAside drafts={drafts} excerpt={({ sql }) => <SqlLine sql={sql} />} />
       <div class="card flush composer">
         <Editor
           sql={draftSql.value}
@@ -120,31 +117,6 @@ function Options() {
         />
       )}
     </Row>
-  );
-}
-
-function SetAside() {
-  return (
-    <>
-      {setAside.value.map((draft, place) => (
-        <Notice key={place} tone="plain">
-          <div class="line">
-            <p class="excerpt">
-              An unsent draft was set aside
-              {draft.choice.hosts.length > 0 &&
-                `, with ${counted(draft.choice.hosts.length, "host")}`}
-              : <SqlLine sql={draft.sql} />
-            </p>
-            <button type="button" class="small" onClick={() => restore(draft)}>
-              Bring it back
-            </button>
-            <button type="button" class="small" onClick={() => discard(draft)}>
-              Discard
-            </button>
-          </div>
-        </Notice>
-      ))}
-    </>
   );
 }
 

@@ -2,9 +2,9 @@
 
 import type { Params } from "../api/client";
 import type { NamedNode, PendingNode, Query, Result } from "../api/types";
-import { useSearchedPages } from "../lib/pages";
+import { searchOf, usePages } from "../lib/pages";
 import { clipped, printable } from "../lib/text";
-import { NodeLink } from "../nodes/node-link";
+import { NodeCell } from "../nodes/node-link";
 import { SearchBox } from "../ui/form";
 import { PagedTable } from "../ui/paged-table";
 import { Empty } from "../ui/states";
@@ -16,11 +16,11 @@ function useNodes<T extends NamedNode & { error?: string | null }>(
   list: string,
   params: Params,
 ) {
-  return useSearchedPages<T>(
+  return usePages<T>(
     ["queries", query.id, list],
     params,
     query.status === "running" ? 2000 : null,
-    (node) => [node.hostname, node.host_identifier, node.error ?? ""],
+    searchOf((node) => [node.hostname, node.host_identifier, node.error ?? ""]),
   );
 }
 
@@ -31,14 +31,12 @@ export function Failed({ query }: { query: Query }) {
     <>
       <SearchBox label="Search by node or error" param="search" />
       <PagedTable
-        {...results}
+        pages={results}
         columns={["Node", "Error", "When"]}
-        empty={<Empty title={results.keep ? "No failure matches" : none} />}
+        empty={<Empty title={results.isFiltered ? "No failure matches" : none} />}
         row={(result) => (
           <tr key={result.node_id}>
-            <td class="lead tight">
-              <NodeLink id={result.node_id} node={result} />
-            </td>
+            <NodeCell node={result} />
             <td class="error">
               <p>{printable(clipped(result.error ?? "", 2000))}</p>
             </td>
@@ -58,14 +56,12 @@ export function Waiting({ query }: { query: Query }) {
     <>
       <SearchBox label="Search by name or identifier" param="search" />
       <PagedTable
-        {...nodes}
+        pages={nodes}
         columns={["Node", "Identifier", "Last seen"]}
-        empty={<Empty title={nodes.keep ? "No node matches" : "No node is waited for"} />}
+        empty={<Empty title={nodes.isFiltered ? "No node matches" : "No node is waited for"} />}
         row={(node) => (
           <tr key={node.node_id}>
-            <td class="lead tight">
-              <NodeLink id={node.node_id} node={node} />
-            </td>
+            <NodeCell node={node} />
             <td class="wide muted">
               <code>{printable(node.host_identifier)}</code>
             </td>

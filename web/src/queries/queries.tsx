@@ -1,14 +1,14 @@
 import { may } from "../access/session";
 import type { Query } from "../api/types";
-import { useSearchedPages } from "../lib/pages";
+import { searchOf, usePages } from "../lib/pages";
+import { SearchedNames } from "../targets/recorded";
 import { SearchBox } from "../ui/form";
 import { PagedTable } from "../ui/paged-table";
 import { Bar } from "../ui/progress";
 import { Screen } from "../ui/screen";
 import { Empty } from "../ui/states";
-import { Time } from "../ui/time";
 import { QueryLink } from "./query-link";
-import { authorOf, QueryBadge, sharesOf, statusOf, tallyOf, targetOf } from "./status";
+import { authorOf, ByAndWhen, QueryBadge, sharesOf, statusOf, tallyOf, targetOf } from "./status";
 
 function wordsOf(query: Query): string[] {
   const { id, name, status } = query;
@@ -17,17 +17,21 @@ function wordsOf(query: Query): string[] {
 }
 
 export function Queries() {
-  const queries = useSearchedPages<Query>(["queries"], { limit: 50 }, 5000, wordsOf);
+  const queries = usePages(["queries"], { limit: 50 }, 5000, searchOf(wordsOf));
   return (
     <Screen title="Queries">
       <SearchBox label="Search by SQL, name, target, author or status" param="search" />
       <PagedTable
-        {...queries}
+        pages={queries}
         columns={["Query", "Status", "Answered", "By", "When"]}
         row={(query) => <QueryRow key={query.id} query={query} />}
         empty={
-          <Empty title={queries.keep ? "No query matches" : "No queries yet"}>
-            {!queries.keep && may("run") && <a href="#/">Write the first one</a>}
+          <Empty title={queries.isFiltered ? "No query matches" : "No queries yet"}>
+            {queries.isFiltered ? (
+              <SearchedNames />
+            ) : (
+              may("run") && <a href="#/">Write the first one</a>
+            )}
           </Empty>
         }
       />
@@ -51,12 +55,7 @@ export function QueryRow({ query }: { query: Query }) {
           {tallyOf(query)}
         </div>
       </td>
-      <td class="muted tight">
-        <span class="name">{authorOf(query)}</span>
-      </td>
-      <td class="muted tight">
-        <Time at={query.created_at} />
-      </td>
+      <ByAndWhen sent={query} />
     </tr>
   );
 }

@@ -37,7 +37,7 @@ export function Reruns({ query }: { query: Query }) {
           <Time at={rerun.created_at} /> to {rerunNodes(rerun)}. Answered there: {tallyOf(rerun)}.
         </p>
       ))}
-      {reruns.value.next && (
+      {!reruns.value.isWhole && (
         <button type="button" class="link" onClick={reruns.more}>
           Show earlier reruns
         </button>

@@ -6,6 +6,7 @@ import { printable } from "../lib/text";
 import { targetWords } from "../targets/words";
 import { Badge, type Status } from "../ui/badge";
 import type { Share } from "../ui/progress";
+import { Time } from "../ui/time";
 
 /** What the SQL of a carve has, or what stands in its place for a role that may not see it. */
 const CARVING = /FROM carves WHERE carve = 1|^-- A carve, which only admin may see$/;
@@ -74,6 +75,20 @@ export function QueryBadge({ query }: { query: Query }) {
 export function authorOf({ token_name, created_by }: Sent): string {
   const label = created_by && created_by !== token_name ? `“${printable(created_by)}”` : "";
   return [token_name, label].filter(Boolean).join(" as ") || "an unnamed client";
+}
+
+/** The last two cells of a list's row. */
+export function ByAndWhen({ sent, at = sent.created_at }: { sent: Sent; at?: string }) {
+  return (
+    <>
+      <td class="muted tight">
+        <span class="name">{authorOf(sent)}</span>
+      </td>
+      <td class="muted tight">
+        <Time at={at} />
+      </td>
+    </>
+  );
 }
 
 /** Which of the earlier query's nodes a rerun went to. */

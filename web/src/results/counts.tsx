@@ -8,7 +8,7 @@ import { useLoad } from "../lib/load";
 import { usePages } from "../lib/pages";
 import { param, setParam } from "../lib/router";
 import { clipped, containing, printable } from "../lib/text";
-import { NodeLink } from "../nodes/node-link";
+import { NodeCell, NodeLink } from "../nodes/node-link";
 import { Chip } from "../targets/chips";
 import { Badge } from "../ui/badge";
 import { Dialog } from "../ui/dialog";
@@ -16,7 +16,7 @@ import { Facts } from "../ui/facts";
 import { SearchBox } from "../ui/form";
 import { Notice } from "../ui/notice";
 import { PagedTable } from "../ui/paged-table";
-import { Await, Empty } from "../ui/states";
+import { Await, Empty, Loading } from "../ui/states";
 import type { Snapshot } from "./table";
 
 const MOST_SHOWN = 500;
@@ -69,7 +69,13 @@ export function ValueCounts({ query, table, columns }: Props) {
         {(value) => (
           <>
             <Uncounted counts={value} />
-            <Bars query={query} table={table} counts={value} search={search} />
+            <Bars
+              query={query}
+              table={table}
+              counts={value}
+              search={search}
+              isStale={counts.isStale}
+            />
           </>
         )}
       </Await>
@@ -96,13 +102,23 @@ function Uncounted({ counts }: { counts: Counts }) {
   );
 }
 
-function Bars(props: { query: Query; table: Snapshot; counts: Counts; search: string }) {
-  const { query, table, counts, search } = props;
+interface BarsProps {
+  query: Query;
+  table: Snapshot;
+  counts: Counts;
+  search: string;
+  /** Whether the counts are those from before the search, and so only the first few. */
+  isStale: boolean;
+}
+
+function Bars({ query, table, counts, search, isStale }: BarsProps) {
   const [opened, setOpened] = useState<ValueCount | null>(null);
   const found = useMemo(() => {
     const matches = containing(search);
     return counts.items.filter(({ values }) => matches(values));
   }, [counts, search]);
+  if (isStale && search && counts.items.length < counts.distinct) return <Loading />;
+  if (!found.length && isStale) return <Loading />;
   if (!found.length) return <Empty title={search ? "No value matches" : "No value is counted"} />;
 
   const shown = found.slice(0, MOST_SHOWN);
@@ -183,9 +199,7 @@ function Holders(props: { query: Query; by: string[]; item: ValueCount; onClose(
         empty={<Empty title="No node has it" />}
         row={(node) => (
           <tr key={node.node_id}>
-            <td class="lead tight">
-              <NodeLink id={node.node_id} node={node} />
-            </td>
+            <NodeCell node={node} />
             <td class="tight">
               <a href={`#/queries/${query.id}?node=${node.node_id}`} onClick={props.onClose}>
                 {counted(node.rows, "row")}

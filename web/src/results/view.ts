@@ -33,9 +33,9 @@ export function filtered(lines: Line[], filter: string, node: string): Line[] {
 }
 
 /** 14.10 is after 14.9 as a version, and before it as a number. These tell which a column has. */
-const VERSION_COLUMN = /version|release|revision|build/i;
-/** Such as 15.1.1 or 2.4-rc1, or 14.10: numbers with a last 0 are all of one length. */
-const VERSION = /^\d+\.\d+(?:0$|[^\de])/i;
+const VERSION_COLUMN = /^version|(version|release|revision|build)$/i;
+/** Such as 15.1.1, 2.4-rc1, 9.6p1 or 14.10, but not 1.5 GB, 0.500000 or an IP address. */
+const VERSION = /^(?!(\d{1,3}\.){3}\d{1,3}$)\d+\.(?:[1-9]0$|\d+(?:[.+~_-]\w|[a-df-z]+\d))/i;
 
 /** The lines that have one value in the column, in the order they came. */
 interface Group {

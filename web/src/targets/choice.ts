@@ -1,6 +1,7 @@
 // What the user has picked, and the target that it stands for.
 
 import type { Node, Targets } from "../api/types";
+import type { Drafts } from "../lib/drafts";
 import { nameOf } from "../lib/text";
 
 /** What goes into the target, and what its chip says. */
@@ -24,6 +25,8 @@ export interface Choice {
   hosts: Host[];
   /** In seconds, or 0 for no limit. */
   seenWithin: number;
+  /** What one click took the place of, for another to bring back. */
+  before?: Pick<Choice, "platforms" | "tags" | "hosts">;
 }
 
 export const NOBODY: Choice = {
@@ -35,6 +38,17 @@ export const NOBODY: Choice = {
   hosts: [],
   seenWithin: 0,
 };
+
+export function isEmpty(choice: Choice): boolean {
+  return targetsOf(choice) === null && !choice.notTags.length && !choice.before?.hosts.length;
+}
+
+/** One node is quick to pick again, so only a longer list is set aside in its turn. */
+export function aimDraftAt<D extends { choice: Choice }>(drafts: Drafts<D>, hosts: Host[]) {
+  const part = { choice: { ...NOBODY, hosts } } as Partial<D>;
+  drafts.replace(part);
+  if (hosts.length === 1) drafts.markExpendable(part);
+}
 
 /** Null until something is picked: leaving some nodes out never comes to mean all the others. */
 export function targetsOf(choice: Choice): Targets | null {

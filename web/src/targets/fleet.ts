@@ -1,7 +1,7 @@
 // The fleet's platforms and tags, each with its count of nodes.
 
 import { type Loaded, useLoad } from "../lib/load";
-import { readPages } from "../lib/pages";
+import { readList } from "../lib/pages";
 
 export interface Group {
   name: string;
@@ -15,11 +15,10 @@ export interface Fleet {
 }
 
 export async function readPlatforms(signal?: AbortSignal) {
-  const { items } = await readPages<{ platform: string; nodes: number }>(
+  const { items } = await readList<{ platform: string; nodes: number }>(
     ["platforms"],
     {},
-    1,
-    signal,
+    { signal },
   );
   return {
     size: items.reduce((sum, { nodes }) => sum + nodes, 0),
@@ -29,12 +28,7 @@ export async function readPlatforms(signal?: AbortSignal) {
 }
 
 async function readTags(signal: AbortSignal): Promise<Group[]> {
-  const list = await readPages<{ tag: string; nodes: number }>(
-    ["tags"],
-    { limit: 1000 },
-    10,
-    signal,
-  );
+  const list = await readList<{ tag: string; nodes: number }>(["tags"], {}, { signal });
   return list.items.map(({ tag, nodes }) => ({ name: tag, nodes }));
 }
 

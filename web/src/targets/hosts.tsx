@@ -1,11 +1,14 @@
 import { useId, useState } from "preact/hooks";
 import { api, get } from "../api/client";
 import type { List, Node } from "../api/types";
+import { counted } from "../lib/format";
 import { useLoad } from "../lib/load";
-import { causeOf, hostOf, listed, nameOf, printable } from "../lib/text";
+import { causeOf, clipped, hostOf, nameOf, printable } from "../lib/text";
 import { useSettled } from "../ui/form";
+import { Notice } from "../ui/notice";
 import { type Host, pickedHost } from "./choice";
 import { HostChips } from "./host-chips";
+import { hostsIn } from "./pasted";
 import { platformName } from "./words";
 
 interface Props {
@@ -15,15 +18,13 @@ interface Props {
   onChange(hosts: Host[]): void;
 }
 
-function typedHosts(text: string): Host[] {
-  return listed(text).map((value) => ({ value, label: value }));
-}
-
 /** A search for hosts, which also takes a whole name or a pasted list. */
 export function Hosts({ hosts, unknown, onChange }: Props) {
   const id = useId();
   const [text, setText] = useState("");
   const [active, setActive] = useState(-1);
+  /** How the last paste was read, if that needs saying. */
+  const [note, setNote] = useState<{ tone: "plain" | "bad"; words: string } | null>(null);
   const search = useSettled(text).trim();
   const found = useLoad(search, async (signal) =>
     search ? (await get<List<Node>>(api(["nodes"], { search, limit: 8 }), signal)).items : [],
@@ -36,9 +37,22 @@ export function Hosts({ hosts, unknown, onChange }: Props) {
     onChange([...new Map([...hosts, ...more].map((host) => [host.value, host])).values()]);
     setText("");
     setActive(-1);
+    setNote(null);
   };
   // What was typed means just that. A node with a similar name is another machine.
-  const addTyped = () => add(typedHosts(text));
+  const addText = (text: string) => {
+    try {
+      const { hosts, heading } = hostsIn(text);
+      if (hosts.length) add(hosts.map((value) => ({ value, label: value })));
+      if (!heading) return;
+      const under = `under the heading “${printable(clipped(heading, 60))}”`;
+      setNote({ tone: "plain", words: `Read ${counted(hosts.length, "host")} ${under}.` });
+    } catch (error) {
+      const words = `No host was added. ${causeOf(error)} Paste just the column of hosts.`;
+      setNote({ tone: "bad", words });
+    }
+  };
+  const addTyped = () => addText(text);
   const addChosen = () => (nodes[active] ? add([pickedHost(nodes[active])]) : addTyped());
   const onKeyDown = (event: KeyboardEvent) => {
     if (!text.trim()) return;
@@ -50,15 +64,24 @@ export function Hosts({ hosts, unknown, onChange }: Props) {
     event.preventDefault();
   };
   const onPaste = (event: ClipboardEvent) => {
-    const names = typedHosts(event.clipboardData?.getData("text") ?? "");
-    if (names.length < 2) return;
+    const pasted = event.clipboardData?.getData("text") ?? "";
+    // One value may be the start of a search.
+    if (!/[\r\n\t,;]/.test(pasted.trim())) return;
     event.preventDefault();
-    add(names);
+    addText(pasted);
   };
 
   return (
     <>
-      <HostChips hosts={hosts} marked={unknown} mark="unknown" onChange={onChange} />
+      <HostChips
+        hosts={hosts}
+        marked={unknown}
+        mark="unknown"
+        onChange={(hosts) => {
+          setNote(null);
+          onChange(hosts);
+        }}
+      />
       <div class="combo">
         <input
           class="inline"
@@ -103,6 +126,7 @@ export function Hosts({ hosts, unknown, onChange }: Props) {
           )}
         </div>
       </div>
+      {note && <Notice tone={note.tone}>{note.words}</Notice>}
     </>
   );
 }

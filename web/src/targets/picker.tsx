@@ -1,8 +1,8 @@
 import { useState } from "preact/hooks";
-import { DAY, HOUR } from "../lib/format";
+import { counted, DAY, HOUR } from "../lib/format";
 import { Select } from "../ui/form";
 import { Chip, Chips, Row } from "./chips";
-import { type Choice, NOBODY } from "./choice";
+import type { Choice, Host } from "./choice";
 import { DoubtList } from "./doubts";
 import type { Fleet } from "./fleet";
 import { Hosts } from "./hosts";
@@ -31,12 +31,16 @@ export function Picker({ fleet, choice, matching, onChange }: Props) {
   const [wantsMore, setWantsMore] = useState(false);
   const change = (part: Partial<Choice>) => onChange({ ...choice, ...part });
   const narrow = (part: Partial<Choice>) => change({ ...part, all: false });
-  // A second click undoes the first, which may have taken the place of a long list of hosts.
-  const [before, setBefore] = useState(NOBODY);
+  const { platforms, tags, hosts, before } = choice;
+  const cleared = before?.hosts ?? [];
+  const picks = { platforms, tags, hosts: hosts.length ? hosts : cleared };
   const toggleAll = () => {
-    const { platforms, tags, hosts } = choice.all ? before : NOBODY;
-    setBefore(choice);
-    change({ all: !choice.all, platforms, tags, hosts });
+    if (choice.all) narrow({ ...before, before: undefined });
+    else change({ all: true, platforms: [], tags: [], hosts: [], before: picks });
+  };
+  const changeHosts = (now: Host[]) => {
+    const isCleared = !now.length && hosts.length > 1;
+    narrow({ hosts: now, before: isCleared ? picks : undefined });
   };
   const limit = (part: Partial<Choice>) => {
     setWantsMore(true);
@@ -71,7 +75,12 @@ export function Picker({ fleet, choice, matching, onChange }: Props) {
         )}
       </Row>
       <Row label="Hosts">
-        <Hosts hosts={choice.hosts} unknown={unknown} onChange={(hosts) => narrow({ hosts })} />
+        <Hosts hosts={hosts} unknown={unknown} onChange={changeHosts} />
+        {cleared.length > 0 && (
+          <button type="button" class="link" onClick={() => changeHosts(cleared)}>
+            Bring back {counted(cleared.length, "host")}
+          </button>
+        )}
       </Row>
       {wantsMore || choice.notTags.length || choice.seenWithin ? (
         <>

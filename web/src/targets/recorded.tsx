@@ -16,3 +16,13 @@ export function RecordedTarget({ words }: { words(most: number): string }) {
     </p>
   );
 }
+
+/** For a search that found nothing, which must not read as "that host was never asked". */
+export function SearchedNames() {
+  return (
+    <p>
+      A search by host finds only a target that names it, among the first 20 if they were ticked or
+      picked. A <a href="#/nodes">node's own page</a> lists all that it was asked.
+    </p>
+  );
+}

@@ -1,11 +1,7 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
 import { number } from "../lib/format";
 import type { Pages } from "../lib/pages";
-import { recall, remember } from "../lib/place";
 import { Await, Loading } from "./states";
-
-const FOUND_AT_A_TIME = 200;
 
 interface Props<T> {
   pages: Pages<T>;
@@ -13,21 +9,16 @@ interface Props<T> {
   row(item: T): ComponentChildren;
   /** For when the whole list has nothing to show. */
   empty: ComponentChildren;
-  /** A filter that the server lacks. It sees only the pages that have been read. */
-  keep?(item: T): boolean;
 }
 
-export function PagedTable<T>({ pages, columns, row, empty, keep }: Props<T>) {
-  const [found, setFound] = useState(recall("found") ?? FOUND_AT_A_TIME);
-  if (keep) remember("found", found);
-  const most = keep ? found : Infinity;
+export function PagedTable<T>({ pages, columns, row, empty }: Props<T>) {
+  const { isStale, isSearching, isFiltered } = pages;
   return (
     <Await loaded={pages}>
-      {({ items, next }) => {
-        const shown = keep ? items.filter(keep) : items;
-        if (!shown.length && next === null) return pages.isStale ? <Loading /> : empty;
+      {({ items, isWhole, read }) => {
+        if (!items.length && !isSearching) return isStale ? <Loading /> : empty;
         return (
-          <div class="card flush" aria-busy={pages.isStale}>
+          <div class="card flush" aria-busy={isStale && !isSearching}>
             <table class="list">
               <thead>
                 <tr>
@@ -36,27 +27,19 @@ export function PagedTable<T>({ pages, columns, row, empty, keep }: Props<T>) {
                   )}
                 </tr>
               </thead>
-              <tbody>{shown.slice(0, most).map(row)}</tbody>
+              <tbody>{items.map(row)}</tbody>
             </table>
-            {shown.length > most && (
-              <p class="line more">
-                These are the first {number(most)} of {number(shown.length)} found.
-                <button
-                  type="button"
-                  class="small"
-                  onClick={() => setFound(found + FOUND_AT_A_TIME)}
-                >
-                  Show more
-                </button>
+            {isSearching && (
+              <p class="line more" role="status">
+                Still looking: {number(items.length)} found in the first {number(read)}…
               </p>
             )}
-            {shown.length <= most && next !== null && (
+            {!isSearching && !isWhole && (
               <p class="line more">
-                {keep
-                  ? `Found ${number(shown.length)} in the first ${number(items.length)}.`
-                  : `These are the first ${number(items.length)}.`}
+                These are the first {number(items.length)}
+                {isFiltered && " found"}.
                 <button type="button" class="small" onClick={pages.more}>
-                  {keep ? "Look further" : "Show more"}
+                  Show more
                 </button>
               </p>
             )}

@@ -99,6 +99,14 @@ export function shows(within: Page | Locator, text: string | RegExp): Promise<vo
   return within.getByText(text).first().waitFor();
 }
 
+export async function paste(box: Locator, text: string) {
+  await box.evaluate((input, text) => {
+    const clipboardData = new DataTransfer();
+    clipboardData.setData("text", text);
+    input.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+  }, text);
+}
+
 /** Waits until `read` gives the value. */
 export async function becomes<T>(read: () => Promise<T>, expected: T) {
   const deadline = Date.now() + PATIENCE_MS;

@@ -67,6 +67,11 @@ export class Server {
     return this.request(method, `/api/v1${path}`, JSON.stringify(body), token);
   }
 
+  /** Gives the id of a new query. */
+  async query(query: string, fields: object = { all: true }): Promise<string> {
+    return (await this.api("POST", "/queries", { query, ...fields })).id;
+  }
+
   async list(path: string): Promise<unknown[]> {
     return (await this.api<{ items: unknown[] }>("GET", path)).items;
   }
@@ -100,6 +105,13 @@ export class Server {
     return new Agent(this, node_key);
   }
   private enrolled = 0;
+
+  /** Linux nodes with no tags, in order. */
+  async enrolEach<const Names extends string[]>(...names: Names) {
+    const agents: Agent[] = [];
+    for (const name of names) agents.push(await this.enrol(name));
+    return agents as { [Place in keyof Names]: Agent };
+  }
 
   private async request<T>(
     method: string,
