@@ -94,7 +94,8 @@ impl SqlStore {
     ///
     /// Beyond a few pages of results, its memory grows only with the distinct values, up to
     /// [`CountBy::MAX_VALUES`] and [`CountBy::MAX_VALUE_BYTES`]. Later values are left out, and their
-    /// nodes are [`truncated`](Coverage::truncated). Every count that is given is exact.
+    /// nodes are [`truncated`](Coverage::truncated). Every count that is given is exact, and each row
+    /// is in one of them or in [`Counts::rows_not_counted`].
     ///
     /// # Errors
     ///

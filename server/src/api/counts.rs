@@ -67,6 +67,7 @@ pub(super) async fn count_results(
         expected: counted + unanswered + failed + no_rows + no_column + truncated,
         counted,
         not_covered: NotCovered { unanswered, failed, no_rows, no_column, truncated },
+        rows_not_counted: counts.rows_not_counted(),
         contested: contested.len() as u64,
         columns_seen: counts.columns_seen().to_vec(),
     }))

@@ -199,7 +199,7 @@ fn coverage(counts: &Counts) -> String {
         (unanswered, "with no answer"),
         (failed, "with an error"),
         (no_rows, "with no rows"),
-        (no_column, "with no such column"),
+        (no_column, "with rows that lack a column"),
         (truncated, "with values past the limit"),
     ];
     let causes = causes.iter().filter(|(nodes, _)| *nodes > 0);
@@ -213,6 +213,10 @@ fn coverage(counts: &Counts) -> String {
     );
     if !causes.is_empty() {
         said += &format!(" Not covered: {}.", causes.join(", "));
+    }
+    if counts.rows_not_counted > 0 {
+        let rows = counted(counts.rows_not_counted, "row");
+        said += &format!(" That leaves out {rows}. Those nodes' other rows are counted.");
     }
     said
 }

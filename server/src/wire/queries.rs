@@ -62,6 +62,8 @@ pub(crate) struct Counts {
     /// How many nodes have rows that are all counted.
     pub(crate) counted: u64,
     pub(crate) not_covered: NotCovered,
+    /// How many rows are in no value's count. They are on the nodes under `no_column` and `truncated`.
+    pub(crate) rows_not_counted: u64,
     /// How many of the results are `contested`, and so may stand for several machines.
     pub(crate) contested: u64,
     /// Up to 100 columns of the first result that lacks one of those to count by.

@@ -124,21 +124,23 @@ async fn a_count_accounts_for_every_node(database: ScratchDatabase) {
         r#"[{"a": "1", "b": ""}]"#,
         " [ ] ",
         "no such table",
-        r#"[{"a": "x", "c": ""}]"#,
+        r#"[{"a": "x", "c": ""}, {"a": "1", "b": ""}, {}]"#,
     ];
     let id = answered(&store, 7, &answers).await;
 
     let by = CountBy::columns(["a", "b"]);
     let counts = store.count_by(id, &by).await.unwrap();
-    let expected = [("x|yz", 2, 3), ("1|", 2, 2), ("\"\\ud800\"|\0", 1, 1), ("xy|z", 1, 1)];
+    let expected = [("1|", 3, 3), ("x|yz", 2, 3), ("\"\\ud800\"|\0", 1, 1), ("xy|z", 1, 1)];
     assert_eq!(values(&counts), expected.map(|(text, nodes, rows)| (text.to_owned(), nodes, rows)));
     assert_eq!(coverage(&counts), [3, 1, 1, 1, 1, 0]);
-    assert_eq!(counts.columns_seen(), ["a", "c"]);
-    assert_eq!(counts.values()[1].first_nodes(), nodes([2, 3]));
+    assert_eq!(counts.rows_not_counted(), 2);
+    assert_eq!(counts.columns_seen(), ["a", "b", "c"]);
+    assert_eq!(counts.values()[0].first_nodes(), nodes([2, 3, 6]));
 
     let red = store.within(&Scope::tags(["RED"]).unwrap());
     let counts = red.count_by(id, &by).await.unwrap();
     assert_eq!((values(&counts)[0].1, coverage(&counts)), (1, [2, 1, 0, 0, 0, 0]));
+    assert_eq!(counts.rows_not_counted(), 0);
 
     let holders = async |store: &SqlStore, request| {
         store.nodes_with_values(id, &by, &["x", "yz"], request).await.unwrap()
@@ -167,6 +169,7 @@ async fn past_the_limit_counts_stay_exact(database: ScratchDatabase) {
     let counts = store.count_by(answered(&store, 2, &[&many, &one_more]).await, &by).await.unwrap();
     assert_eq!((counts.values().len(), coverage(&counts)), (100_000, [1, 0, 0, 0, 0, 1]));
     assert_eq!(values(&counts)[0], ("7".to_owned(), 2, 2));
+    assert_eq!(counts.rows_not_counted(), 1);
 
     // These are also too large to be read in one statement.
     let long =

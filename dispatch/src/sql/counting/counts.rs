@@ -7,6 +7,7 @@ use crate::{Cursor, NodeId};
 pub struct Counts {
     pub(super) values: Vec<ValueCount>,
     pub(super) coverage: Coverage,
+    pub(super) rows_not_counted: u64,
     pub(super) columns_seen: Vec<String>,
     pub(super) read_to: Cursor,
 }
@@ -20,6 +21,12 @@ impl Counts {
     /// Which of the query's nodes the counts cover.
     pub fn coverage(&self) -> Coverage {
         self.coverage
+    }
+
+    /// How many rows are in no value's count, because they lack one of the columns or came after the
+    /// limit on values.
+    pub fn rows_not_counted(&self) -> u64 {
+        self.rows_not_counted
     }
 
     /// Up to 100 columns of the first result that lacks one of those to count by. Empty if none does.

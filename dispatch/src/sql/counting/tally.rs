@@ -17,6 +17,7 @@ pub(super) struct Tally {
     groups: Groups,
     answered: u64,
     coverage: Coverage,
+    rows_not_counted: u64,
     columns_seen: Vec<String>,
 }
 
@@ -27,6 +28,7 @@ impl Tally {
             groups: Groups::with_room(CountBy::MAX_VALUES, CountBy::MAX_VALUE_BYTES),
             answered: 0,
             coverage: Coverage::default(),
+            rows_not_counted: 0,
             columns_seen: Vec::new(),
         }
     }
@@ -45,7 +47,9 @@ impl Tally {
     fn add_rows(&mut self, node: NodeId, json: &str) -> Result<(), Error> {
         let mut worst = None;
         rows::each(json, &self.columns, |cells| {
-            worst = worst.max(Some(self.groups.add(node, cells)));
+            let fate = self.groups.add(node, cells);
+            self.rows_not_counted += u64::from(fate != Fate::Counted);
+            worst = worst.max(Some(fate));
         })?;
         match worst {
             None => self.coverage.no_rows += 1,
@@ -67,7 +71,7 @@ impl Tally {
         });
         let unanswered = expected.saturating_sub(self.answered);
         let coverage = Coverage { unanswered, ..self.coverage };
-        Counts { values, coverage, columns_seen: self.columns_seen, read_to }
+        Counts { values, coverage, rows_not_counted: self.rows_not_counted, columns_seen: self.columns_seen, read_to }
     }
 }
 

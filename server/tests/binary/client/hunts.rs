@@ -24,7 +24,7 @@ async fn a_hunt_says_what_it_is_what_it_found_and_what_it_missed() {
     eventually("the query", async || !agents[5].offered(&server).await.is_empty()).await;
     let rows = json!([{"v": "1", "rows": "x"}, {"v": "1", "rows": "x"}]);
     agents[0].answer(&server, id, rows).await;
-    let rows = json!([{"v": "1", "rows": "x"}, {"v": "-\u{1b}", "rows": "y"}]);
+    let rows = json!([{"v": "1", "rows": "x"}, {"v": "-\u{1b}", "rows": "y", "w": "z"}]);
     agents[1].answer(&server, id, rows).await;
     agents[2].answer(&server, id, json!([])).await;
     for agent in &agents[3..5] {
@@ -45,6 +45,7 @@ async fn a_hunt_says_what_it_is_what_it_found_and_what_it_missed() {
             1,
             r#"no row has the columns ["V"]: the first result's are ["rows", "v"]"#,
         ),
+        ("--count-by v,w", 3, "2 with rows that lack a column. That leaves out 3 rows."),
         ("--count-by V --value 1", 1, "no row has the columns"),
         ("--count-by v --count-by rows --value 1", 1, "one --value for each"),
         ("--value 1", 2, "--count-by"),

@@ -47,7 +47,7 @@ async fn a_hunt_stands_is_counted_and_is_run_again_across_instances(database: Sc
         counts,
         json!({"columns": ["v"], "distinct": 2, "expected": 3, "counted": 2, "contested": 0,
             "items": [{"values": ["a&b"], "nodes": 1, "rows": 1, "node_ids": [1]}],
-            "not_covered": not_covered, "columns_seen": []})
+            "not_covered": not_covered, "rows_not_counted": 0, "columns_seen": []})
     );
     let holders = there.list(&format!("/queries/{id}/counts/nodes?by=v&value=1&limit=1")).await;
     assert_eq!(column(&holders, "hostname"), ["a.example", "b.example"]);
