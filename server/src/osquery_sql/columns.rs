@@ -29,18 +29,21 @@ pub(super) fn repeated_name(sql: &str) -> Option<String> {
     None
 }
 
-/// A warning for SQL that takes all the columns of several tables. Only the node knows their names.
+/// A warning for SQL whose `*` may bring a name that another table's column has too. Only the node
+/// knows the names, so the warning also gives a way to keep them all, whatever they are.
 pub(crate) fn doubt(sql: &str) -> Option<String> {
     let tokens: Vec<_> = tokens(sql).collect();
     let select = Select::find(&tokens)?;
-    let starred = select.columns.iter().map(|column| match column {
-        [Token::Mark('*')] => 1 + select.joins,
-        [.., Token::Mark('.'), Token::Mark('*')] => 1,
-        _ => 0,
-    });
-    let warning = "* takes the columns of several tables, and of those that share a name osquery \
-        keeps only the last: list the columns that you need";
-    (starred.sum::<usize>() > 1).then(|| warning.to_owned())
+    let (cause, remedy) = if select.starred_tables() > 1 {
+        ("* takes the columns of several tables".to_owned(), "list the columns that you need")
+    } else {
+        let name = select.column_beside_star()?;
+        (format!("* may bring another column called {name:?}"), "give yours another name with AS")
+    };
+    Some(format!(
+        "{cause}, and of those that share a name osquery keeps only the last: {remedy}, or put the \
+        query inside SELECT * FROM (…), which keeps them all"
+    ))
 }
 
 /// The `SELECT` that names the result's columns. SQLite tells a subquery's apart by itself.
@@ -94,6 +97,30 @@ impl<'a> Select<'a> {
         }
         Self { columns, joins }
     }
+
+    fn starred_tables(&self) -> usize {
+        let tables = self.columns.iter().map(|column| match column {
+            [Token::Mark('*')] => 1 + self.joins,
+            [.., Token::Mark('.'), Token::Mark('*')] => 1,
+            _ => 0,
+        });
+        tables.sum()
+    }
+
+    /// The `name` of `p.*, u.name`. SQLite refuses a bare name that both tables have, and an alias
+    /// is the author's own choice.
+    fn column_beside_star(&self) -> Option<&'a str> {
+        let starred = self.columns.iter().find_map(|column| match column {
+            [.., table, Token::Mark('.'), Token::Mark('*')] => identifier(table),
+            _ => None,
+        })?;
+        self.columns.iter().find_map(|column| match path(column)? {
+            [.., table, _, name] if !identifier(table)?.eq_ignore_ascii_case(starred) => {
+                identifier(name)
+            }
+            _ => None,
+        })
+    }
 }
 
 fn outside_parentheses<'a>(
@@ -123,19 +150,24 @@ fn named<'a>(column: &'a [Token<'a>]) -> Option<(String, &'a [Token<'a>])> {
             Some((identifier(last)?.to_owned(), &column[..column.len() - 1]))
         }
         _ => {
-            let mut path = column;
-            while let [Token::Mark('('), inner @ .., Token::Mark(')')] = path {
-                path = inner;
-            }
-            let is_path = path.iter().enumerate().all(|(at, token)| match at % 2 {
-                0 => identifier(token).is_some(),
-                _ => *token == Token::Mark('.'),
-            });
+            let path = path(column)?;
             // It is spelt as its table has it, which in osquery is in lower case.
             let name = identifier(path.last()?)?.to_ascii_lowercase();
-            is_path.then_some((name, path))
+            Some((name, path))
         }
     }
+}
+
+/// The tokens of `name`, `table.name` or `schema.table.name`, if the column is no more than that.
+fn path<'a>(mut column: &'a [Token<'a>]) -> Option<&'a [Token<'a>]> {
+    while let [Token::Mark('('), inner @ .., Token::Mark(')')] = column {
+        column = inner;
+    }
+    let is_path = column.iter().enumerate().all(|(at, token)| match at % 2 {
+        0 => identifier(token).is_some(),
+        _ => *token == Token::Mark('.'),
+    });
+    is_path.then_some(column)
 }
 
 fn ends_expression(token: &Token) -> bool {
@@ -155,6 +187,8 @@ fn identifier<'a>(token: &Token<'a>) -> Option<&'a str> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
     use sqlx::{AssertSqlSafe, Column, Connection, Row, SqliteConnection};
 
     use super::{doubt, repeated_name};
@@ -204,6 +238,37 @@ mod tests {
             let name = row.column(0).name();
             let is_lost = first != second && name == row.column(1).name();
             assert_eq!(repeated_name(&sql).as_deref(), is_lost.then_some(name), "{sql}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_star_that_hides_a_column_is_doubted_and_the_remedy_keeps_it() {
+        let mut sqlite = SqliteConnection::connect("sqlite::memory:").await.unwrap();
+        let tables = "CREATE TABLE p AS SELECT 'a' name, 1 uid;
+            CREATE TABLE u AS SELECT 'b' name, 1 uid, 'c' shell";
+        sqlx::raw_sql(tables).execute(&mut sqlite).await.unwrap();
+        // The values that are left when a row is made a map.
+        let mut kept = async |sql: &str| {
+            let row = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_one(&mut sqlite).await.unwrap();
+            let cells = row.columns().iter().map(|column| {
+                (column.name(), row.get_unchecked::<String, _>(column.ordinal()))
+            });
+            cells.collect::<BTreeMap<_, _>>().into_values().collect::<BTreeSet<_>>()
+        };
+        for columns in [
+            "*",
+            "p.*, u.*",
+            "p.*, u.name",
+            "u.name, [p].*",
+            "p.*, (main.U.\"name\")",
+            "p.*, P.name",
+            "p.*, shell",
+            "p.*, u.name AS user",
+            "p.*, upper(u.name), 1.5",
+        ] {
+            let sql = format!("SELECT {columns} FROM p JOIN u USING (uid)");
+            let all = kept(&format!("SELECT * FROM ({sql})")).await;
+            assert_eq!(doubt(&sql).is_some(), kept(&sql).await != all, "{sql}");
         }
     }
 

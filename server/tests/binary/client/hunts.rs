@@ -91,6 +91,8 @@ async fn neither_a_lost_column_nor_one_teams_nodes_pass_for_the_whole_answer() {
     server.enroll("b").await;
 
     command("query run SELECT(p.name),u.name --all").await.exited(1).said(r#"called "name""#);
+    let beside_star = command("query run SELECT[p].*,u.name --all --dry-run").await;
+    beside_star.exited(0).said(r#"* may bring another column called "name""#);
     let stars = "* takes the columns of several tables";
     command("query run SELECT*FROM[a],b --all --dry-run").await.exited(0).said(stars);
     let id = command("query run SELECT*FROM[a],b --all").await.exited(0).said(stars).stdout;
