@@ -35,7 +35,8 @@ const NODES_PER_YIELD: usize = 1000;
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let (cache, node) = (MokaCache::new(), NodeId::new(7));
+/// let cache = MokaCache::new();
+/// let node = NodeId::new(7);
 ///
 /// let lease = cache.lease(node, Duration::from_secs(600)).await?;
 /// cache.set_no_pending_queries(node, lease, Duration::from_secs(3600)).await?;

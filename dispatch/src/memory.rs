@@ -24,7 +24,8 @@ use crate::{
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), dispatch_queries::Error> {
 /// let queries = Queries::start(MokaCache::new(), MemoryStore::new()).await;
-/// let (node, outcome) = (NodeId::new(7), Outcome::from_rows("[]")?);
+/// let node = NodeId::new(7);
+/// let outcome = Outcome::from_rows("[]")?;
 ///
 /// let id = queries.create(NewQuery::new("SELECT 1"), &[node]).await?.id();
 /// queries.report(node, id, outcome.clone()).await?;

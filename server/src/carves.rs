@@ -55,11 +55,11 @@ pub(crate) struct Carves {
     services: Services,
     tables: Tables,
     limits: limits::Limits,
-    shared: Arc<Shared>,
+    in_flight: Arc<InFlight>,
 }
 
-/// What an instance's requests have in common.
-struct Shared {
+/// The work that this instance has under way, for all its requests.
+struct InFlight {
     turns: Turns,
     spacing: Spacing,
     starts: Together<upload::Start>,
@@ -87,7 +87,7 @@ impl Carves {
     pub(crate) fn new(services: Services, args: &CarveArgs, buffer_share: usize) -> Self {
         let tables = Tables::of(services.queries.store());
         let limits = args.limits(buffer_share);
-        let shared = Arc::new(Shared {
+        let in_flight = Arc::new(InFlight {
             turns: Turns::new(tables.clone(), limits),
             spacing: Spacing::new(limits.uploads),
             starts: together(&tables),
@@ -98,7 +98,7 @@ impl Carves {
             // The last process may have stopped before it could.
             has_log_to_empty: Mutex::new(true),
         });
-        Self { services, tables, limits, shared }
+        Self { services, tables, limits, in_flight }
     }
 
     /// What a carve's query asks.

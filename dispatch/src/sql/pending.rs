@@ -90,7 +90,7 @@ impl RoundTrip for ReadPending {
 type Heads = HashMap<Seq, QueryHead>;
 
 /// The links that each check-in is answered with, and the queries whose SQL that still needs.
-struct Plan<'a> {
+struct Allotment<'a> {
     replies: Vec<Option<Vec<&'a OpenLink>>>,
     unloaded: BTreeSet<Seq>,
 }
@@ -109,23 +109,23 @@ impl ReadPending {
         let mut heads = read_heads(&mut connection, &linked, self.node_limit.map(share)).await?;
 
         // A query that has ended meanwhile gives up its place, or its node might seem to have none.
-        let mut plan = self.plan(check_ins, &links, &heads);
-        while !plan.unloaded.is_empty() {
-            let loaded = read_heads(&mut connection, &plan.unloaded, None).await?;
-            heads.retain(|query, _| !plan.unloaded.contains(query));
+        let mut allotment = self.allot(check_ins, &links, &heads);
+        while !allotment.unloaded.is_empty() {
+            let loaded = read_heads(&mut connection, &allotment.unloaded, None).await?;
+            heads.retain(|query, _| !allotment.unloaded.contains(query));
             heads.extend(loaded.into_iter().filter(|(_, head)| head.sql.is_some()));
-            plan = self.plan(check_ins, &links, &heads);
+            allotment = self.allot(check_ins, &links, &heads);
         }
 
         let reply = |(check_in, links): (&CheckIn, Option<Vec<&OpenLink>>)| {
             let queries = links?.into_iter().map(|link| pending(link, &heads, check_in.scope));
             Some(queries.collect())
         };
-        Ok(check_ins.iter().zip(plan.replies).map(reply).collect())
+        Ok(check_ins.iter().zip(allotment.replies).map(reply).collect())
     }
 
-    fn plan<'a>(&self, check_ins: &[CheckIn], links: &'a [OpenLink], heads: &Heads) -> Plan<'a> {
-        let mut plan = Plan { replies: Vec::new(), unloaded: BTreeSet::new() };
+    fn allot<'a>(&self, check_ins: &[CheckIn], links: &'a [OpenLink], heads: &Heads) -> Allotment<'a> {
+        let mut allotment = Allotment { replies: Vec::new(), unloaded: BTreeSet::new() };
         let mut counted = BTreeSet::new();
         let mut bytes = 0;
         for &CheckIn { node, scope, ref passed_over, .. } in check_ins {
@@ -139,18 +139,18 @@ impl ReadPending {
                 queries = self.within_limit(suspects::next_offer(queries), heads);
                 let is_full = self.node_limit.is_some() && bytes >= BYTES_AT_A_TIME;
                 if is_full && queries.iter().any(|link| !counted.contains(&link.query)) {
-                    plan.replies.push(None);
+                    allotment.replies.push(None);
                     continue;
                 }
                 for link in queries.iter().filter(|link| counted.insert(link.query)) {
                     let head = &heads[&link.query];
                     bytes += head.bytes;
-                    plan.unloaded.extend(head.sql.is_none().then_some(link.query));
+                    allotment.unloaded.extend(head.sql.is_none().then_some(link.query));
                 }
             }
-            plan.replies.push(Some(recalls.chain(queries).collect()));
+            allotment.replies.push(Some(recalls.chain(queries).collect()));
         }
-        plan
+        allotment
     }
 
     fn within_limit<'a>(&self, mut links: Vec<&'a OpenLink>, heads: &Heads) -> Vec<&'a OpenLink> {

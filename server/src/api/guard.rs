@@ -17,7 +17,7 @@ use super::{
     recording::Recording,
     rules::{Audit, Rule},
     state::{Api, Shared},
-    turns::{Lane, Turn},
+    turns::{Purpose, Turn},
 };
 use crate::{
     access::{Caller, Verdict},
@@ -84,11 +84,11 @@ async fn serve(
     }
 
     let permitted = require(&caller, rule.role, "this");
-    let (lane, deadline) = match permitted.is_ok() && is_read(&request) {
-        true => (Lane::Read, read_deadline),
-        false => (Lane::Change, Instant::now() + limits::API_CHANGE_TIME),
+    let (purpose, deadline) = match permitted.is_ok() && is_read(&request) {
+        true => (Purpose::Read, read_deadline),
+        false => (Purpose::Change, Instant::now() + limits::API_CHANGE_TIME),
     };
-    let turn = timeout_at(deadline, shared.turns.take(&caller, lane)).await;
+    let turn = timeout_at(deadline, shared.turns.take(&caller, purpose)).await;
     let turn = turn.map_err(|_| Refusal::unavailable("earlier requests are taking too long"))??;
     // A backlog must not outlast its token.
     let token = bearer_token(&request).unwrap_or_default();

@@ -1,4 +1,7 @@
 //! Sharing the API's work out among tokens, so that none can shut out the rest, or the agents.
+//!
+//! A [`Lane`](crate::http::lane::Lane) shares out bytes among peers, within a window that adapts.
+//! Here the unit is a request, the limits are fixed, and a token's backlog is refused.
 
 use std::{
     collections::HashMap,
@@ -22,24 +25,24 @@ pub(super) struct Turns {
     reads_of_a_token: usize,
     /// A request that waits for its turn holds a connection, which nobody can take from it.
     requests_of_a_token: usize,
-    lanes: Mutex<HashMap<TokenId, Weak<Lanes>>>,
+    shares: Mutex<HashMap<TokenId, Weak<Share>>>,
 }
 
 /// One token's share. Each of its requests holds a reference.
-struct Lanes {
+struct Share {
     reads: Arc<Semaphore>,
     changes: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
+pub(super) enum Purpose {
     Read,
     Change,
 }
 
 /// Ends when it is dropped.
 pub(super) struct Turn {
-    _lanes: Arc<Lanes>,
+    _share: Arc<Share>,
     _own: OwnedSemaphorePermit,
     _shared: Option<OwnedSemaphorePermit>,
 }
@@ -51,38 +54,38 @@ impl Turns {
             reads: Arc::new(Semaphore::new(reads)),
             reads_of_a_token: (reads / 2).max(1),
             requests_of_a_token: (connections / 4).max(CHANGES_AT_ONCE),
-            lanes: Mutex::default(),
+            shares: Mutex::default(),
         }
     }
 
-    pub(super) async fn take(&self, caller: &Caller, lane: Lane) -> Result<Turn, Refusal> {
-        let lanes = self.lanes_of(caller.id);
-        if Arc::strong_count(&lanes) > self.requests_of_a_token {
+    pub(super) async fn take(&self, caller: &Caller, purpose: Purpose) -> Result<Turn, Refusal> {
+        let share = self.share_of(caller.id);
+        if Arc::strong_count(&share) > self.requests_of_a_token {
             let token_name = &caller.name;
             let cause = format!("the token {token_name} has too many requests under way");
             return Err(Refusal::unavailable(cause));
         }
-        let own = permit(if lane == Lane::Read { &lanes.reads } else { &lanes.changes }).await;
+        let own = permit(if purpose == Purpose::Read { &share.reads } else { &share.changes }).await;
         // Second, so that a token's backlog is not in this queue.
-        let shared = match lane {
-            Lane::Read => Some(permit(&self.reads).await),
-            Lane::Change => None,
+        let shared = match purpose {
+            Purpose::Read => Some(permit(&self.reads).await),
+            Purpose::Change => None,
         };
-        Ok(Turn { _lanes: lanes, _own: own, _shared: shared })
+        Ok(Turn { _share: share, _own: own, _shared: shared })
     }
 
-    fn lanes_of(&self, token: TokenId) -> Arc<Lanes> {
-        let mut all = self.lanes.lock();
-        if let Some(lanes) = all.get(&token).and_then(Weak::upgrade) {
-            return lanes;
+    fn share_of(&self, token: TokenId) -> Arc<Share> {
+        let mut all = self.shares.lock();
+        if let Some(share) = all.get(&token).and_then(Weak::upgrade) {
+            return share;
         }
-        let lanes = Arc::new(Lanes {
+        let share = Arc::new(Share {
             reads: Arc::new(Semaphore::new(self.reads_of_a_token)),
             changes: Arc::new(Semaphore::new(CHANGES_AT_ONCE)),
         });
-        all.retain(|_, lanes| lanes.strong_count() > 0);
-        all.insert(token, Arc::downgrade(&lanes));
-        lanes
+        all.retain(|_, share| share.strong_count() > 0);
+        all.insert(token, Arc::downgrade(&share));
+        share
     }
 }
 
@@ -100,15 +103,15 @@ mod tests {
     async fn a_token_with_a_backlog_keeps_no_other_waiting() {
         let turns = Turns::new(2, 20);
         let [greedy, other] = [1, 2].map(|id| Caller { id: TokenId(id), ..Caller::server("a") });
-        let at_once = |caller, lane| turns.take(caller, lane).now_or_never();
+        let at_once = |caller, purpose| turns.take(caller, purpose).now_or_never();
 
-        let lanes = [Lane::Read, Lane::Change, Lane::Change];
-        let held = lanes.map(|lane| at_once(&greedy, lane).unwrap().unwrap());
-        let mut backlog = [Lane::Read, Lane::Change].map(|lane| turns.take(&greedy, lane).boxed());
+        let purposes = [Purpose::Read, Purpose::Change, Purpose::Change];
+        let held = purposes.map(|purpose| at_once(&greedy, purpose).unwrap().unwrap());
+        let mut backlog = [Purpose::Read, Purpose::Change].map(|purpose| turns.take(&greedy, purpose).boxed());
         assert!(backlog.iter_mut().all(|turn| turn.now_or_never().is_none()));
-        assert!(at_once(&greedy, Lane::Read).unwrap().is_err());
-        for lane in lanes {
-            assert!(at_once(&other, lane).unwrap().is_ok());
+        assert!(at_once(&greedy, Purpose::Read).unwrap().is_err());
+        for purpose in purposes {
+            assert!(at_once(&other, purpose).unwrap().is_ok());
         }
 
         drop(held);

@@ -57,7 +57,7 @@ impl Carves {
 
         let timeout = self.limits.timeout;
         let write = NewBlock { upload: upload.id, start, length, pieces: block.pieces, timeout };
-        let stored = self.shared.blocks.call(write).await?;
+        let stored = self.in_flight.blocks.call(write).await?;
         drop(room);
         match stored {
             Stored::Part => {}

@@ -32,7 +32,7 @@ impl Carves {
                 erased => erased?,
             }
             // Another instance may have done some of the deleting.
-            *carves.shared.has_log_to_empty.lock().await = true;
+            *carves.in_flight.has_log_to_empty.lock().await = true;
             carves.empty_log().await
         });
         if deleting.await.map_err(Error::database)?? {
@@ -109,7 +109,7 @@ impl Carves {
 
     /// Returns whether nothing that was deleted is left in SQLite's log.
     async fn empty_log(&self) -> Result<bool, Error> {
-        let mut has_log_to_empty = self.shared.has_log_to_empty.lock().await;
+        let mut has_log_to_empty = self.in_flight.has_log_to_empty.lock().await;
         if *has_log_to_empty {
             *has_log_to_empty = !self.tables.empty_log().await?;
         }
@@ -146,7 +146,7 @@ impl Carves {
             uploads::reserve(&mut db, -reserved).await?;
         }
         let committed = db.commit().await;
-        *self.shared.has_log_to_empty.lock().await = true;
+        *self.in_flight.has_log_to_empty.lock().await = true;
         committed.map(|()| is_gone)
     }
 }

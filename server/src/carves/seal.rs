@@ -36,7 +36,7 @@ impl Carves {
 
     /// Seals what an instance left when it stopped, and what a release without seals stored.
     pub(super) async fn seal_the_rest(&self) -> Result<(), Error> {
-        let Ok(_only_one) = self.shared.sealing_the_rest.try_lock() else {
+        let Ok(_only_one) = self.in_flight.sealing_the_rest.try_lock() else {
             return Ok(());
         };
         let mut after = 0;
@@ -53,7 +53,7 @@ impl Carves {
     }
 
     async fn seal(&self, upload: Upload) -> Result<(), Error> {
-        let turn = self.shared.sealers.acquire().await;
+        let turn = self.in_flight.sealers.acquire().await;
         let id = upload.id;
         let (parts, receiver) = mpsc::channel(1);
         // Twice, since headers come on top of the files that a node may pack.
@@ -71,7 +71,7 @@ impl Carves {
         }
         let (sha256, members) = reading.await.map_err(Error::database)?;
         drop(turn);
-        self.shared.seals.call(Seal { upload: id, sha256, members }).await
+        self.in_flight.seals.call(Seal { upload: id, sha256, members }).await
     }
 }
 

@@ -99,7 +99,7 @@ impl Carves {
     ) -> Result<bool, Error> {
         let mut held = Vec::new();
         loop {
-            let waiting = self.shared.turns.waiting(node, pending).await;
+            let waiting = self.in_flight.turns.waiting(node, pending).await;
             if waiting.is_empty() {
                 return Ok(!held.is_empty());
             }
@@ -116,7 +116,7 @@ impl Carves {
 
     /// An answer may end a turn, or show that the carve is light, but only once it has been read.
     fn read_answers_soon(&self) {
-        let turns = &self.shared.turns;
+        let turns = &self.in_flight.turns;
         let Ok(only_one) = Arc::clone(&turns.settling).try_lock_owned() else { return };
         let ids = turns.latest.lock().as_ref().map(|seen| seen.carves.clone());
         let carves = self.clone();

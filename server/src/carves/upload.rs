@@ -78,11 +78,11 @@ impl Carves {
         };
         let limits = self.limits;
         if announced.fault(limits, 0).is_none() {
-            self.shared.spacing.wait(announced.block_size.min(announced.size)).await;
+            self.in_flight.spacing.wait(announced.block_size.min(announced.size)).await;
         }
         let hash = Sha256::digest(&session).into();
         let start = Start { node, session: hash, announced, claim, limits };
-        let failure = self.shared.starts.call(start).await?;
+        let failure = self.in_flight.starts.call(start).await?;
         failure.map_or(Ok(session), |cause| Err(Rejected::by(node, cause)))
     }
 

@@ -60,7 +60,8 @@ impl Error {
     }
 
     /// The same failure, with words before its cause.
-    pub fn explained(self, context: String) -> Self {
+    #[cfg(feature = "postgres")]
+    pub(crate) fn explained(self, context: String) -> Self {
         Self::new(self.kind, Explained { context, source: self.cause })
     }
 }
