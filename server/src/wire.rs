@@ -129,8 +129,6 @@ pub(crate) struct Query {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) team: Option<Vec<String>>,
     /// Whether it also goes to each node that comes to match, so that `expected` can grow.
-    #[serde(default)]
-    #[schema(required)]
     pub(crate) standing: bool,
     /// The query that this one repeats. Its counts are then only of the nodes that were asked again.
     #[schema(format = "uuid")]
@@ -138,8 +136,6 @@ pub(crate) struct Query {
     /// The `on` of the rerun that made it, if it had one.
     pub(crate) rerun_on: Option<Vec<TargetProblem>>,
     /// The ids of the newest 20 queries that repeat this one. The list's `rerun_of` finds them all.
-    #[serde(default)]
-    #[schema(required)]
     pub(crate) reruns: Vec<String>,
     /// The label that its client gave, which is not checked.
     pub(crate) created_by: Option<String>,
@@ -152,8 +148,6 @@ pub(crate) struct Query {
     /// How many nodes it targets.
     pub(crate) expected: u64,
     /// How many have a result: those that succeeded, and those that failed.
-    #[serde(default)]
-    #[schema(required)]
     pub(crate) answered: u64,
     /// How many answered with no error, whether or not with any row.
     pub(crate) succeeded: u64,

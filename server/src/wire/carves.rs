@@ -91,7 +91,6 @@ pub(crate) struct Carve {
     pub(crate) no_such_file: u64,
     pub(crate) failed: u64,
     /// How many of those that are done have left out a match.
-    #[serde(default)]
     pub(crate) incomplete: u64,
     /// Present if its maker was warned that it may not do what was meant. The reply to a create has
     /// the same fields at its top level instead.
@@ -135,10 +134,8 @@ pub(crate) struct CarveNode {
     /// Of its archive as it came, in hexadecimal, once it is done.
     pub(crate) sha256: Option<String>,
     /// The matches that it did not send, and the folders that may hide more: the first 16 KiB.
-    #[serde(default)]
     pub(crate) left_out: Vec<LeftOut>,
     /// How many of those there are in all.
-    #[serde(default)]
     pub(crate) left_out_count: u64,
 }
 

@@ -201,7 +201,8 @@ async fn a_slip_in_an_argument_is_named_before_anything_is_sent() {
 async fn a_wait_for_results_may_start_in_an_outage() {
     const ID: &str = "00000000-0000-0000-0000-000000000001";
     let query = json!({"id": ID, "query": "SQL", "status": "completed", "created_at": "",
-        "expires_at": "", "expected": 1, "succeeded": 1, "failed": 0});
+        "expires_at": "", "expected": 1, "answered": 1, "succeeded": 1, "failed": 0,
+        "standing": false, "reruns": []});
     let page = json!({"items": [{"cursor": "1", "node_id": 1, "host_identifier": "h",
         "hostname": "", "answered_at": "", "rows": []}]});
     let (query, page, down) = (query.to_string(), page.to_string(), r#"{"error": "it is down"}"#);

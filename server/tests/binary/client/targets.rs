@@ -95,6 +95,7 @@ async fn a_hunt_prints_its_hits_and_still_counts_every_node() {
 async fn a_create_that_may_have_acted_is_sent_again_under_the_same_key() {
     let query = json!({"id": "00000000-0000-0000-0000-000000000001", "query": "SQL",
         "status": "running", "created_at": "", "expires_at": "", "expected": 1, "succeeded": 0,
+        "standing": false, "reruns": [], "answered": 0,
         "failed": 0});
     let created = (201, &*query.to_string());
     let down = (503, r#"{"error": "it is down"}"#);

@@ -64,7 +64,7 @@ const ID: &str = "00000000-0000-0000-0000-000000000001";
 
 fn query(status: &str) -> String {
     let query = json!({"id": ID, "query": "SQL", "status": status, "created_at": "", "expires_at": "",
-        "expected": 3, "succeeded": 0, "failed": 0});
+        "expected": 3, "answered": 0, "succeeded": 0, "failed": 0, "standing": false, "reruns": []});
     query.to_string()
 }
 
