@@ -20,6 +20,7 @@ mod node;
 mod query;
 mod rows;
 mod sql;
+mod summary;
 mod tag;
 mod targets;
 

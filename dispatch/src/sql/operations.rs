@@ -22,6 +22,7 @@ pub(crate) mod changes;
 pub(super) mod counting;
 #[cfg(feature = "nodes")]
 pub(crate) mod details;
+mod endings;
 pub(crate) mod history;
 #[cfg(feature = "nodes")]
 pub(crate) mod keys;

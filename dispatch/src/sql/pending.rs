@@ -124,7 +124,12 @@ impl ReadPending {
         Ok(check_ins.iter().zip(allotment.replies).map(reply).collect())
     }
 
-    fn allot<'a>(&self, check_ins: &[CheckIn], links: &'a [OpenLink], heads: &Heads) -> Allotment<'a> {
+    fn allot<'a>(
+        &self,
+        check_ins: &[CheckIn],
+        links: &'a [OpenLink],
+        heads: &Heads,
+    ) -> Allotment<'a> {
         let mut allotment = Allotment { replies: Vec::new(), unloaded: BTreeSet::new() };
         let mut counted = BTreeSet::new();
         let mut bytes = 0;

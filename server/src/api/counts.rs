@@ -17,7 +17,7 @@ use crate::{
     output::text::excerpt,
     wire::{
         List,
-        queries::{Counts, NotCovered, Order, ValueCount, ValueHolder},
+        counts::{Counts, NotCovered, Order, ValueCount, ValueHolder},
     },
 };
 

@@ -13,11 +13,7 @@ use super::{
 use crate::{
     access::Caller,
     http::reply::Refusal,
-    wire::{
-        List, Query, Status,
-        queries::{NodeOutcome, NodeQuery},
-        timestamp,
-    },
+    wire::{List, NodeOutcome, NodeQuery, Query, Status, timestamp},
 };
 
 /// Lists the queries that were for a node, newest first, each with its outcome there. A removed

@@ -65,7 +65,8 @@ impl Turns {
             let cause = format!("the token {token_name} has too many requests under way");
             return Err(Refusal::unavailable(cause));
         }
-        let own = permit(if purpose == Purpose::Read { &share.reads } else { &share.changes }).await;
+        let own =
+            permit(if purpose == Purpose::Read { &share.reads } else { &share.changes }).await;
         // Second, so that a token's backlog is not in this queue.
         let shared = match purpose {
             Purpose::Read => Some(permit(&self.reads).await),
@@ -107,7 +108,8 @@ mod tests {
 
         let purposes = [Purpose::Read, Purpose::Change, Purpose::Change];
         let held = purposes.map(|purpose| at_once(&greedy, purpose).unwrap().unwrap());
-        let mut backlog = [Purpose::Read, Purpose::Change].map(|purpose| turns.take(&greedy, purpose).boxed());
+        let mut backlog =
+            [Purpose::Read, Purpose::Change].map(|purpose| turns.take(&greedy, purpose).boxed());
         assert!(backlog.iter_mut().all(|turn| turn.now_or_never().is_none()));
         assert!(at_once(&greedy, Purpose::Read).unwrap().is_err());
         for purpose in purposes {

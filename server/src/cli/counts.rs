@@ -13,13 +13,14 @@ use super::{
     api::Api,
     follow::{self, WaitArgs},
     listing::{Item, Listing, host},
+    summary,
 };
 use crate::{
     interrupt::INTERRUPTED,
     output::{self, Format, counted, table::Table},
     wire::{
         Query,
-        queries::{Counts, NotCovered, Order, ValueCount, ValueHolder},
+        counts::{Counts, NotCovered, Order, ValueCount, ValueHolder},
     },
 };
 
@@ -92,11 +93,11 @@ impl CountArgs {
         let has_columns = check_columns(&counts);
         // The coverage is given even if this fails, as it does when `head` has read enough.
         let printed = if has_columns.is_ok() { write(&counts, format) } else { Ok(()) };
-        follow::warn_of_clones(counts.contested);
+        summary::warn_of_clones(counts.contested);
         output::note(coverage(&counts));
         let succeeded = counts.expected - unanswered - failed;
         let query = Query { expected: counts.expected, succeeded, failed, ..query };
-        let status = follow::conclude(api, &query).await?;
+        let status = summary::conclude(api, &query).await?;
 
         has_columns?;
         ensure!(
@@ -126,7 +127,7 @@ impl CountArgs {
             check_columns(&api.get_where(&path[..3], &by).await?)?;
         }
         output::note(format_args!("Showing {} with that value.", counted(holders, "node")));
-        follow::conclude(api, &query).await
+        summary::conclude(api, &query).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Gathering a query's results, and saying who gave none.
+//! Gathering a query's results as they come, through outages of the server.
 
 use std::{
     collections::HashSet,
@@ -17,29 +17,20 @@ use super::{
     answers::Answers,
     api::{Api, ApiError, PAGE},
     failures::Failures,
-    listing::host,
+    summary::{exit_status, summarise, warn_of_clones},
 };
 use crate::{
     interrupt::{INTERRUPTED, Interrupt},
-    output::warn,
-    output::{self, Format, counted, text::printable},
+    output::{self, Format, counted, warn},
     settings::duration::{YEAR, within},
     wire::{Only, PendingNode, Query, ResultPage, Status},
 };
-
-pub(super) const EXIT_STATUSES: &str = "Exit status, when it prints results: 0 if every node \
-    answered with no error, 3 if some did not answer or none was asked, 4 if all answered but some with an error.";
-pub(super) const UNANSWERED: u8 = 3;
-pub(super) const FAILED_ON_NODES: u8 = 4;
 
 pub(super) const POLL_EVERY: Duration = Duration::from_millis(500);
 /// How long the server may keep failing before a wait ends.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(5 * 60);
 /// How long a frozen server can hold the command after its wait has ended.
 const LAST_CALL: Duration = Duration::from_secs(20);
-/// How many of the nodes that did not answer are named.
-const MOST_NAMED: usize = 50;
-
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub(super) struct WaitArgs {
     /// Wait until every node has answered, or the query ends. A standing one runs until it expires
@@ -170,41 +161,6 @@ pub(super) async fn wait_for_end(api: &Api, query: &mut Query, wait: WaitArgs) -
     }
 }
 
-/// Says who failed and who is silent, for a command that has printed something else than results.
-pub(super) async fn conclude(api: &Api, query: &Query) -> Result<ExitCode> {
-    let answered = query.succeeded + query.failed;
-    if query.failed > 0 {
-        Failures::fetch(api, &query.id).await?.report(&query.id);
-    }
-    let mut silent = Vec::new();
-    if answered < query.expected {
-        silent = api.page(&["queries", &query.id, "pending"], None, None, MOST_NAMED).await?.items;
-    }
-    summarise(query, answered, query.failed, &silent);
-    Ok(exit_status(query, answered, query.failed).into())
-}
-
-pub(super) fn warn_of_clones(contested: u64) {
-    if contested > 0 {
-        warn(format_args!(
-            "clones seem to share the identifier or key of {}, so one machine answered for several: \
-            see `contested` in `qdispatch node list`",
-            counted(contested, "node")
-        ));
-    }
-}
-
-/// A standing query that has reached no node has not found the fleet clean.
-fn exit_status(query: &Query, answered: u64, failed: u64) -> u8 {
-    if answered < query.expected || query.expected == 0 {
-        UNANSWERED
-    } else if failed > 0 {
-        FAILED_ON_NODES
-    } else {
-        0
-    }
-}
-
 fn progress_of(query: &Query) -> ProgressBar {
     output::progress(query.expected, "{bar:30} {human_pos} of {human_len} answered")
 }
@@ -319,57 +275,4 @@ impl Gatherer<'_> {
             }
         }
     }
-}
-
-fn summarise(query: &Query, answered: u64, failed: u64, silent: &[PendingNode]) {
-    let errors = match failed {
-        0 => String::new(),
-        failed => format!(", {} with an error", HumanCount(failed)),
-    };
-    let expected = counted(query.expected, "node");
-    output::note(format_args!("{} of {expected} answered{errors}.", HumanCount(answered)));
-    if answered < query.expected {
-        name_the_silent(query, answered, silent);
-    }
-    if query.standing && query.status == Status::Running {
-        let end = printable(&query.expires_at);
-        output::note(format_args!("The query is standing, so more nodes may get it until {end}."));
-    }
-    note_reach(query);
-    if let Some(newest) = query.reruns.first() {
-        output::note(format_args!("It has been run again, last as query {}.", printable(newest)));
-    }
-}
-
-/// So that "5 of 5" from one team, or on a second try, is not taken for the whole answer.
-pub(super) fn note_reach(query: &Query) {
-    super::targets::note_team(query.team.as_deref());
-    let Some(first) = query.rerun_of.as_deref().map(printable) else { return };
-    let kinds: Vec<_> = query.rerun_on.iter().flatten().map(ToString::to_string).collect();
-    output::note(match &kinds[..] {
-        [] if query.team.is_some() => {
-            format!("This is a rerun of query {first}, for those of its nodes that are the team's.")
-        }
-        [] => format!("This is a rerun of query {first}, for the same nodes."),
-        kinds => format!(
-            "This is a rerun of query {first}, for only its {} nodes. The others' results are there.",
-            kinds.join(" or ")
-        ),
-    });
-}
-
-fn name_the_silent(query: &Query, answered: u64, silent: &[PendingNode]) {
-    let id = printable(&query.id);
-    let named = &silent[..silent.len().min(MOST_NAMED)];
-    for node in named {
-        let host = printable(host(&node.hostname, &node.host_identifier));
-        output::note(format_args!("No answer from node {}: {host}", node.node_id));
-    }
-    if answered + (named.len() as u64) < query.expected {
-        output::note(format_args!("To list every node that has not: qdispatch query show {id}"));
-    }
-    output::note(match query.status {
-        Status::Running => format!("To keep waiting: qdispatch query results {id} --wait"),
-        status => format!("The query is {status}, so no more will answer."),
-    });
 }

@@ -6,7 +6,7 @@ use super::{
     api::Api,
     listing::{Item, Listing},
 };
-use crate::{output::Format, wire::queries::NodeQuery};
+use crate::{output::Format, wire::NodeQuery};
 
 pub(super) async fn print(api: &Api, node: i64, limit: usize, format: Format) -> Result<()> {
     let mut listing = Listing::of::<NodeQuery>(format);

@@ -20,6 +20,7 @@ use super::{
     follow::{self, WaitArgs},
     listing::{FormatArg, Item, Listing, host},
     sql::SqlArgs,
+    summary,
     targets::{self, TargetArgs},
 };
 use crate::{
@@ -35,10 +36,10 @@ use crate::{
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
     /// Sends SQL to nodes, and prints the query's id or, with --wait, the results
-    #[command(after_help = format!("{} {}", follow::EXIT_STATUSES, targets::EXIT_STATUS))]
+    #[command(after_help = format!("{} {}", summary::EXIT_STATUSES, targets::EXIT_STATUS))]
     Run(Box<Run>),
     /// Sends a query's SQL again, as a new query, to all or some of the same nodes
-    #[command(after_help = follow::EXIT_STATUSES)]
+    #[command(after_help = summary::EXIT_STATUSES)]
     Rerun(Rerun),
     /// Lists queries, newest first
     List {
@@ -63,7 +64,7 @@ pub(super) enum Command {
         format: FormatArg,
     },
     /// Prints a query's results, or counts them by a column
-    #[command(after_help = follow::EXIT_STATUSES)]
+    #[command(after_help = summary::EXIT_STATUSES)]
     Results {
         /// The query's id
         id: QueryId,
@@ -171,7 +172,7 @@ impl Command {
                 if query.failed > 0 {
                     Failures::fetch(api, &query.id).await?.report(&query.id);
                 }
-                follow::note_reach(&query);
+                summary::note_reach(&query);
                 targets::recall(query.doubts.as_ref());
             }
             Self::Cancel { id } => {
@@ -254,7 +255,7 @@ impl Sending {
         output::note(format_args!("Query {id} {verb} {}{later}.", counted(query.expected, "node")));
         // A wait says it after the results.
         if !self.wait.waits() {
-            follow::note_reach(query);
+            summary::note_reach(query);
         }
         let mut status = ExitCode::SUCCESS;
         match self.format.format {

@@ -250,9 +250,10 @@ mod tests {
         // The values that are left when a row is made a map.
         let mut kept = async |sql: &str| {
             let row = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_one(&mut sqlite).await.unwrap();
-            let cells = row.columns().iter().map(|column| {
-                (column.name(), row.get_unchecked::<String, _>(column.ordinal()))
-            });
+            let cells = row
+                .columns()
+                .iter()
+                .map(|column| (column.name(), row.get_unchecked::<String, _>(column.ordinal())));
             cells.collect::<BTreeMap<_, _>>().into_values().collect::<BTreeSet<_>>()
         };
         for columns in [

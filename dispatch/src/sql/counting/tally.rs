@@ -71,7 +71,13 @@ impl Tally {
         });
         let unanswered = expected.saturating_sub(self.answered);
         let coverage = Coverage { unanswered, ..self.coverage };
-        Counts { values, coverage, rows_not_counted: self.rows_not_counted, columns_seen: self.columns_seen, read_to }
+        Counts {
+            values,
+            coverage,
+            rows_not_counted: self.rows_not_counted,
+            columns_seen: self.columns_seen,
+            read_to,
+        }
     }
 }
 

@@ -6,8 +6,8 @@ use indicatif::HumanCount;
 
 use crate::{
     cli::{
-        follow::{FAILED_ON_NODES, UNANSWERED},
         listing::host,
+        summary::{FAILED_ON_NODES, UNANSWERED},
     },
     output::{self, counted, warn},
     wire::carves::{CarveNode, CarveState},
