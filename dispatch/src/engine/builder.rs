@@ -26,7 +26,7 @@ use crate::{DispatchCache, Error, WakeChannel, WorkSource};
 pub struct QueriesBuilder<C, Db> {
     cache: C,
     store: Db,
-    pub(super) settings: Settings,
+    settings: Settings,
     /// Wrapped so that the builder stays unwind-safe, as it was released. It never calls this.
     channel: AssertUnwindSafe<Channel>,
 }
@@ -113,15 +113,6 @@ impl<C: DispatchCache, Db: WorkSource> QueriesBuilder<C, Db> {
     /// [waits for it](Queries::wait_for_work).
     pub fn wake_through(mut self, channel: impl WakeChannel) -> Self {
         self.channel.0 = Some(Arc::new(channel));
-        self
-    }
-
-    /// Repairs any store as a scanning store is repaired, so that this project's tests can judge
-    /// that mode on fakes. It is no part of the API.
-    #[cfg(feature = "conformance")]
-    #[doc(hidden)]
-    pub fn __ignore_revisions(mut self, ignore: bool) -> Self {
-        self.settings.ignores_revisions = ignore;
         self
     }
 

@@ -18,7 +18,6 @@ use super::{
 };
 use crate::{
     CacheError, CacheErrorKind, DispatchCache, Error, ErrorKind, NodeId, WakeChannel, WorkSource,
-    source::CatchUp,
     task::{Outage, READ_LIMIT, within},
 };
 
@@ -61,7 +60,7 @@ impl<C: DispatchCache, Db: WorkSource> Inner<C, Db> {
         repairs: bool,
         channel: Channel,
     ) -> Self {
-        let catch_up = if settings.ignores_revisions { CatchUp::Sweep } else { store.catch_up() };
+        let catch_up = store.catch_up();
         Self {
             cache,
             store,

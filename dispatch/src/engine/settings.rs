@@ -12,7 +12,6 @@ pub(crate) struct Settings {
     pub(super) database_timeout: Duration,
     pub(super) page_size: usize,
     pub(super) max_waiting: usize,
-    pub(super) ignores_revisions: bool,
 }
 
 impl Default for Settings {
@@ -26,7 +25,6 @@ impl Default for Settings {
             database_timeout: defaults::DATABASE_TIMEOUT,
             page_size: defaults::PAGE_SIZE,
             max_waiting: defaults::MAX_WAITING,
-            ignores_revisions: false,
         }
     }
 }

@@ -12,23 +12,26 @@ use dispatch_cache_moka::MokaCache;
 use dispatch_queries::{
     CacheError, DispatchCache, Error, Health, Lease, NewQuery, NodeId, Outcome, PendingQuery,
     PendingWork, Queries, QueriesBuilder, QueryId, QueryStore, Reported, Revision, SqlStore,
-    async_trait,
+    WorkSource, async_trait,
 };
 use dispatch_tests::eventually;
 use tokio::time::Instant;
 
-use crate::checker::{Action, Engine, History, Label, StoreUse, Witness};
+use crate::{
+    checker::{Action, Engine, History, Label, StoreUse, Witness},
+    engine::{AnyEngine, Scanning, scanning},
+};
 
 tokio::task_local! {
     /// The call that the current task is making, for a store to add what it knows.
     pub(crate) static WITNESS: Witness;
 }
 
-pub(crate) type Builder = QueriesBuilder<Arc<dyn DispatchCache>, WatchedStore>;
+pub(crate) type Builder<Db = WatchedStore> = QueriesBuilder<Arc<dyn DispatchCache>, Db>;
 
 #[derive(Clone)]
 pub(crate) struct Instance {
-    queries: Queries<Arc<dyn DispatchCache>, WatchedStore>,
+    queries: AnyEngine<Arc<dyn DispatchCache>, WatchedStore>,
     engine: Engine,
     history: History,
 }
@@ -55,20 +58,21 @@ impl Instance {
         store: impl QueryStore,
         settings: impl FnOnce(Builder) -> Builder,
     ) -> Self {
-        let bounds = history.bounds();
-        let store = WatchedStore {
-            store: Box::new(store),
-            history: history.clone(),
-            waiting: Arc::default(),
-            answered_scans: AtomicUsize::new(0),
-        };
-        let builder =
-            Queries::builder(Arc::new(WatchedCache(cache)) as Arc<dyn DispatchCache>, store)
-                .max_staleness(bounds.max_staleness)
-                .heal_within(bounds.heal_within)
-                .cache_budget(bounds.cache_budget)
-                .max_waiting(bounds.max_waiting);
-        let queries = settings(builder).start().await.unwrap();
+        let builder = builder(history, cache, WatchedStore::new(history, store));
+        let queries = AnyEngine::ByRevisions(settings(builder).start().await.unwrap());
+        Self { queries, engine: history.new_engine(cache_name), history: history.clone() }
+    }
+
+    /// The same, on the store as a `ScanWork`.
+    pub(crate) async fn start_scanning(
+        history: &History,
+        cache_name: &'static str,
+        cache: impl DispatchCache,
+        store: impl QueryStore,
+        settings: impl FnOnce(Builder<Scanning<WatchedStore>>) -> Builder<Scanning<WatchedStore>>,
+    ) -> Self {
+        let builder = builder(history, cache, scanning(WatchedStore::new(history, store)));
+        let queries = AnyEngine::ByScanning(settings(builder).start().await.unwrap());
         Self { queries, engine: history.new_engine(cache_name), history: history.clone() }
     }
 
@@ -111,17 +115,17 @@ impl Instance {
         let created = self.record(create, |created| Action::Create {
             query: label,
             nodes: nodes.to_vec(),
-            invalidated: created.is_some_and(|created| created.invalidated()),
+            invalidated: created.is_some_and(|created| created.invalidated),
         });
-        Ok(Query { label, id: created.await?.id() })
+        Ok(Query { label, id: created.await?.id })
     }
 
     pub(crate) async fn add(&self, query: Query, nodes: &[NodeId]) -> Result<(), Error> {
-        let add = self.queries.create_node_queries(query.id, nodes);
-        let added = self.record(add, |added| Action::Add {
+        let add = self.queries.add(query.id, nodes);
+        let added = self.record(add, |invalidated| Action::Add {
             query: query.label,
             nodes: nodes.to_vec(),
-            invalidated: added.is_some_and(|added| added.invalidated()),
+            invalidated: invalidated == Some(&true),
         });
         added.await.map(drop)
     }
@@ -170,6 +174,15 @@ impl Instance {
     }
 }
 
+fn builder<Db: WorkSource>(history: &History, cache: impl DispatchCache, store: Db) -> Builder<Db> {
+    let bounds = history.bounds();
+    Queries::builder(Arc::new(WatchedCache(cache)) as Arc<dyn DispatchCache>, store)
+        .max_staleness(bounds.max_staleness)
+        .heal_within(bounds.heal_within)
+        .cache_budget(bounds.cache_budget)
+        .max_waiting(bounds.max_waiting)
+}
+
 /// Tells the history whether the cache answered each check-in.
 struct WatchedCache<C>(C);
 
@@ -210,6 +223,15 @@ pub(crate) struct WatchedStore {
 }
 
 impl WatchedStore {
+    fn new(history: &History, store: impl QueryStore) -> Self {
+        Self {
+            store: Box::new(store),
+            history: history.clone(),
+            waiting: Arc::default(),
+            answered_scans: AtomicUsize::new(0),
+        }
+    }
+
     async fn for_repair<T>(
         &self,
         read: impl Future<Output = Result<T, Error>>,

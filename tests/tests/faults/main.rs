@@ -6,6 +6,7 @@ mod child;
 mod commit_order;
 mod database_outages;
 mod dropped_futures;
+mod engine;
 mod fakes;
 mod instance;
 mod interleavings;

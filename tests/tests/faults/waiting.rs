@@ -8,7 +8,8 @@ use std::{
 };
 
 use dispatch_queries::{
-    DispatchCache, NewQuery, NodeId, Outcome, Queries, QueryStore, Wake, WakeChannel, async_trait,
+    DispatchCache, NewQuery, NodeId, Outcome, Queries, QueryStore, Wake, WakeChannel, WorkSource,
+    async_trait,
 };
 use tokio::{
     runtime,
@@ -17,12 +18,16 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::fakes::{CacheServer, DatabaseServer, Network, Outage, Weather, chance, pause};
+use crate::{
+    engine::{AnyEngine, scanning},
+    fakes::{CacheServer, DatabaseServer, Network, Outage, Weather, chance, pause},
+};
 
 const MAX_STALENESS: Duration = Duration::from_millis(100);
 const NODES: i64 = 4;
 
-type Engine = Queries<Option<Box<dyn DispatchCache>>, Arc<dyn QueryStore>>;
+type Cache = Option<Box<dyn DispatchCache>>;
+type Engine = AnyEngine<Cache, Arc<dyn QueryStore>>;
 
 /// Loses half of what is sent, and is slow with the rest.
 struct Channel(broadcast::Sender<Wake>);
@@ -63,6 +68,23 @@ async fn node(node: NodeId, engines: Vec<Engine>, commits: Commits, end: Instant
     delays
 }
 
+async fn start<Db: WorkSource>(
+    cache: Cache,
+    store: Db,
+    channel: Option<&Arc<Channel>>,
+    repairs: bool,
+) -> Queries<Cache, Db> {
+    let mut builder = Queries::builder(cache, store)
+        .max_staleness(MAX_STALENESS)
+        .cache_budget(MAX_STALENESS / 10)
+        .page_size(fastrand::choice([1, 100]).unwrap())
+        .max_waiting(2 * NODES as usize);
+    if let Some(channel) = channel {
+        builder = builder.wake_through(Arc::clone(channel));
+    }
+    if repairs { builder.start().await } else { builder.without_repair() }.unwrap()
+}
+
 async fn history() -> Vec<Duration> {
     let database = DatabaseServer::default();
     let channel = Arc::new(Channel(broadcast::Sender::new(100)));
@@ -73,18 +95,12 @@ async fn history() -> Vec<Duration> {
     let (networks, mut engines) = ([(); 2].map(|()| Network::default()), Vec::<Engine>::new());
     for network in &networks {
         let cache = has_cache.then(|| Box::new(cache.client(network)) as _);
-        let mut builder =
-            Queries::builder(cache, Arc::new(database.client(&Network::default())) as _)
-                .max_staleness(MAX_STALENESS)
-                .cache_budget(MAX_STALENESS / 10)
-                .page_size(fastrand::choice([1, 100]).unwrap())
-                .max_waiting(2 * NODES as usize)
-                .__ignore_revisions(scans);
-        if has_channel {
-            builder = builder.wake_through(Arc::clone(&channel));
-        }
-        engines
-            .push(if repairs { builder.start().await } else { builder.without_repair() }.unwrap());
+        let store: Arc<dyn QueryStore> = Arc::new(database.client(&Network::default()));
+        let channel = has_channel.then_some(&channel);
+        engines.push(match scans {
+            true => Engine::ByScanning(start(cache, scanning(store), channel, repairs).await),
+            false => Engine::ByRevisions(start(cache, store, channel, repairs).await),
+        });
     }
 
     let (commits, end) = (Commits::default(), Instant::now() + 15 * MAX_STALENESS);

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Deref,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
@@ -20,8 +21,10 @@ use tokio::{
 
 use crate::{
     CacheError, CacheErrorKind, DispatchCache, Error, ErrorKind, Lease, MockQueryStore, NodeId,
-    PendingWork, Queries, QueriesBuilder, QueryStore, Revision, Wake, WakeChannel, async_trait,
+    PendingWork, Queries, QueriesBuilder, QueryStore, Revision, Wake, WakeChannel, WorkSource,
+    async_trait,
     defaults::{HEAL_WITHIN, MAX_STALENESS, MAX_WAITING},
+    source::{CatchUp, Reading, Scan, ScanPage},
 };
 
 const NODE: NodeId = NodeId::new(7);
@@ -86,6 +89,51 @@ impl PendingWork for Store {
     }
 }
 
+/// The store, with either kind of catch-up.
+struct Source {
+    store: Arc<Store>,
+    catch_up: CatchUp,
+}
+
+impl Deref for Source {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.store
+    }
+}
+
+impl WorkSource for Source {
+    type Node = NodeId;
+    type Work = Revision;
+    type ScanCursor = NodeId;
+
+    fn catch_up(&self) -> CatchUp {
+        self.catch_up
+    }
+
+    fn cache_key(&self, node: &NodeId) -> Option<NodeId> {
+        Some(*node)
+    }
+
+    fn read_work(&self, node: NodeId) -> Reading<'_, Vec<Revision>> {
+        self.store.read_work(node)
+    }
+
+    fn read_revision(&self) -> Reading<'_, Revision> {
+        self.store.read_revision()
+    }
+
+    fn read_scan_page(
+        &self,
+        scan: Scan,
+        after: Option<NodeId>,
+        limit: usize,
+    ) -> Reading<'_, ScanPage<NodeId>> {
+        self.store.read_scan_page(scan, after, limit)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 enum Deletes {
     #[default]
@@ -147,7 +195,7 @@ impl WakeChannel for Channel {
     }
 }
 
-type Engine = Queries<Option<Arc<Cache>>, Arc<Store>>;
+type Engine = Queries<Option<Arc<Cache>>, Source>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Repair {
@@ -168,13 +216,19 @@ impl Kind {
         [Repair::Revisions, Repair::Scanning, Repair::None].into_iter().flat_map(with)
     }
 
-    fn builder(self) -> QueriesBuilder<Option<Arc<Cache>>, Arc<Store>> {
-        Queries::builder(self.has_cache.then(Arc::default), Arc::default())
+    fn builder(self) -> QueriesBuilder<Option<Arc<Cache>>, Source> {
+        Queries::builder(self.has_cache.then(Arc::default), self.source(Arc::default()))
     }
 
-    async fn start(self, builder: QueriesBuilder<Option<Arc<Cache>>, Arc<Store>>) -> Engine {
-        let mut builder = builder;
-        builder.settings.ignores_revisions = self.repair == Repair::Scanning;
+    fn source(self, store: Arc<Store>) -> Source {
+        let catch_up = match self.repair {
+            Repair::Scanning => CatchUp::Sweep,
+            Repair::Revisions | Repair::None => CatchUp::Revisions,
+        };
+        Source { store, catch_up }
+    }
+
+    async fn start(self, builder: QueriesBuilder<Option<Arc<Cache>>, Source>) -> Engine {
         match self.repair {
             Repair::None => builder.without_repair().unwrap(),
             _ => builder.start().await.unwrap(),
@@ -445,7 +499,7 @@ async fn a_dropped_waiter_leaves_no_entry_and_a_dropped_engine_no_task() {
         tokio::time::timeout(SECOND, engine.wait_for_work(NODE, HOUR)).await.unwrap_err();
         assert!(engine.inner.waiters.is_empty());
 
-        let store = Arc::clone(engine.store());
+        let store = Arc::clone(&engine.store().store);
         drop(engine);
         sleep(READ).await;
         assert_eq!(Arc::strong_count(&store), 1, "{kind:?}");
@@ -461,7 +515,7 @@ async fn a_channel_wakes_another_engine_only_once_the_markers_are_gone() {
             let store = Arc::<Store>::default();
             let channel = Arc::new(Channel(broadcast::Sender::new(4)));
             let builder = || {
-                Queries::builder(cache.clone(), Arc::clone(&store))
+                Queries::builder(cache.clone(), kind.source(Arc::clone(&store)))
                     .wake_through(Arc::clone(&channel))
             };
             let writer = kind.start(builder()).await;

@@ -190,7 +190,7 @@ impl World {
     }
 
     async fn race(&self, node: NodeId) {
-        self.hosts.iter().for_each(|host| host.cache.evict(node));
+        self.hosts.iter().for_each(|host| host.cache.evict(self.key(node)));
         let create = async {
             up_to(one_of([5, CACHE_BUDGET / 2])).await;
             self.create(&[node], PATIENCE).await;

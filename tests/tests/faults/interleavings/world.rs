@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use dispatch_queries::{DispatchCache, NodeId, Queries};
+use dispatch_queries::{DispatchCache, NodeId, Queries, WorkSource};
 use tokio::{
     task::JoinSet,
     time::{Instant, timeout},
@@ -19,6 +19,7 @@ use super::plan::{
 };
 use crate::{
     checker::{Fault, History},
+    engine::scanning,
     fakes::{CacheServer, DatabaseServer, Network, Weather, chance, pause},
     instance::{Builder, Instance, Query},
 };
@@ -114,16 +115,34 @@ impl World {
             None => Box::new(cache),
         };
         let store = self.database.client(&host.to_database);
-        let settings = |builder: Builder| {
-            builder
-                .invalidation_timeout(Duration::from_millis(TIMEOUT))
-                .database_timeout(Duration::from_millis(TIMEOUT))
-                .page_size(self.plan.page_size)
-                .__ignore_revisions(self.plan.repair == Repair::ByScanning)
+        let name = host.cache_name;
+        let instance = match self.plan.repair {
+            Repair::ByRevisions => {
+                Instance::start(&self.history, name, cache, store, |it| self.tune(it)).await
+            }
+            Repair::ByScanning => {
+                Instance::start_scanning(&self.history, name, cache, store, |it| self.tune(it))
+                    .await
+            }
         };
-        let instance =
-            Instance::start(&self.history, host.cache_name, cache, store, settings).await;
         *host.instance.lock().unwrap() = Some(instance);
+    }
+
+    fn tune<Db: WorkSource>(&self, builder: Builder<Db>) -> Builder<Db> {
+        builder
+            .invalidation_timeout(Duration::from_millis(TIMEOUT))
+            .database_timeout(Duration::from_millis(TIMEOUT))
+            .page_size(self.plan.page_size)
+    }
+
+    /// What the engines call the node in their caches.
+    pub(super) fn key(&self, node: NodeId) -> NodeId {
+        match self.plan.repair {
+            Repair::ByRevisions => node,
+            Repair::ByScanning => {
+                scanning(self.database.client(&Network::default())).cache_key(&node).unwrap()
+            }
+        }
     }
 
     fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
@@ -180,7 +199,7 @@ impl World {
         // A lie takes the place of the miss that would have warmed a node.
         if matches!(self.plan.cache, Conduct::Lies(_)) {
             for host in &self.hosts {
-                self.nodes().for_each(|node| host.cache.mark(node));
+                self.nodes().for_each(|node| host.cache.mark(self.key(node)));
             }
         }
         let idle = async {
@@ -199,14 +218,14 @@ impl World {
         }
     }
 
-    /// Nodes with the same ids poll an engine that has the same cache, and a store with no work.
+    /// Nodes with the same keys poll an engine that has the same cache, and a store with no work.
     async fn poll_another_store(self: Arc<Self>) {
         let cache = self.hosts[0].cache.client(&Network::default());
         let store = DatabaseServer::default().client(&Network::default());
         let engine = Queries::start(cache, store).await;
         loop {
             for node in self.nodes() {
-                engine.node_queries(node).await.unwrap();
+                engine.node_queries(self.key(node)).await.unwrap();
             }
             pause(fastrand::u64(1..20)).await;
         }
