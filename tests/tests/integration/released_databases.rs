@@ -3,6 +3,8 @@
 //! To keep a new release's, run this module with `DISPATCH_TEST_NEW_FIXTURE` set to the path of
 //! its two files, less their extensions.
 
+mod since_0_3;
+
 use std::{env, fs, path::Path, time::Duration};
 
 use dispatch_cache_moka::MokaCache;
@@ -29,7 +31,8 @@ async fn the_database_of_each_release_opens_whole(like: ScratchDatabase) {
     fixtures.retain(|file| file.extension().is_some_and(|it| it == like.backup_extension()));
     assert!(!fixtures.is_empty());
     for fixture in fixtures {
-        assert_whole(&ScratchDatabase::from_backup(&fixture)).await;
+        let release = fixture.file_stem().unwrap().to_str().unwrap();
+        assert_whole(&ScratchDatabase::from_backup(&fixture), release).await;
     }
 }
 
@@ -38,7 +41,7 @@ async fn a_database_of_this_version_opens_whole(database: ScratchDatabase) {
     if let Ok(path) = env::var("DISPATCH_TEST_NEW_FIXTURE") {
         database.back_up(&format!("{path}.{}", database.backup_extension())).await;
     }
-    assert_whole(&database).await;
+    assert_whole(&database, env!("CARGO_PKG_VERSION")).await;
 }
 
 /// Puts a row in every table, and a query in every state.
@@ -63,17 +66,24 @@ async fn fill(database: &ScratchDatabase) {
     // A later test needs the key, of which the registry keeps only a hash.
     let running = create(NewQuery::new("running").created_by(key), &[WEB]).await;
     store.add_nodes(running, &[MAC]).await.unwrap();
+    since_0_3::fill(&store, &registry).await;
 
     let run_until_2200 = "UPDATE dispatch_links SET expires_at = 7258118400000;
         UPDATE dispatch_queries SET (expires_at, ends_at) = (7258118400000, 7258118400000)
-        WHERE sql_text = 'running'";
+        WHERE sql_text IN ('running', 'rerun', 'standing');
+        UPDATE dispatch_nodes SET contested_until = 7258118400000 WHERE contested_until > 0";
     database.execute(run_until_2200).await;
 }
 
-async fn assert_whole(database: &ScratchDatabase) {
+async fn assert_whole(database: &ScratchDatabase, release: &str) {
     let store = database.store().await;
     let all = PageRequest::new;
     let queries = store.queries(all()).await.unwrap().into_items();
+    let (later, queries) = queries.split_at(queries.len() - 4);
+    match release {
+        "0.1.0" | "0.2.0" => assert!(later.is_empty(), "{later:?}"),
+        _ => since_0_3::assert_whole(&store, later).await,
+    }
     let summary = queries.iter().map(|query| {
         (query.sql(), query.state(), [query.expected(), query.succeeded(), query.failed()])
     });
@@ -84,7 +94,7 @@ async fn assert_whole(database: &ScratchDatabase) {
         ("completed", QueryState::Completed, [2, 1, 1]),
     ];
     assert_eq!(summary.collect::<Vec<_>>(), expected);
-    let [running, expired, cancelled, completed] = &queries[..] else { unreachable!() };
+    let [running, expired, cancelled, completed] = queries else { unreachable!() };
     assert_eq!(completed.created_by(), Some("ops"));
     assert_eq!(completed.expires_at(), completed.created_at() + Duration::from_secs(86_400));
     for (query, nodes) in [(running, &[WEB, MAC][..]), (expired, &[MAC]), (cancelled, &[WEB])] {

@@ -4,6 +4,8 @@
 //! tables too. To keep a new release's, run this module with `DISPATCH_TEST_NEW_FIXTURE` set to
 //! the path of its two files, less their extensions.
 
+mod since_0_3;
+
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -29,12 +31,22 @@ async fn the_librarys_database_of_each_release_is_served(like: ScratchDatabase) 
         let database = ScratchDatabase::from_backup(&fixture);
         let server = serve(&database).await;
         let queries = server.list("/queries").await;
-        assert_eq!(column(&queries, "status"), ["running", "expired", "cancelled", "completed"]);
+        let (later, queries) = queries.split_at(queries.len() - 4);
+        let mut tags = vec![json!(["web"]), json!([])];
+        if is_before_0_3(release_of(&fixture)) {
+            assert!(later.is_empty(), "{later:?}");
+        } else {
+            assert_eq!(column(later, "status"), ["running", "running", "completed"]);
+            let results = server.list(&format!("/queries/{}/results", text(&later[2]["id"]))).await;
+            assert_eq!(results[0]["hostname"], "till-old");
+            tags.extend([json!(["shops"]), json!([])]);
+        }
+        assert_eq!(column(queries, "status"), ["running", "expired", "cancelled", "completed"]);
         let results = server.list(&format!("/queries/{}/results", text(&queries[3]["id"]))).await;
         assert_eq!(column(&results, "host_identifier"), ["id-removed", "id-mac"]);
         assert_eq!(results[0]["rows"], json!([{"z": "🦀", "a": "\0"}]));
         assert_eq!(results[1]["error"], "no\0table");
-        assert_eq!(column(&server.list("/nodes").await, "tags"), [json!(["web"]), json!([])]);
+        assert_eq!(column(&server.list("/nodes").await, "tags"), tags);
 
         let (running, agent) = (text(&queries[0]["id"]), text(&queries[0]["created_by"]));
         let agent = Agent { key: agent.into() };
@@ -52,7 +64,7 @@ async fn the_librarys_database_of_each_release_is_served(like: ScratchDatabase) 
 
 async fn the_servers_database_of_each_release_opens_whole(like: ScratchDatabase) {
     for fixture in files_in("../tests/fixtures/server", like.backup_extension()) {
-        assert_whole(&ScratchDatabase::from_backup(&fixture)).await;
+        assert_whole(&ScratchDatabase::from_backup(&fixture), release_of(&fixture)).await;
     }
 }
 
@@ -68,7 +80,7 @@ async fn a_database_of_this_version_opens_whole(database: ScratchDatabase) {
     if let Ok(path) = env::var("DISPATCH_TEST_NEW_FIXTURE") {
         database.back_up(&format!("{path}.{}", database.backup_extension())).await;
     }
-    assert_whole(&database).await;
+    assert_whole(&database, env!("CARGO_PKG_VERSION")).await;
 }
 
 /// Puts a row in each of the server's tables, and a carve's node in every state.
@@ -108,6 +120,7 @@ async fn fill(database: &ScratchDatabase) {
         "session": session, "key": agents[4].key,
     });
     server.create(json!({"query": secrets.to_string(), "host_list": ["done"]})).await;
+    since_0_3::fill(&server).await;
     eventually("the trail to be filled in", async || {
         column(&server.list("/audit").await, "outcome").iter().all(|outcome| outcome == "done")
     })
@@ -117,7 +130,7 @@ async fn fill(database: &ScratchDatabase) {
     let last_until_2200 = format!(
         "UPDATE dispatch_links SET expires_at = {YEAR_2200};
         UPDATE dispatch_queries SET (expires_at, ends_at) = ({YEAR_2200}, {YEAR_2200})
-        WHERE succeeded + failed < expected;
+        WHERE succeeded + failed < expected AND cancelled = 0;
         UPDATE dispatch_carves SET expires_at = {YEAR_2200};
         UPDATE dispatch_carve_targets SET deadline = {YEAR_2200} WHERE state = 'scheduled';
         UPDATE dispatch_uploads SET deadline = {YEAR_2200};
@@ -127,10 +140,10 @@ async fn fill(database: &ScratchDatabase) {
     database.execute("INSERT INTO dispatch_heard_hours VALUES (490000)").await;
 }
 
-async fn assert_whole(database: &ScratchDatabase) {
+async fn assert_whole(database: &ScratchDatabase, release: &str) {
     let server = serve(database).await;
     let queries = server.list("/queries").await;
-    let [secrets, carve, query] = &queries[..] else { panic!("{queries:?}") };
+    let [later_queries @ .., secrets, carve, query] = &queries[..] else { panic!("{queries:?}") };
     let secrets: Value = serde_json::from_str(text(&secrets["query"])).unwrap();
     let (carve, token) = (text(&carve["id"]), text(&secrets["token"]));
 
@@ -144,7 +157,13 @@ async fn assert_whole(database: &ScratchDatabase) {
         "create_token",
         "create_token",
     ];
-    assert_eq!(column(&trail, "action"), actions);
+    let (later_trail, trail) = trail.split_at(trail.len() - actions.len());
+    if is_before_0_3(release) {
+        assert_eq!((later_queries.len(), later_trail.len()), (0, 0));
+    } else {
+        since_0_3::assert_whole(&server, later_queries, later_trail).await;
+    }
+    assert_eq!(column(trail, "action"), actions);
     let made =
         ["token_name", "role", "outcome", "query_id", "sql", "nodes"].map(|it| &trail[2][it]);
     assert_eq!(json!(made), json!(["zoe", "run", "done", query["id"], "SELECT '🦀'", 1]));
@@ -172,6 +191,14 @@ async fn assert_whole(database: &ScratchDatabase) {
     }
     assert_eq!(server.get(&format!("/carves/{carve}")).await["status"], "completed");
     assert_eq!(database.number("SELECT hour FROM dispatch_heard_hours").await, 490_000);
+}
+
+fn release_of(fixture: &Path) -> &str {
+    fixture.file_stem().unwrap().to_str().unwrap()
+}
+
+fn is_before_0_3(release: &str) -> bool {
+    matches!(release, "0.1.0" | "0.2.0")
 }
 
 async fn serve(database: &ScratchDatabase) -> Server {
