@@ -75,10 +75,15 @@ scenario(
     await page.goto(`/#/queries/${id}?by=name`);
     await shows(page, "These are the first 500 of 600 values.");
     const counts = await held(page, "**/counts?*limit=100000");
-    await page.getByLabel("Find a value").fill("p99");
+    await page.getByLabel("Find a value").fill("p9");
     await counts.arrived;
     assert.equal(await page.getByText("No value matches").count(), 0);
     await counts.release();
-    await becomes(() => page.locator("td.value").allTextContents(), ["p99"]);
+    await shows(page, "p99");
+    await page.getByLabel("Find a value").fill("p");
+    const first = async () => (await page.locator("td.value").allTextContents()).slice(0, 3);
+    await becomes(first, ["p0", "p1", "p2"]);
+    await page.goto(`/#/queries/${id}?by=other`);
+    await shows(page, "1 node with rows that lack a column. That leaves out 600 rows.");
   },
 );

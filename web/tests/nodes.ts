@@ -14,11 +14,13 @@ scenario(
     await server.enrol("web-1");
     await link(page, "web-1").waitFor();
     await server.enrol("web-2");
-    await server.enrol("laptop", "darwin");
+    await server.enrol("laptop", "darwin", ["site-10", "site-9"]);
     // Its name is the identifier of web-1.
     await server.enrol("id-1");
     await page.reload();
 
+    const chips = page.getByRole("group", { name: "Tags" }).locator(".name");
+    await becomes(() => chips.allTextContents(), ["site-9", "site-10"]);
     await page.getByLabel("Search by name").fill("WEB");
     await becomes(names, ["web-1", "web-2"]);
     await page.getByLabel("Select all that are shown").check();

@@ -40,6 +40,9 @@ scenario(
     await web.answer(await idOnScreen(page), []);
     await rerun.release();
     await shows(page.getByRole("dialog"), "it now comes to 2 nodes, and not 3");
+    await page.getByLabel("On the 2 nodes with no answer").waitFor();
+    await button(page, "Run").click();
+    await shows(page, "The earlier query was still running when this was sent");
 
     await page.goto("/#/carves/new");
     await page.getByLabel("Full path").fill("/etc/hosts");

@@ -57,7 +57,7 @@ scenario("an unsent draft comes back, and one bad host of many can go", async (p
     await button(page, "Carve a file").click();
     await shows(page, "1 node matches");
   }
-  await shows(page, "An unsent draft for web-1 and 2 others was set aside. /etc/hosts");
+  await shows(page, "Set aside: an unsent draft for web-1 and 2 others. /etc/hosts");
   await button(page, "Bring it back").click();
   await shows(page, "3 nodes match");
   assert.equal(await button(page, "Bring it back").count(), 0);

@@ -109,7 +109,8 @@ async fn draft(
     let waiting = targets.iter().filter(|it| it.state() == TargetState::Unanswered).count();
     if first.state() == QueryState::Running && waiting > 0 {
         doubts.warnings.push(format!(
-            "query {id} is still running, so {} will run both unless it is cancelled",
+            "query {id} was still running when this was sent, so {} will run both unless it is \
+            cancelled",
             counted(waiting as u64, "node")
         ));
     }

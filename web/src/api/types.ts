@@ -98,6 +98,7 @@ export interface Counts {
   distinct: number;
   expected: number;
   counted: number;
+  rows_not_counted: number;
   not_covered: Record<"unanswered" | "failed" | "no_rows" | "no_column" | "truncated", number>;
 }
 

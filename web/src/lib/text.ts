@@ -103,6 +103,9 @@ export function containing(search: string): (texts: string[]) => boolean {
   return (texts) => patterns.every((pattern) => texts.some((text) => pattern.test(text)));
 }
 
+/** An order for a few names, in which web-9 comes before web-10. */
+export const naturally = new Intl.Collator("en", { numeric: true }).compare;
+
 export function toggled<T>(values: T[], value: T): T[] {
   return values.includes(value) ? values.filter((it) => it !== value) : [...values, value];
 }

@@ -7,7 +7,7 @@ import { counted, number, sentence } from "../lib/format";
 import { useLoad } from "../lib/load";
 import { usePages } from "../lib/pages";
 import { param, setParam } from "../lib/router";
-import { clipped, containing, printable } from "../lib/text";
+import { clipped, containing, naturally, printable } from "../lib/text";
 import { NodeCell, NodeLink } from "../nodes/node-link";
 import { Chip } from "../targets/chips";
 import { Badge } from "../ui/badge";
@@ -98,6 +98,8 @@ function Uncounted({ counts }: { counts: Counts }) {
   return (
     <Notice tone={isWhole ? "plain" : "warn"}>
       {sentence(`not counted: ${words.join("; ")}`)}
+      {counts.rows_not_counted > 0 &&
+        ` That leaves out ${counted(counts.rows_not_counted, "row")}.`}
     </Notice>
   );
 }
@@ -115,7 +117,9 @@ function Bars({ query, table, counts, search, isStale }: BarsProps) {
   const [opened, setOpened] = useState<ValueCount | null>(null);
   const found = useMemo(() => {
     const matches = containing(search);
-    return counts.items.filter(({ values }) => matches(values));
+    const found = counts.items.filter(({ values }) => matches(values));
+    // In a list that the server cut short, another order would have gaps that pass for absences.
+    return counts.items.length < counts.distinct ? found : withNaturalTies(found);
   }, [counts, search]);
   if (isStale && search && counts.items.length < counts.distinct) return <Loading />;
   if (!found.length && isStale) return <Loading />;
@@ -181,6 +185,17 @@ function Bars({ query, table, counts, search, isStale }: BarsProps) {
       )}
     </div>
   );
+}
+
+function withNaturalTies(items: ValueCount[]): ValueCount[] {
+  const ties = new Map<string, ValueCount[]>();
+  for (const item of items) {
+    const size = `${item.nodes} ${item.rows}`;
+    if (!ties.has(size)) ties.set(size, []);
+    ties.get(size)?.push(item);
+  }
+  const byValues = (a: ValueCount, b: ValueCount) => naturally(a.values.join(), b.values.join());
+  return [...ties.values()].flatMap((tied) => tied.sort(byValues));
 }
 
 function Holders(props: { query: Query; by: string[]; item: ValueCount; onClose(): void }) {

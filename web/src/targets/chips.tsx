@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { number } from "../lib/format";
-import { containing, printable, toggled } from "../lib/text";
+import { containing, naturally, printable, toggled } from "../lib/text";
 import type { Group } from "./fleet";
 
 const MOST_CHIPS = 20;
@@ -55,12 +55,12 @@ export function Chips({ noun, groups, chosen, onChange, nameOf = (name) => name 
   const matches = containing(search);
   const found = groups
     .filter(({ name }) => matches([nameOf(name)]))
-    .sort((a, b) => b.nodes - a.nodes);
+    .sort((a, b) => b.nodes - a.nodes || naturally(a.name, b.name));
   const names = new Set([...found.slice(0, MOST_CHIPS).map(({ name }) => name), ...chosen]);
   return (
     <>
       {[...names]
-        .sort((a, b) => nameOf(a).localeCompare(nameOf(b)))
+        .sort((a, b) => naturally(nameOf(a), nameOf(b)))
         .map((name) => (
           <Chip
             key={name}

@@ -25,6 +25,18 @@ function described({ field, value, nearest }: Unmatched, hosts: Host[]): string 
   return `No node has the ${NOUNS[field]} “${clipped(value, 256)}”${effect}${hint}`;
 }
 
+/** A rerun's warnings begin with the id of the query that it repeats. */
+function Line({ words }: { words: string }) {
+  const [, id, rest] = /^Query ([0-9a-f-]{36})( .*)/.exec(words) ?? [];
+  if (!id) return <p>{words}</p>;
+  return (
+    <p>
+      <a href={`#/queries/${id}`}>The earlier query</a>
+      {rest}
+    </p>
+  );
+}
+
 /** Why a request may not do what was meant, if there is a reason. */
 export function DoubtList({ doubts, hosts = [] }: { doubts?: Partial<Doubts>; hosts?: Host[] }) {
   const { unmatched = [], warnings = [] } = doubts ?? {};
@@ -36,7 +48,7 @@ export function DoubtList({ doubts, hosts = [] }: { doubts?: Partial<Doubts>; ho
   return (
     <Notice tone="warn">
       {lines.map((line) => (
-        <p key={line}>{sentence(printable(line))}</p>
+        <Line key={line} words={sentence(printable(line))} />
       ))}
     </Notice>
   );

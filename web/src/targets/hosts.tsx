@@ -126,7 +126,9 @@ export function Hosts({ hosts, unknown, onChange }: Props) {
           )}
         </div>
       </div>
-      {note && <Notice tone={note.tone}>{note.words}</Notice>}
+      {note && (note.tone === "bad" || hosts.length > 0) && (
+        <Notice tone={note.tone}>{note.words}</Notice>
+      )}
     </>
   );
 }

@@ -21,8 +21,9 @@ export function RecordedTarget({ words }: { words(most: number): string }) {
 export function SearchedNames() {
   return (
     <p>
-      A search by host finds only a target that names it, among the first 20 if they were ticked or
-      picked. A <a href="#/nodes">node's own page</a> lists all that it was asked.
+      This does not show that a host was never asked: it may have been reached by a tag, or be one
+      of over 20 that were picked. A <a href="#/nodes">node's own page</a> lists all that it was
+      asked.
     </p>
   );
 }

@@ -18,7 +18,7 @@ export function SetAside<D extends { choice: Choice }>({ drafts, excerpt }: Prop
         <Notice key={place} tone="plain">
           <div class="line">
             <p class="excerpt">
-              An unsent draft{whomFor(draft.choice)} was set aside. {excerpt(draft)}
+              Set aside: an unsent draft{whomFor(draft.choice)}. {excerpt(draft)}
             </p>
             <button type="button" class="small" onClick={() => drafts.restore(draft)}>
               Bring it back
