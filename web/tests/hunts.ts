@@ -104,7 +104,8 @@ scenario(
     await signIn(page, `/queries/${id}`, token);
     await shows(page, "web-lead · admin · only nodes tagged web");
     const screens = { Queries: "SELECT 1", Nodes: "web-1", Audit: "node 2", Health: "whole fleet" };
-    await shows(page, "Sent to 1 node");
+    await shows(page, "Sent to 1 node of your team");
+    await shows(page, "and perhaps others that you cannot see");
     for (const [screen, text] of Object.entries(screens)) {
       assert.doesNotMatch(await page.locator("body").innerText(), /vault/);
       await link(page, screen).click();

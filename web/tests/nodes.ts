@@ -23,6 +23,7 @@ scenario(
     await becomes(() => chips.allTextContents(), ["site-9", "site-10"]);
     await page.getByLabel("Search by name").fill("WEB");
     await becomes(names, ["web-1", "web-2"]);
+    await page.setViewportSize({ width: 360, height: 740 });
     await page.getByLabel("Select all that are shown").check();
     await page.getByLabel("Tag", { exact: true }).fill(" Suspect ");
     await button(page, "Add tag").click();

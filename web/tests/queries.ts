@@ -99,6 +99,12 @@ scenario(
 
     await page.locator("tbody a").click();
     await button(page, "Edit as new").click();
+    await shows(page, "5 nodes match");
+    await page.goto(
+      `/#/queries/${await server.query("SELECT 1", { tag_list: ["web"], all_tags: ["web"] })}`,
+    );
+    await button(page, "Edit as new").click();
+    await shows(page, "Its target cannot be copied");
     await page.getByLabel("SQL").press("Control+Enter");
     await shows(page, "Pick the nodes first.");
   },
@@ -170,7 +176,7 @@ scenario(
     await signIn(page, "/queries", await server.token("read"));
     await shows(page, "Ended, with warnings");
     await link(page, "SELECT 1").click();
-    await shows(page, "No node has the tag “database”");
+    await shows(page, "When it was sent, no node had the tag “database”");
     await shows(page, "No rows, but this is not an all-clear");
   },
 );

@@ -43,9 +43,9 @@ scenario(
     await broken.fail(id, "no");
 
     await signIn(page, "/carves");
-    await shows(page.getByRole("row", { name: "server:1" }), "From web-1 and web-2");
+    await shows(page.getByRole("row", { name: "server:1" }), "From web-1 (id 1) and web-2");
     await link(page, "Hosts /etc/hosts").click();
-    await shows(page, "Target: web-1 and web-2");
+    await shows(page, "Target: web-1 (id 1) and web-2");
     await shows(page.getByRole("row", { name: "web-2" }), "Last seen");
     await link(page, "Queries").click();
     await shows(page.getByRole("row", { name: "SELECT 2" }), "To web-3");
@@ -135,9 +135,12 @@ scenario(
     };
     await search("needle read", ["SELECT 'needle'"]);
     await search("shadow delete", ["/etc/shadow"]);
-    await search("shadow vault done", ["/etc/shadow · vault-1", "/etc/shadow · vault-1"]);
-    await search("remove vault", ["vault-1"]);
-    await link(page, "vault-1").click();
+    await search("shadow vault done", [
+      "/etc/shadow · vault-1 (id 1)",
+      "/etc/shadow · vault-1 (id 1)",
+    ]);
+    await search("remove vault", ["vault-1 (id 1)"]);
+    await link(page, "vault-1 (id 1)").click();
     await shows(page, "This node was removed");
     await link(page, "SELECT 'needle'").click();
     await becomes(() => gridLines(page), ["Node|found", "vault-1|evidence"]);

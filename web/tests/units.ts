@@ -9,7 +9,7 @@ import { containing, csvLine, printable, spreadsheetCell } from "../src/lib/text
 import { Scanner } from "../src/results/scanner";
 import { Table } from "../src/results/table";
 import { orderOf, Sorter } from "../src/results/view";
-import { NOBODY, targetsOf } from "../src/targets/choice";
+import { choiceOf, NOBODY, targetsOf } from "../src/targets/choice";
 import { hostsIn } from "../src/targets/pasted";
 
 test("the scanner takes JSON of any spacing, and stops at JSON that is cut short", () => {
@@ -78,6 +78,16 @@ test("a pasted table whose hosts are in doubt is refused, with its line", () => 
 
 test("leaving nodes out does not pick the others", () => {
   assert.equal(targetsOf({ ...NOBODY, notTags: ["fragile"], seenWithin: 3600 }), null);
+});
+
+test("a recorded target goes into the picker and comes out the same", () => {
+  for (const target of [
+    { all: true, not_tags: ["a"], seen_within: 90 },
+    { host_list: ["id:7", "web-1"], platform_list: ["linux"], tag_list: ["a", "b"] },
+    { all_tags: ["a", "b"] },
+  ]) {
+    assert.deepEqual(JSON.parse(JSON.stringify(targetsOf(choiceOf(target) ?? NOBODY))), target);
+  }
 });
 
 function stats(instance: string, seconds: number, hit: number, statements: number): Stats {

@@ -3,7 +3,7 @@
 import { Fragment } from "preact";
 import type { AuditEntry, Targets } from "../api/types";
 import { clipped, printable } from "../lib/text";
-import { targetWords } from "../targets/words";
+import { nodeWords, targetWords } from "../targets/words";
 
 interface Part {
   words: string;
@@ -49,7 +49,7 @@ export function partsOf(entry: AuditEntry, most?: number): Part[] {
   const node = inPath("nodes") ?? texts(request.node_id)[0];
   if (node) {
     const address = /^-?\d+$/.test(node) ? `/nodes/${node}` : undefined;
-    parts.push({ words: entry.node_names?.[node]?.trim() || `node ${node}`, address });
+    parts.push({ words: nodeWords(node, entry.node_names), address });
   }
 
   const target = targetIn(request);

@@ -7,7 +7,7 @@ import { usePages } from "../lib/pages";
 import { param, replace, route, setParam } from "../lib/router";
 import { clipped, printable } from "../lib/text";
 import { NodeCell } from "../nodes/node-link";
-import { authorOf, recordedTarget } from "../queries/status";
+import { recordedTarget, SentTo } from "../queries/status";
 import { DoubtList } from "../targets/doubts";
 import { RecordedTarget } from "../targets/recorded";
 import { Badge } from "../ui/badge";
@@ -31,14 +31,7 @@ export function CarveScreen({ id }: { id: string }) {
     <Screen
       title={carve?.name ? `Carve: ${printable(carve.name)}` : "Carve"}
       badge={carve && <CarveBadge carve={carve} />}
-      about={
-        carve && (
-          <>
-            Sent to {counted(carve.expected, "node")} <Time at={carve.created_at} /> by{" "}
-            {authorOf(carve)}
-          </>
-        )
-      }
+      about={carve && <SentTo sent={carve} />}
       actions={carve && <Actions carve={carve} onChange={loaded.reload} />}
     >
       <Await loaded={loaded}>{(carve) => <CarveNodes carve={carve} />}</Await>
@@ -96,7 +89,7 @@ function CarveNodes({ carve }: { carve: Carve }) {
           onChoose={(name) => setParam("show", name === state ? "" : name)}
         />
       </div>
-      <DoubtList doubts={carve.doubts} />
+      <DoubtList doubts={carve.doubts} isPast />
       <p class="hint">
         {carve.waiting > 0 && "osquery begins an upload on the next whole minute. "}
         An archive comes from a machine that may be hostile: list it with <code>tar -tvf</code>{" "}

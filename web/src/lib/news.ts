@@ -4,7 +4,7 @@ import { signal } from "@preact/signals";
 import { owner } from "./stored";
 
 export interface News {
-  tone: "good" | "bad";
+  tone: "good" | "warn" | "bad";
   words: string;
   /** Where to see more. */
   address?: string;

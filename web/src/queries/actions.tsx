@@ -40,6 +40,9 @@ function Cancel({ id, onChange }: { id: string; onChange(): void }) {
       act={() => send("POST", api(["queries", id, "cancel"])).then(onChange)}
     >
       <p>The nodes that have not answered are no longer asked. What has come is kept.</p>
+      {identity.value?.tag_list && (
+        <p>You can cancel it only if it asks no node outside your team.</p>
+      )}
     </DangerButton>
   );
 }

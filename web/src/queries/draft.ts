@@ -2,9 +2,10 @@
 
 import type { Query } from "../api/types";
 import { Drafts } from "../lib/drafts";
+import { announce } from "../lib/news";
 import { navigate } from "../lib/router";
 import { stored } from "../lib/stored";
-import { aimDraftAt, type Choice, type Host, isEmpty, NOBODY } from "../targets/choice";
+import { aimDraftAt, type Choice, choiceOf, type Host, isEmpty, NOBODY } from "../targets/choice";
 
 export interface Draft {
   sql: string;
@@ -42,9 +43,11 @@ export function editSql(sql: string) {
   startFrom({ sql });
 }
 
-/** With no target, or the last query's would pass for this one's. */
-export function editAsNew({ query, name }: Query) {
-  startFrom({ sql: query, name: name ?? "", choice: NOBODY, standing: 0 });
+/** If its target cannot be copied there is none, or the last query's would pass for this one's. */
+export function editAsNew({ query, name, target, node_names }: Query) {
+  const choice = target && choiceOf(target, node_names);
+  if (!choice) announce({ tone: "warn", words: "Its target cannot be copied: pick the nodes." });
+  startFrom({ sql: query, name: name ?? "", choice: choice ?? NOBODY, standing: 0 });
 }
 
 export function queryHosts(hosts: Host[]) {

@@ -1,7 +1,6 @@
 import { may } from "../access/session";
 import { api, get } from "../api/client";
 import type { Query } from "../api/types";
-import { counted } from "../lib/format";
 import { useLoad } from "../lib/load";
 import { param, setParam } from "../lib/router";
 import { printable } from "../lib/text";
@@ -17,7 +16,7 @@ import { Time } from "../ui/time";
 import { QueryActions } from "./actions";
 import { Failed, Waiting } from "./problems";
 import { RerunOf, Reruns } from "./reruns";
-import { authorOf, QueryBadge, sharesOf, targetOf } from "./status";
+import { QueryBadge, SentTo, sharesOf, targetOf } from "./status";
 
 export function QueryScreen({ id }: { id: string }) {
   const loaded = useLoad(
@@ -41,7 +40,7 @@ export function QueryScreen({ id }: { id: string }) {
 function About({ query }: { query: Query }) {
   return (
     <>
-      Sent to {counted(query.expected, "node")} <Time at={query.created_at} /> by {authorOf(query)}
+      <SentTo sent={query} />
       {query.status === "running" && (
         <>
           {" · "}expires <Time at={query.expires_at} />
@@ -72,7 +71,7 @@ function Answers({ query }: { query: Query }) {
       </div>
       {query.rerun_of && <RerunOf query={query} id={query.rerun_of} />}
       <Reruns query={query} />
-      <DoubtList doubts={query.doubts} />
+      <DoubtList doubts={query.doubts} isPast />
       {tab === "" && (
         <Await loaded={answers}>{({ table }) => <Results query={query} table={table} />}</Await>
       )}

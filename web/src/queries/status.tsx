@@ -1,7 +1,8 @@
 // Where a query stands. Only one that every node answered without an error looks like a success.
 
+import { identity } from "../access/session";
 import type { Query, Sent } from "../api/types";
-import { number } from "../lib/format";
+import { counted, number } from "../lib/format";
 import { printable } from "../lib/text";
 import { targetWords } from "../targets/words";
 import { Badge, type Status } from "../ui/badge";
@@ -77,6 +78,15 @@ export function authorOf({ token_name, created_by }: Sent): string {
   return [token_name, label].filter(Boolean).join(" as ") || "an unnamed client";
 }
 
+export function SentTo({ sent }: { sent: Sent }) {
+  return (
+    <>
+      Sent to {counted(sent.expected, "node")} {identity.value?.tag_list && "of your team "}
+      <Time at={sent.created_at} /> by {authorOf(sent)}
+    </>
+  );
+}
+
 /** The last two cells of a list's row. */
 export function ByAndWhen({ sent, at = sent.created_at }: { sent: Sent; at?: string }) {
   return (
@@ -98,7 +108,10 @@ export function rerunNodes({ rerun_on }: Query): string {
 }
 
 export function recordedTarget({ target, node_names, team }: Sent, most?: number): string {
-  const words = target ? targetWords(target, node_names, most) : "nodes that are not named here";
+  const unknown = identity.value?.tag_list
+    ? "nodes of your team, and perhaps others that you cannot see"
+    : "nodes by a choice that was not recorded";
+  const words = target ? targetWords(target, node_names, most) : unknown;
   return team ? `${words} (only its team's: ${targetWords({ tag_list: team }, {}, most)})` : words;
 }
 

@@ -1,8 +1,9 @@
 // What the user has picked, and the target that it stands for.
 
-import type { Node, Targets } from "../api/types";
+import type { Node, NodeNames, Targets } from "../api/types";
 import type { Drafts } from "../lib/drafts";
 import { nameOf } from "../lib/text";
+import { idIn, nodeWords } from "./words";
 
 /** What goes into the target, and what its chip says. */
 export interface Host {
@@ -48,6 +49,26 @@ export function aimDraftAt<D extends { choice: Choice }>(drafts: Drafts<D>, host
   const part = { choice: { ...NOBODY, hosts } } as Partial<D>;
   drafts.replace(part);
   if (hosts.length === 1) drafts.markExpendable(part);
+}
+
+/** Null for a target that has both kinds of tags, which the picker cannot show. */
+export function choiceOf(target: Targets, names?: NodeNames): Choice | null {
+  const { platform_list = [], host_list = [], tag_list, all_tags } = target;
+  if (tag_list && all_tags) return null;
+  const tags = tag_list ?? all_tags ?? [];
+  const hosts = host_list.map((value) => {
+    const id = idIn(value);
+    return { value, label: id ? nodeWords(id, names) : value };
+  });
+  return {
+    all: !platform_list.length && !tags.length && !hosts.length,
+    platforms: platform_list,
+    tags,
+    needsEveryTag: all_tags !== undefined,
+    notTags: target.not_tags ?? [],
+    hosts,
+    seenWithin: target.seen_within ?? 0,
+  };
 }
 
 /** Null until something is picked: leaving some nodes out never comes to mean all the others. */

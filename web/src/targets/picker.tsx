@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { counted, DAY, HOUR } from "../lib/format";
+import { counted, DAY, duration, HOUR } from "../lib/format";
 import { Select } from "../ui/form";
 import { Chip, Chips, Row } from "./chips";
 import type { Choice, Host } from "./choice";
@@ -95,7 +95,10 @@ export function Picker({ fleet, choice, matching, onChange }: Props) {
           <Row label="Ask a node">
             <Select
               label="Last seen"
-              options={SEEN}
+              options={{
+                [choice.seenWithin]: `only if seen within ${duration(choice.seenWithin)}`,
+                ...SEEN,
+              }}
               value={String(choice.seenWithin)}
               onChange={(value) => limit({ seenWithin: Number(value) })}
             />

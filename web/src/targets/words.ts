@@ -21,6 +21,12 @@ export function idIn(host: string): string | undefined {
   return /^\s*id:\s*(-?\d+)\s*$/i.exec(host)?.[1];
 }
 
+/** With its id, since another machine may have its name. */
+export function nodeWords(id: string, names: NodeNames = {}): string {
+  const name = names[id]?.trim();
+  return name ? `${clipped(name, 64)} (id ${id})` : `node ${id}`;
+}
+
 /** As in "nodes on Linux, tagged web or database". Each list gives its first `most` values. */
 export function targetWords(target: Targets, names: NodeNames = {}, most = 3): string {
   const list = (values: string[], joiner: string, nameOf = (value: string) => value) => {
@@ -31,7 +37,7 @@ export function targetWords(target: Targets, names: NodeNames = {}, most = 3): s
   };
   const hostName = (host: string) => {
     const id = idIn(host);
-    return id ? names[id]?.trim() || `node ${id}` : host;
+    return id ? nodeWords(id, names) : host;
   };
   const { host_list, platform_list, tag_list, all_tags, not_tags, seen_within } = target;
   const limits = [
