@@ -46,6 +46,9 @@ pub(crate) struct Failure {
     /// Present if the cause is values of a target that no node has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) unmatched: Vec<Unmatched>,
+    /// The true count, if the cause is that it is not `expect_nodes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) nodes: Option<u64>,
 }
 
 pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";

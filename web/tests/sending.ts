@@ -40,8 +40,7 @@ scenario(
     await web.answer(await idOnScreen(page), []);
     await rerun.release();
     await shows(page.getByRole("dialog"), "it now comes to 2 nodes, and not 3");
-    await page.getByLabel("On the 2 nodes with no answer").waitFor();
-    await button(page, "Run").click();
+    await button(page, "Run on 2 nodes").click();
     await shows(page, "The earlier query was still running when this was sent");
 
     await page.goto("/#/carves/new");
@@ -54,6 +53,14 @@ scenario(
     await carve.release();
     await shows(page.getByRole("dialog"), "You picked 3 nodes, and it now comes to 4 nodes.");
     assert.deepEqual(await server.list("/carves"), []);
+
+    await page.goto(`/#/queries/${await server.query("SELECT 2")}`);
+    await server.api("DELETE", "/nodes/4");
+    await button(page, "Run again").click();
+    await button(page, "Run").click();
+    await shows(page.getByRole("dialog"), "it now comes to 3 nodes, and not 4");
+    await button(page, "Run on 3 nodes").click();
+    await shows(page, "Sent to 3 nodes");
   },
   /status of 409/,
 );

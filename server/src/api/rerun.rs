@@ -78,7 +78,6 @@ async fn draft(
     };
     let wanted = api.store.targets(id).await?.into_iter().filter(is_wanted);
     let (removed, targets): (Vec<_>, Vec<_>) = wanted.partition(|target| target.is_removed());
-    expect_nodes(request.expect_nodes, removed.len() + targets.len())?;
     let left_out = (!removed.is_empty()).then(|| {
         format!("{} cannot be asked again", counted(removed.len() as u64, "removed node"))
     });
@@ -90,6 +89,7 @@ async fn draft(
         };
         return Err(Error::new(ErrorKind::NoTargets, left_out.unwrap_or_else(none)).into());
     }
+    expect_nodes(request.expect_nodes, targets.len())?;
 
     // It has no node that the first query lacked, so it misses whatever that one did.
     let origin = api.access.trail.origins(&api.scope, &[id]).await?.remove(&id);

@@ -86,7 +86,7 @@ pub(super) fn expect_nodes(expected: Option<u64>, matching: usize) -> Result<(),
     };
     let nodes = counted(matching as u64, "node");
     let cause = format!("nothing was done, as it now comes to {nodes}, and not {expected}");
-    Err(Refusal::new(StatusCode::CONFLICT, cause))
+    Err(Refusal::new(StatusCode::CONFLICT, cause).with_nodes(matching as u64))
 }
 
 struct Found {

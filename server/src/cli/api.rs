@@ -198,7 +198,7 @@ impl Api {
         let is_passing = status.is_server_error()
             || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         Err(match serde_json::from_slice::<Failure>(&body) {
-            Ok(Failure { mut error, unmatched }) => {
+            Ok(Failure { mut error, unmatched, .. }) => {
                 for value in unmatched.iter().skip(Unmatched::MOST_IN_ERROR) {
                     error += &format!("; {value}");
                 }

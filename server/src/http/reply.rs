@@ -26,6 +26,7 @@ pub(crate) struct Refusal {
     status: StatusCode,
     cause: Cow<'static, str>,
     unmatched: Vec<wire::Unmatched>,
+    nodes: Option<u64>,
     is_plain_text: bool,
     is_outage: bool,
 }
@@ -36,6 +37,7 @@ impl Refusal {
             status,
             cause: cause.into(),
             unmatched: Vec::new(),
+            nodes: None,
             is_plain_text: false,
             is_outage: false,
         }
@@ -43,6 +45,10 @@ impl Refusal {
 
     pub(crate) fn with_unmatched(self, unmatched: Vec<wire::Unmatched>) -> Self {
         Self { unmatched, ..self }
+    }
+
+    pub(crate) fn with_nodes(self, count: u64) -> Self {
+        Self { nodes: Some(count), ..self }
     }
 
     /// For the routes on which osqueryd takes any JSON for a success.
@@ -94,7 +100,11 @@ impl IntoResponse for Refusal {
             return (self.status, format!("error: {}\n", self.cause)).into_response();
         }
         let cause = Extension(Cause(self.cause.clone()));
-        let failure = wire::Failure { error: self.cause.into(), unmatched: self.unmatched };
+        let failure = wire::Failure {
+            error: self.cause.into(),
+            unmatched: self.unmatched,
+            nodes: self.nodes,
+        };
         (self.status, cause, Json(failure)).into_response()
     }
 }

@@ -50,7 +50,7 @@ pub(crate) struct RerunQuery {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1)]
     pub(crate) on: Option<Vec<TargetProblem>>,
-    /// Refuses with 409 unless exactly so many targets are meant, counting the removed ones.
+    /// Refuses with 409 unless exactly so many nodes would be asked. Removed ones would not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) expect_nodes: Option<u64>,
     /// The seconds for which to offer the query. By default, as many as for the earlier one.

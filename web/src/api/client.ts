@@ -21,6 +21,8 @@ export class ApiError extends Error {
   constructor(
     readonly status: number,
     message: string,
+    /** The true count, if it was not `expect_nodes`. */
+    readonly nodes?: number,
   ) {
     super(message);
   }
@@ -81,7 +83,7 @@ export async function open(method: string, url: string, options: Options = {}): 
     rejection.value = "The server no longer takes your token. Sign in again to carry on.";
     token.value = null;
   }
-  throw new ApiError(reply.status, cause);
+  throw new ApiError(reply.status, cause, failure?.nodes);
 }
 
 export async function sendForText(method: string, url: string, options: Options): Promise<string> {

@@ -114,7 +114,7 @@ function Filters({ fleet }: { fleet?: Fleet }) {
     onChange: (chosen: string[]) => setParam(noun, chosen),
   });
   return (
-    <div class="card picker">
+    <div class="card picker filters">
       <div class="line">
         <SearchBox label="Search by name or identifier" param="search" />
         <Select

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { identity, may } from "../access/session";
-import { api, send } from "../api/client";
+import { ApiError, api, send } from "../api/client";
 import { create, opener } from "../api/create";
 import type { Query } from "../api/types";
 import { counted } from "../lib/format";
@@ -49,6 +49,8 @@ function Cancel({ id, onChange }: { id: string; onChange(): void }) {
 
 function Rerun({ query, onClose }: { query: Query; onClose(): void }) {
   const [chosen, setChosen] = useState("");
+  /** The server's count for what is chosen, once it has differed: only it knows who was removed. */
+  const [recount, setRecount] = useState<number | null>(null);
   const [failed, silent] = [query.failed, unanswered(query)];
   const options: [string, number, string][] = [
     ["", query.expected, "that it was sent to"],
@@ -61,13 +63,21 @@ function Rerun({ query, onClose }: { query: Query; onClose(): void }) {
   const rerun = () => {
     const body = {
       on: chosen ? chosen.split(" ") : undefined,
-      expect_nodes: options.find(([on]) => on === chosen)?.[1],
+      expect_nodes: recount ?? options.find(([on]) => on === chosen)?.[1],
       created_by: identity.value?.name,
     };
-    return create(api(["queries", query.id, "rerun"]), body).then(opener("query"));
+    return create(api(["queries", query.id, "rerun"]), body).then(opener("query"), (error) => {
+      if (error instanceof ApiError && error.nodes) setRecount(error.nodes);
+      throw error;
+    });
   };
   return (
-    <Confirm title="Run this query again?" verb="Run" act={rerun} onClose={onClose}>
+    <Confirm
+      title="Run this query again?"
+      verb={recount ? `Run on ${counted(recount, "node")}` : "Run"}
+      act={rerun}
+      onClose={onClose}
+    >
       {options.map(
         ([on, count, words]) =>
           (isOffered(on, count) || on === chosen) && (
@@ -76,13 +86,18 @@ function Rerun({ query, onClose }: { query: Query; onClose(): void }) {
                 type="radio"
                 name="on"
                 checked={on === chosen}
-                onChange={() => setChosen(on)}
+                onChange={() => {
+                  setChosen(on);
+                  setRecount(null);
+                }}
               />
               On the {counted(count, "node")} {words}
             </label>
           ),
       )}
-      <p class="hint">It becomes a new query. This one and its results stay.</p>
+      <p class="hint">
+        It becomes a new query. This one and its results stay. A removed node cannot be asked.
+      </p>
     </Confirm>
   );
 }

@@ -117,6 +117,7 @@ export function recordedTarget({ target, node_names, team }: Sent, most?: number
 
 export function targetOf(query: Query, most?: number): string {
   const words = recordedTarget(query, most);
-  if (query.rerun_of) return `${rerunNodes(query)} in an earlier run, from among ${words}`;
+  if (query.rerun_on) return `${rerunNodes(query)} in an earlier run, from among ${words}`;
+  if (query.rerun_of) return `the nodes of an earlier run, which was for ${words}`;
   return query.standing ? `${words}, and any that come to match` : words;
 }

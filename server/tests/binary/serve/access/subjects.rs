@@ -28,7 +28,7 @@ async fn a_count_is_held_to_and_ids_are_named(database: ScratchDatabase) {
         ("/carves", json!({"path": "/etc/shadow", "host_list": ["id:1"]})),
     ] {
         let (status, reply) = post(path, body.clone(), 2).await;
-        assert_eq!(status, 409, "{path}: {reply}");
+        assert_eq!((status, &reply["nodes"]), (409, &json!(1)), "{path}: {reply}");
         let (status, reply) = post(path, body, 1).await;
         assert!(status < 300, "{path}: {reply}");
     }
