@@ -177,7 +177,8 @@ pub(super) async fn fetch<DB: Dialect>(
 }
 
 pub(super) async fn open<DB: Dialect>(application: &Pool<DB>) -> Result<Reader<DB>, Error> {
-    let connection = connect(application).await.map_err(Error::database)?;
+    // Unboxed, it would be part of every read's future, and a debug build could run out of stack.
+    let connection = Box::pin(connect(application)).await.map_err(Error::database)?;
     let mut reader = Reader { connection, tag: Uuid::new_v4(), keeps_statements: false };
     DB::settle(&mut reader).await.map_err(Error::database)?;
     Ok(reader)

@@ -100,7 +100,8 @@ impl managed::Manager for Manager {
     type Error = Error;
 
     async fn create(&self) -> Result<Option<Connected>, Error> {
-        let mut connected = self.primary.connect().await?;
+        // Large and seldom run, so it is kept out of every call's future.
+        let mut connected = Box::pin(self.primary.connect()).await?;
         if !connected.route.is_pooled {
             let settings = settings::apply(connected.route, self.purpose, Scope::Session);
             let applied = connected.connection.execute(AssertSqlSafe(settings));

@@ -1,6 +1,6 @@
 //! The store's own connections: whom they reach, and what happens when they fail.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use dispatch_cache_null::NullCache;
 use dispatch_queries::{Error, ErrorKind, Queries, ScanStore};
@@ -15,7 +15,10 @@ use sqlx::{
 
 use super::{PENDING, Rig, Store, create_jobs};
 
-in_each_application!(the_applications_pool_holds_nothing_up_until_it_is_closed);
+in_each_application!(
+    the_applications_pool_holds_nothing_up_until_it_is_closed,
+    a_read_that_connects_leaves_half_of_a_threads_stack_free,
+);
 
 /// An engine whose every check-in reads the database, and that makes no other read.
 pub(super) fn uncached(store: Store<i32>, limit: Duration) -> Queries<NullCache, Store<i32>> {
@@ -32,6 +35,17 @@ pub(super) async fn with_one_job(application: &Application) -> Store<i32> {
 pub(super) fn is_refused_as_standby<T>(result: Result<T, Error>) {
     let error = result.err().expect("a standby was used");
     assert!(error.to_string().contains("a standby or a replica"), "{error}");
+}
+
+/// A debug build keeps several copies of each future on the stack, of which a thread has 2 MiB.
+async fn a_read_that_connects_leaves_half_of_a_threads_stack_free(application: Application) {
+    let queries = uncached(with_one_job(&application).await, Duration::from_secs(60));
+    let read = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(queries.node_queries(7)).unwrap()
+    };
+    let reader = thread::Builder::new().stack_size(1 << 20).spawn(read).unwrap();
+    assert_eq!(reader.join().unwrap(), [(1,)]);
 }
 
 async fn the_applications_pool_holds_nothing_up_until_it_is_closed(application: Application) {
