@@ -106,6 +106,13 @@ impl LastSeen {
         })
     }
 
+    /// Whether this registry has seen the node since this time, and has yet to write that.
+    pub(super) fn has_unwritten_since(&self, node: NodeId, time: SystemTime) -> bool {
+        let Ok(age) = time.elapsed() else { return false };
+        let seen = self.recent.lock().get(&node).copied();
+        seen.is_some_and(|seen| seen.leads_by(Duration::ZERO) && seen.at.elapsed() <= age)
+    }
+
     /// Every instance sees a node that polls through a balancer. One write is enough.
     fn least_advance(&self) -> Duration {
         self.period / 2

@@ -64,7 +64,8 @@ impl NodeRegistry {
     }
 
     /// [Removes](Self::remove) those of these nodes that are still [unseen](Self::unseen_since)
-    /// since this time, and returns them. One that is seen meanwhile stays.
+    /// since this time, and returns them. One that this registry has seen meanwhile stays, as does
+    /// one that another has stored as seen, in a batch or with [`mark_seen`](Self::mark_seen).
     ///
     /// Call it first in a transaction, add any record of your own, and commit. Every registry then
     /// ends their keys within `max_staleness`. Until the commit, creates and enrolments wait, so
@@ -81,7 +82,9 @@ impl NodeRegistry {
         since: SystemTime,
     ) -> Result<Vec<Node>, Error> {
         transaction.check_is_of(&self.0.store.db)?;
-        let removed = membership::remove_unseen(transaction, nodes, since).await?;
+        let mut unseen = nodes.to_vec();
+        unseen.retain(|&node| !self.0.last_seen.has_unwritten_since(node, since));
+        let removed = membership::remove_unseen(transaction, &unseen, since).await?;
         listing::read(transaction, &removed).await
     }
 }

@@ -191,7 +191,8 @@ async fn only_nodes_that_are_still_unseen_are_removed_and_only_at_the_commit(
     let now = SystemTime::now();
     let dead = registry.enroll(Enrollment::new("dead")).await.unwrap();
     let waking = registry.enroll(Enrollment::new("waking")).await.unwrap().node();
-    let nodes = [dead.node(), waking];
+    let polling = registry.enroll(Enrollment::new("polling")).await.unwrap();
+    let nodes = [dead.node(), waking, polling.node()];
     assert!(!registry.any_seen_within(HOUR).await.unwrap(), "an enrolment does not count");
     for node in nodes {
         registry.backdate(node, now - 3 * DAY, now - 2 * DAY).await.unwrap();
@@ -205,6 +206,7 @@ async fn only_nodes_that_are_still_unseen_are_removed_and_only_at_the_commit(
     assert_eq!(registry.unseen_since(unseen[0].1).await.unwrap(), []);
     registry.mark_seen(waking).await.unwrap();
     assert!(registry.any_seen_within(HOUR).await.unwrap());
+    assert!(registry.authenticate(polling.key()).await.unwrap().is_some());
 
     let tables = Tables::of(&store);
     for commits in [false, true] {
