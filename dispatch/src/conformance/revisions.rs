@@ -1,14 +1,8 @@
 //! What a catch-up relies on.
 
-use std::{
-    collections::BTreeSet,
-    future::poll_fn,
-    pin::{Pin, pin},
-    task::Poll,
-    time::Duration,
-};
+use std::{collections::BTreeSet, pin::pin, time::Duration};
 
-use futures_util::future::join;
+use futures_util::future::{maybe_done, poll_immediate};
 use tokio::{
     task::{JoinSet, yield_now},
     time::{Instant, timeout},
@@ -101,25 +95,12 @@ impl<S: Subject> CatchUp<S> {
     }
 }
 
-/// Polls the call until it has waited so many times. Returns false if it ended first.
-async fn stall_at(waits: usize, mut call: Pin<&mut impl Future>) -> bool {
-    let mut waited = 0;
-    poll_fn(|context| {
-        if call.as_mut().poll(context).is_ready() {
-            return Poll::Ready(false);
-        }
-        waited += 1;
-        if waited == waits { Poll::Ready(true) } else { Poll::Pending }
-    })
-    .await
-}
-
-/// A create stands still at its first await, then at its second, and so on. One of those lies
-/// between taking a revision and committing, and there another create tries to commit first.
+/// A create stands still at each of its waits. One of those lies between taking a revision and
+/// committing, and there another create tries to commit first.
 pub(super) async fn a_stalled_create_is_not_overtaken(store: &Probe<impl Subject>) {
-    const MOST_WAITS: usize = 20;
-    // A reply that comes quickly spares a create a wait, so the same count can stall it elsewhere.
-    const TRIES: usize = 4;
+    const ENOUGH_STALLS: usize = 40;
+    // A reply that comes at once spares a create its wait. On a busy machine most of them do.
+    const MOST_STALLED_CREATES: usize = 200;
 
     let mut catch_up = CatchUp::new(store);
     let began = Instant::now();
@@ -128,26 +109,34 @@ pub(super) async fn a_stalled_create_is_not_overtaken(store: &Probe<impl Subject
     // In a store that is right, the other create waits for the stalled one, and this runs out.
     let patience = (began.elapsed() * 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
 
-    let mut next_node = 1;
-    for waits in (1..=MOST_WAITS).flat_map(|waits| [waits; TRIES]) {
-        let nodes = [next_node, next_node + 1];
-        next_node += 2;
-        let mut stalled = pin!(store.create([nodes[0]]));
-        if !stall_at(waits, stalled.as_mut()).await {
-            continue;
-        }
-        {
+    let mut last_node = 0;
+    let mut stalls = 0;
+    for _ in 0..MOST_STALLED_CREATES {
+        last_node += 1;
+        let mut stalled = pin!(maybe_done(store.create([last_node])));
+        while stalls_again(&mut stalled).await {
+            stalls += 1;
+            last_node += 1;
             let mut other = pin!(async {
-                store.create([nodes[1]]).await;
+                store.create([last_node]).await;
                 catch_up.pass().await;
             });
-            match timeout(patience, &mut other).await {
-                Ok(()) => stalled.await,
-                Err(_) => _ = join(stalled, other).await,
+            while timeout(patience, &mut other).await.is_err() {
+                stalls += usize::from(stalls_again(&mut stalled).await);
             }
         }
-        catch_up.expect_to_have_found(nodes.into_iter()).await;
+        catch_up.expect_to_have_found(0..=last_node).await;
+        if stalls >= ENOUGH_STALLS {
+            break;
+        }
     }
+}
+
+/// Lets a call run up to its next wait. Returns false if it has ended.
+async fn stalls_again(call: impl Future) -> bool {
+    // With its budget spent, tokio would make the call seem to wait for ever.
+    yield_now().await;
+    poll_immediate(call).await.is_none()
 }
 
 /// A large create takes a revision. Small ones take later revisions, and try to commit first.
