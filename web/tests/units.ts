@@ -53,6 +53,8 @@ test("a list gives the same hosts however it is pasted", () => {
     `"Owner";"HOST_NAME"\n"x;""y""";"a"\n1,5;${mac}\nx;b`,
     `hostname,note\na,"open\n${mac},x, y\nb`,
     `node_id,node_host,hostname\n1,a,c\n1,a,c\n2,${mac},c\n3,b,c`,
+    `Servers, May\t\nExported today\n\nOwner\tHost\nx\ta\nx\t${mac}\nx\tb`,
+    `Servers\r\nHostname,Owner\r\na,x\r\n${mac},x\r\nb,x`,
     `Name\n----\na   \n${mac}\nb`,
     `| Owner | Host |\n|---|:--|\n| x | a |\n| x | ${mac} |\n| x | b |`,
   ]) {
@@ -66,6 +68,7 @@ test("a pasted table whose hosts are in doubt is refused, with its line", () => 
   for (const [text, cause] of [
     ["a\n\nb\tc", /line 3 has several values/],
     ["a\t\n\tb", /line 2 is in another column/],
+    ["Report\nHostname\na", /line 2 is a heading/],
     ["Name,Host\na,esx", /line 1 has both “Name” and “Host”/],
     ["Hostname\tHostname\na\tb", /line 1 has both/],
     ['Owner,Hostname\n"x\ny",a\nSmith, Jo,b', /line 4 has more values/],

@@ -12,6 +12,7 @@ const VAGUE_HEADINGS = (
   "host hosts node nodes name names computer computers machine machines server servers device " +
   "devices vm vmname virtualmachine guest serialnumber hardwareserial uuid"
 ).split(" ");
+const MOST_TITLE_LINES = 5;
 
 export interface Pasted {
   hosts: string[];
@@ -32,8 +33,8 @@ export function hostsIn(pasted: string): Pasted {
   if (rows.length < 2) return { hosts: [...new Set(rows.flatMap(filled))] };
 
   // Only a table's own delimiter parts its cells: another may stand in a value with no quotes.
-  const delimiter = [..."\t;,|"].find((it) => rowsOf(text, it)[0]?.cells[1] !== undefined);
-  const [first, ...rest] = delimiter ? rowsOf(text, delimiter) : rows;
+  const tables = [..."\t;,|"].map((delimiter) => belowTitle(rowsOf(text, delimiter)));
+  const [first, ...rest] = tables.find(([top]) => top?.cells[1] !== undefined) ?? rows;
   const column = first && headedColumn(first);
   if (first === undefined || column === undefined) return { hosts: onlyColumn(rows) };
 
@@ -51,8 +52,24 @@ export function hostsIn(pasted: string): Pasted {
   return { hosts: [...new Set(hosts)], heading: first.cells[column] };
 }
 
+/** A title is a few lines of one value each, above a line of several headings. */
+function belowTitle(rows: Row[]): Row[] {
+  const start = rows.slice(0, MOST_TITLE_LINES + 1).findIndex((row) => filled(row).length > 1);
+  const header = rows[start];
+  const isTitled = header !== undefined && start > 0 && !rows.slice(0, start).some(hasHeading);
+  return isTitled && headedColumn(header) !== undefined ? rows.slice(start) : rows;
+}
+
+function hasHeading(row: Row): boolean {
+  return row.cells.some((cell) => HEADINGS.includes(wordOf(cell)));
+}
+
+function wordOf(cell: string): string {
+  return cell.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
+}
+
 function headedColumn({ line, cells }: Row): number | undefined {
-  const words = cells.map((cell) => cell.toLowerCase().replace(/[^\p{L}\p{N}]/gu, ""));
+  const words = cells.map(wordOf);
   const best = HEADINGS.find((heading) => words.includes(heading));
   const wanted = best ? [best] : VAGUE_HEADINGS;
   const columns = words.flatMap((word, column) => (wanted.includes(word) ? column : []));
@@ -65,6 +82,11 @@ function onlyColumn(rows: Row[]): string[] {
   const column = rows[0]?.cells.findIndex(Boolean) ?? 0;
   const doubt = "and the first line has no heading such as “hostname” to say which is the host";
   for (const row of rows) {
+    if (row !== rows[0] && hasHeading(row)) {
+      throw new Error(
+        `line ${row.line} is a heading, and what is above it could be a title or hosts`,
+      );
+    }
     if (filled(row).length > 1) throw new Error(`line ${row.line} has several values, ${doubt}`);
     if (!row.cells[column]) throw new Error(`line ${row.line} is in another column, ${doubt}`);
   }
