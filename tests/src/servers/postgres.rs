@@ -31,7 +31,9 @@ const SETTINGS: &[&str] = &[
     "max_connections=300",
     "dynamic_shared_memory_type=mmap",
 ];
-const WITHOUT_DURABILITY: &[&str] = &["fsync=off", "full_page_writes=off", "shared_buffers=32MB"];
+/// Autovacuum would visit each finished test's database once a minute, and there are hundreds.
+const FOR_TESTS: &[&str] =
+    &["fsync=off", "full_page_writes=off", "shared_buffers=32MB", "autovacuum=off"];
 
 /// A throwaway PostgreSQL server.
 #[derive(Debug)]
@@ -61,7 +63,7 @@ impl Postgres {
         for (name, contents) in files {
             write_data_file(folder.path(), name, contents);
         }
-        Self::launched(folder, Launch::with(&[WITHOUT_DURABILITY, settings].concat()))
+        Self::launched(folder, Launch::with(&[FOR_TESTS, settings].concat()))
     }
 
     /// Starts a server that syncs each commit, as a production one does. For benchmarks.
@@ -73,7 +75,7 @@ impl Postgres {
     pub fn start_with_clock() -> (Self, Clock) {
         let folder = initialized_folder();
         let clock = Clock::in_folder(&folder);
-        let launch = Launch { clock: Some(clock.clone()), ..Launch::with(WITHOUT_DURABILITY) };
+        let launch = Launch { clock: Some(clock.clone()), ..Launch::with(FOR_TESTS) };
         (Self::launched(folder, launch), clock)
     }
 

@@ -22,7 +22,6 @@ pub(super) struct Explained<'a>(&'a Postgres);
 
 impl<'a> Explained<'a> {
     pub(super) const SETTINGS: &'static [&'static str] = &[
-        "autovacuum=off",
         "shared_preload_libraries=auto_explain",
         "auto_explain.log_min_duration=0",
         "auto_explain.log_analyze=on",
