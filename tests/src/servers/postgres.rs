@@ -138,7 +138,11 @@ impl Postgres {
     /// Creates an empty database and returns its URL.
     pub fn new_database(&self) -> String {
         let name = format!("test_{}", self.databases.fetch_add(1, Ordering::Relaxed));
-        self.administer(&format!("CREATE DATABASE {name};"));
+        // From version 15 on, the default is to copy through the log, which costs half as much again.
+        self.administer(&format!(
+            r"SELECT 'CREATE DATABASE {name}' || CASE WHEN :SERVER_VERSION_NUM >= 150000
+                THEN ' STRATEGY FILE_COPY' ELSE '' END \gexec"
+        ));
         self.url(&name)
     }
 

@@ -100,8 +100,10 @@ impl Drop for Process {
     fn drop(&mut self) {
         if !self.has_exited() {
             _ = kill(self.pid(), self.dies_of);
-            // A frozen server must run in order to handle the signal.
-            self.signal_all(Signal::SIGCONT);
+            // A frozen server must run in order to handle any other signal.
+            if self.dies_of != Signal::SIGKILL {
+                self.signal_all(Signal::SIGCONT);
+            }
         }
         _ = self.watchdog.kill();
         _ = self.watchdog.wait();
