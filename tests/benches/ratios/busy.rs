@@ -112,8 +112,8 @@ pub(crate) async fn repair_commands(bench: &Bench) {
     let (ours, baseline) = tokio::join!(commands(WAITING), commands(0));
     let listed = bench.meters.take().total("dispatch_repair_nodes_total");
     assert!(listed >= 3 * WAITING as u64, "only {listed} nodes were listed");
-    // The ten seconds can hold one heartbeat more or less.
-    let is_met = ours <= baseline + 1;
+    // The ten seconds can hold one heartbeat more or less on each of the two connections.
+    let is_met = ours <= baseline + 2;
     println!(
         "| Redis commands in 10 s with 100,000 nodes waiting, against none waiting | {ours} \
         | {baseline} | | none from repair: {} |",
