@@ -39,8 +39,6 @@ pub enum ErrorKind {
     InvalidInput,
     /// There is no such query or node.
     NotFound,
-    /// The change would reach nodes outside the handle's scope.
-    OutOfScope,
     /// The query has expired or was cancelled.
     QueryEnded,
     /// Too many calls are waiting for the database, so this one was refused.
@@ -51,6 +49,8 @@ pub enum ErrorKind {
     Database,
     /// The tables are missing, or need a newer version of this crate.
     IncompatibleSchema,
+    /// The change would reach nodes outside the handle's scope.
+    OutOfScope,
 }
 
 impl Error {

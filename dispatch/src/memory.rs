@@ -1,6 +1,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     ops::Bound::{Excluded, Unbounded},
+    panic::{RefUnwindSafe, UnwindSafe},
     sync::Arc,
 };
 
@@ -37,6 +38,10 @@ use crate::{
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct MemoryStore(Arc<Mutex<Tables>>);
+
+// A test may use it across `catch_unwind`: none of the test's code runs under the lock.
+impl UnwindSafe for MemoryStore {}
+impl RefUnwindSafe for MemoryStore {}
 
 #[derive(Debug, Default)]
 struct Tables {
