@@ -194,7 +194,8 @@ function withNaturalTies(items: ValueCount[]): ValueCount[] {
     if (!ties.has(size)) ties.set(size, []);
     ties.get(size)?.push(item);
   }
-  const byValues = (a: ValueCount, b: ValueCount) => naturally(a.values.join(), b.values.join());
+  const byValues = (a: ValueCount, b: ValueCount) =>
+    a.values.map((value, column) => naturally(value, b.values[column] ?? "")).find(Boolean) ?? 0;
   return [...ties.values()].flatMap((tied) => tied.sort(byValues));
 }
 
