@@ -69,6 +69,11 @@ async fn comes_to(server: &Server, agent: &Agent, names: &[&str]) {
     eventually(&format!("{names:?}"), async || schedule(server, agent).await == names).await;
 }
 
+/// A new node's first polls read the database, so they can show a tag that the next ones still lack.
+async fn with_its_tags_in_memory(server: Server) -> Server {
+    server.restart().await
+}
+
 async fn fault_names(server: &Server, place: &str) {
     let names = |health: Value| health["config_fault"].as_str().is_some_and(|f| f.contains(place));
     eventually(place, async || names(server.health().await)).await;
@@ -177,6 +182,7 @@ async fn a_broken_file_keeps_the_last_good_config_and_stops_a_start() {
     let server = folder.serve(&[]).await;
     let agent = server.enroll("a").await;
     server.tag("a", "web").await;
+    let server = with_its_tags_in_memory(server).await;
     comes_to(&server, &agent, &["default", "web"]).await;
 
     let place = "tags/web.json, line 3";
@@ -241,6 +247,7 @@ async fn a_node_whose_tags_disagree_is_a_fault_for_as_long_as_it_has_both() {
     let agent = server.enroll("a").await;
     server.tag("a", "prod").await;
     server.tag("a", "dev").await;
+    let server = with_its_tags_in_memory(server).await;
     eventually("a refusal", async || poll(&server, &agent).await.0 == 503).await;
     let cause = "tags/dev.json and tags/prod.json disagree about schedule.default.shard";
     fault_names(&server, cause).await;
@@ -265,6 +272,7 @@ async fn a_swap_of_links_as_kubernetes_makes_it_is_one_change() {
     let server = mount.serve(&[]).await;
     let agent = server.enroll("a").await;
     server.tag("a", "web").await;
+    let server = with_its_tags_in_memory(server).await;
     comes_to(&server, &agent, &["default", "web"]).await;
 
     symlink(new.0.path(), mount.path("..data_tmp")).unwrap();
@@ -292,6 +300,7 @@ async fn no_folder_and_too_large_a_config_are_errors() {
     let server = folder.serve(&[]).await;
     let (tagged, other) = (server.enroll("a").await, server.enroll("b").await);
     server.tag("a", "web").await;
+    let server = with_its_tags_in_memory(server).await;
     comes_to(&server, &tagged, &["default", "web"]).await;
     folder.write("tags/web.json", &scheduling(&"x".repeat(1 << 20)));
     fault_names(&server, "default.json + tags/web.json: the config is 1048").await;
@@ -307,6 +316,7 @@ async fn an_outage_is_an_error_and_never_a_config_without_tags() {
     let server = folder.serve(&["--database", &postgres.new_database()]).await;
     let agent = server.enroll("a").await;
     server.tag("a", "web").await;
+    let server = with_its_tags_in_memory(server).await;
     comes_to(&server, &agent, &["default", "web"]).await;
     let whole = poll(&server, &agent).await;
 
