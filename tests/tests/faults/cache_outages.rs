@@ -2,15 +2,16 @@
 
 use std::{convert::identity, time::Duration};
 
-use dispatch_queries::{NodeId, defaults};
-use futures_util::future::join_all;
-use tokio::time::Instant;
-
-use crate::{
+use dispatch_histories::{
     checker::{Bounds, Fault, History},
     fakes::{CacheServer, DatabaseServer, Network, Outage, Weather, pause},
     instance::Instance,
 };
+use dispatch_queries::{NodeId, defaults};
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
+use crate::workload::warm;
 
 pub(crate) const DEFAULTS: Bounds = Bounds {
     max_staleness: defaults::MAX_STALENESS,
@@ -55,7 +56,7 @@ async fn no_outage_fails_a_call_and_new_markers_are_believed_at_its_end() {
         for seconds in [1, 2, 4, 5, 7, 29, 31, 59, 61, 95, 200] {
             let (history, instance, to_cache) = start().await;
             let [busy, silent, newcomer] = [1, 2, 3].map(NodeId::new);
-            instance.warm(busy).await;
+            warm(&instance, busy).await;
 
             let make_outage = async {
                 to_cache.set_outage(Some(outage));

@@ -7,16 +7,13 @@ use std::slice;
 
 use dispatch_cache_moka::MokaCache;
 use dispatch_cache_null::NullCache;
+use dispatch_histories::{checker::History, instance::Instance};
 use dispatch_queries::NodeId;
 use dispatch_tests::{ScratchDatabase, eventually};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::task::JoinHandle;
 
-use crate::{
-    checker::History,
-    instance::Instance,
-    workload::{Workload, without_sweeps},
-};
+use crate::workload::{Workload, without_sweeps};
 
 /// A reader whose markers only its catch-up deletes, and a create that is stalled.
 struct Stalled {

@@ -1,14 +1,14 @@
 //! PostgreSQL is restarted, frozen and restored under two instances, each with its own cache.
 
+use dispatch_histories::{
+    checker::{Fault, History},
+    instance::Instance,
+};
 use dispatch_queries::{PendingWork, Reported, SqlStore};
 use dispatch_tests::servers::Postgres;
 use tokio::time::sleep;
 
-use crate::{
-    checker::{Fault, History},
-    instance::Instance,
-    workload::{BOUNDS, Workload},
-};
+use crate::workload::{BOUNDS, Workload, warm};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL: run tests/run"]
@@ -60,7 +60,7 @@ async fn restored_to_an_earlier_revision() {
     instance.create(&[answers_again]).await.unwrap();
     let (backup, dump) = history.span(async { postgres.dump(&url) }).await;
     for instance in &instances {
-        instance.warm(answers_again).await;
+        warm(instance, answers_again).await;
     }
     let lost = instance.create(&[answers_late]).await.unwrap();
     // The restore then takes back more revisions than the load can make up for in a moment.

@@ -6,14 +6,11 @@ use std::{future::poll_fn, pin::pin, slice, task::Poll};
 use dispatch_cache_moka::MokaCache;
 use dispatch_cache_null::NullCache;
 use dispatch_cache_redis::RedisCache;
+use dispatch_histories::{checker::History, instance::Instance};
 use dispatch_queries::{DispatchCache, PageRequest};
 use dispatch_tests::{ScratchDatabase, eventually, servers::Redis};
 
-use crate::{
-    checker::History,
-    instance::Instance,
-    workload::{Workload, without_sweeps},
-};
+use crate::workload::{Workload, warm, without_sweeps};
 
 // These run on one thread, so that no task can finish a call's work before the call has waited.
 #[tokio::test]
@@ -111,7 +108,7 @@ async fn drop_at_each_await(database: ScratchDatabase, cache: impl DispatchCache
         let dropped = drop_at(nth, engine.check_in(node)).await;
         let query = engine.create(&[node]).await.unwrap();
         assert_eq!(uncached.check_in(node).await.unwrap().queries, [query]);
-        engine.warm(node).await;
+        warm(&engine, node).await;
         dropped
     })
     .await;
@@ -123,7 +120,7 @@ async fn drop_at_each_await(database: ScratchDatabase, cache: impl DispatchCache
         engine.report(node, query).await.unwrap();
         assert_eq!(store.results(query.id, PageRequest::new()).await.unwrap().items().len(), 1);
         assert_eq!(store.status(query.id).await.unwrap().succeeded(), 1);
-        engine.warm(node).await;
+        warm(&engine, node).await;
         dropped
     })
     .await;

@@ -1,31 +1,17 @@
-//! Thousands of short histories on paused time, in which real engines meet fakes that delay,
-//! drop, apply late and roll back. A seed decides all that happens in one.
+//! Thousands of seeded histories.
 //!
 //! `DISPATCH_TEST_SEEDS=17` replays a history and prints it if it fails, and
 //! `DISPATCH_TEST_SEEDS=0..1000000` searches further.
 
-mod events;
-mod plan;
-mod world;
-
 use std::{env, ops::Range, panic::catch_unwind};
 
-use plan::{Conduct, Plan, Repair, one_of};
-use tokio::runtime;
-
-use crate::{
-    checker::{Evidence, History},
+use dispatch_histories::{
+    checker::Evidence,
     fakes::Outage,
+    seeded::{Conduct, Plan, Repair, one_of, simulate},
 };
 
 const SEEDS_VARIABLE: &str = "DISPATCH_TEST_SEEDS";
-
-fn simulate(seed: u64, plan: fn() -> Plan) -> History {
-    // The engine draws its markers' lifetimes from this generator too.
-    fastrand::seed(seed);
-    let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.unwrap().block_on(world::run(plan()))
-}
 
 fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(text) = env::var(SEEDS_VARIABLE) else { return default };

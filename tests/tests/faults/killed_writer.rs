@@ -4,14 +4,16 @@ use std::{os::unix::process::ExitStatusExt, slice};
 
 use dispatch_cache_moka::MokaCache;
 use dispatch_cache_redis::RedisCache;
+use dispatch_histories::{
+    checker::{Action, History},
+    instance::Instance,
+};
 use dispatch_queries::{DispatchCache, MockDispatchCache, NewQuery, Queries, SqlStore};
 use dispatch_tests::{ScratchDatabase, eventually, servers::Redis};
 use nix::sys::signal::Signal;
 
 use crate::{
-    checker::{Action, History},
     child::{self, Child},
-    instance::Instance,
     workload::{Workload, without_sweeps},
 };
 

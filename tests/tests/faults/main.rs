@@ -1,14 +1,10 @@
 //! The promises under faults. Every call is recorded, and a checker judges the history.
 
 mod cache_outages;
-mod checker;
 mod child;
 mod commit_order;
 mod database_outages;
 mod dropped_futures;
-mod engine;
-mod fakes;
-mod instance;
 mod interleavings;
 mod killed_writer;
 mod many_pages;

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use dispatch_queries::NodeId;
-use tokio::time::Instant;
-
-use crate::{
-    cache_outages::DEFAULTS,
+use dispatch_histories::{
     checker::History,
     fakes::{CacheServer, DatabaseServer, Network, Weather, pause},
     instance::Instance,
 };
+use dispatch_queries::NodeId;
+use tokio::time::Instant;
+
+use crate::cache_outages::DEFAULTS;
 
 const PAGES: u64 = 100;
 const PAGE_SIZE: usize = 2;

@@ -3,17 +3,17 @@
 use std::slice;
 
 use dispatch_cache_moka::MokaCache;
+use dispatch_histories::{
+    checker::{Bounds, Fault, History},
+    instance::Instance,
+};
 use dispatch_queries::{ErrorKind, NodeId, SqlStore};
 use dispatch_tests::{ScratchDatabase, eventually};
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use sqlx::{Connection, PgConnection};
 use tokio::time::sleep;
 
-use crate::{
-    checker::{Bounds, Fault, History},
-    instance::Instance,
-    workload::{BOUNDS, Workload},
-};
+use crate::workload::{BOUNDS, Workload};
 
 const FLEET: usize = 500;
 const MAX_WAITING: usize = 64;

@@ -10,16 +10,16 @@ mod rollbacks;
 use std::{convert::identity, thread, time::Duration};
 
 use dispatch_cache_redis::{RedisCache, RedisCacheBuilder};
+use dispatch_histories::{
+    checker::{Evidence, Fault, History},
+    instance::{Instance, Query},
+};
 use dispatch_queries::{NodeId, SqlStore};
 use dispatch_tests::servers::Redis;
 use tempfile::TempDir;
 use tokio::{runtime::Runtime, time::timeout};
 
-use crate::{
-    checker::{Evidence, Fault, History},
-    instance::{Instance, Query},
-    workload::{BOUNDS, Workload},
-};
+use crate::workload::{BOUNDS, Workload};
 
 /// The hash tag keeps a Cluster's keys in one slot, so that a test knows which primary to harm.
 const PREFIX: &str = "{faults}";

@@ -5,6 +5,7 @@
 use std::{cell::Cell, time::Duration};
 
 use dispatch_cache_moka::MokaCache;
+use dispatch_histories::checker::{self, Action, Fault, History, Label, StoreUse};
 use dispatch_queries::{
     CacheError, DispatchCache, Lease, NodeId, Queries, ScanStore, WorkSource, async_trait,
 };
@@ -12,10 +13,7 @@ use dispatch_tests::{Application, eventually, in_each_application};
 use futures_util::future::{join, join_all};
 use tokio::time::sleep;
 
-use crate::{
-    checker::{self, Action, Fault, History, Label, StoreUse},
-    workload::BOUNDS,
-};
+use crate::workload::BOUNDS;
 
 in_each_application!(scanning_keeps_every_promise);
 

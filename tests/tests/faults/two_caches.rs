@@ -1,13 +1,10 @@
 //! Two instances, each with a moka cache of its own, over one database. Neither gets the other's
 //! invalidations, so only the catch-up keeps their markers right.
 
+use dispatch_histories::{checker::History, instance::Instance};
 use dispatch_tests::{ScratchDatabase, eventually};
 
-use crate::{
-    checker::History,
-    instance::Instance,
-    workload::{Workload, without_sweeps},
-};
+use crate::workload::{Workload, without_sweeps};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn on_sqlite() {

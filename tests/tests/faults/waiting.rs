@@ -7,6 +7,10 @@ use std::{
     time::Duration,
 };
 
+use dispatch_histories::{
+    engine::{AnyEngine, scanning},
+    fakes::{CacheServer, DatabaseServer, Network, Outage, Weather, chance, pause},
+};
 use dispatch_queries::{
     DispatchCache, NewQuery, NodeId, Outcome, Queries, QueryStore, Wake, WakeChannel, WorkSource,
     async_trait,
@@ -16,11 +20,6 @@ use tokio::{
     sync::broadcast,
     task::JoinSet,
     time::{Instant, timeout},
-};
-
-use crate::{
-    engine::{AnyEngine, scanning},
-    fakes::{CacheServer, DatabaseServer, Network, Outage, Weather, chance, pause},
 };
 
 const MAX_STALENESS: Duration = Duration::from_millis(100);

@@ -13,17 +13,16 @@ use std::{
     time::Duration,
 };
 
+use dispatch_histories::{
+    checker::{Bounds, Evidence, Fault, History},
+    instance::Instance,
+};
 use dispatch_queries::{NodeId, defaults};
 use dispatch_tests::eventually;
 use fastrand::Rng;
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout},
-};
-
-use crate::{
-    checker::{Bounds, Evidence, Fault, History},
-    instance::Instance,
 };
 
 /// Short enough to wait for. A machine too busy to keep them bypasses the cache, which is safe.
@@ -38,6 +37,11 @@ pub(crate) const BOUNDS: Bounds = Bounds {
 /// Leaves every lost invalidation to the catch-up, which a sweep could otherwise cover for.
 pub(crate) fn without_sweeps() -> Bounds {
     Bounds { heal_within: Duration::from_secs(3_600), ..BOUNDS }
+}
+
+/// Serves the node until it has a marker that this engine believes.
+pub(crate) async fn warm(instance: &Instance, node: NodeId) {
+    eventually("a hit", async || instance.serve(node).await.is_ok_and(|answer| answer.hit)).await;
 }
 
 const NODES: usize = 16;
@@ -90,7 +94,7 @@ impl Workload {
     pub(crate) async fn warm_node(&self) -> NodeId {
         let node = self.spare_node();
         for instance in &self.fleet.instances {
-            instance.warm(node).await;
+            warm(instance, node).await;
         }
         node
     }
@@ -117,7 +121,7 @@ impl Workload {
     /// Waits until each engine stores a new marker and believes it.
     pub(crate) async fn recovery(&self) {
         for instance in &self.fleet.instances {
-            instance.warm(self.spare_node()).await;
+            warm(instance, self.spare_node()).await;
         }
     }
 
@@ -130,7 +134,7 @@ impl Workload {
         // However the engines were picked so far, Fresh now has a case on each of them.
         for instance in &self.fleet.instances {
             let node = self.spare_node();
-            instance.warm(node).await;
+            warm(instance, node).await;
             instance.create(&[node]).await.unwrap();
             instance.serve(node).await.unwrap();
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use dispatch_histories::checker::Fault;
 use dispatch_queries::{DispatchCache, NodeId};
 use dispatch_tests::{
     eventually,
@@ -10,7 +11,6 @@ use dispatch_tests::{
 use futures_util::{StreamExt, future::join_all, stream};
 
 use super::{Mode, PATIENCE, PREFIX, Scene, has_marker, in_both_modes};
-use crate::checker::Fault;
 
 in_both_modes!(a_slot_migrates_during_a_bulk_invalidation);
 

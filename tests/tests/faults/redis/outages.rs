@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
+use dispatch_histories::checker::Fault;
 use dispatch_queries::NodeId;
 use dispatch_tests::{
     eventually,
@@ -10,7 +11,7 @@ use dispatch_tests::{
 use tokio::time::{sleep, timeout};
 
 use super::{Mode, PATIENCE, Scene, has_marker, in_both_modes, key, owner};
-use crate::{checker::Fault, workload::BOUNDS};
+use crate::workload::BOUNDS;
 
 in_both_modes!(
     killed,

@@ -3,6 +3,7 @@
 //! The engines log in as a user that the returning server does not have at first. That lets a test
 //! see the stale marker before any check-in can replace it.
 
+use dispatch_histories::checker::Fault;
 use dispatch_tests::{
     eventually,
     servers::{Cluster, Redis, Sentinel},
@@ -10,7 +11,7 @@ use dispatch_tests::{
 use tokio::time::sleep;
 
 use super::{Mode, Scene, has_marker, in_both_modes, owner};
-use crate::{checker::Fault, workload::BOUNDS};
+use crate::workload::BOUNDS;
 
 in_both_modes!(
     restarted_from_an_old_snapshot,

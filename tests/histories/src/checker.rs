@@ -5,6 +5,7 @@
 
 mod judge;
 mod log;
+#[cfg(test)]
 mod tests;
 
 use std::{
@@ -13,14 +14,14 @@ use std::{
 };
 
 use dispatch_queries::Error;
-pub(crate) use judge::{Evidence, Violation};
-pub(crate) use log::{Action, Bounds, Engine, Fault, Label, Span, StoreUse};
+pub use judge::{Evidence, Violation};
+pub use log::{Action, Bounds, Engine, Fault, Label, Span, StoreUse};
 use log::{Call, Idle, Log, Moment};
 use tokio::time::Instant;
 
 /// Everything that happened in one test. Clones share it.
 #[derive(Clone)]
-pub(crate) struct History(Arc<Mutex<Recorder>>);
+pub struct History(Arc<Mutex<Recorder>>);
 
 struct Recorder {
     log: Log,
@@ -39,7 +40,7 @@ impl Recorder {
 }
 
 impl History {
-    pub(crate) fn new(bounds: Bounds) -> Self {
+    pub fn new(bounds: Bounds) -> Self {
         let (log, origin) = (Log::new(bounds), Instant::now());
         Self(Arc::new(Mutex::new(Recorder {
             log,
@@ -55,36 +56,36 @@ impl History {
         self.0.lock().unwrap()
     }
 
-    pub(crate) fn bounds(&self) -> Bounds {
+    pub fn bounds(&self) -> Bounds {
         self.recorder().log.bounds
     }
 
-    pub(crate) fn new_label(&self) -> Label {
+    pub fn new_label(&self) -> Label {
         let mut recorder = self.recorder();
         recorder.labels += 1;
         Label(recorder.labels)
     }
 
-    pub(crate) fn new_engine(&self, cache: &'static str) -> Engine {
+    pub fn new_engine(&self, cache: &'static str) -> Engine {
         let mut recorder = self.recorder();
         recorder.engines += 1;
         Engine { number: recorder.engines, cache }
     }
 
     /// Records that a call is about to start.
-    pub(crate) fn begin(&self, engine: Engine, action: Action) -> Witness {
+    pub fn begin(&self, engine: Engine, action: Action) -> Witness {
         let mut recorder = self.recorder();
         let call = Call::new(engine, recorder.now(), action);
         recorder.log.calls.push(call);
         Witness { history: self.clone(), call: recorder.log.calls.len() - 1 }
     }
 
-    pub(crate) fn count_repair_read(&self) {
+    pub fn count_repair_read(&self) {
         self.recorder().repair_reads += 1;
     }
 
     /// Records a fault that lasts while `making` runs, which both causes and ends it.
-    pub(crate) async fn fault<T>(&self, fault: Fault, making: impl Future<Output = T>) -> T {
+    pub async fn fault<T>(&self, fault: Fault, making: impl Future<Output = T>) -> T {
         let index = {
             let mut recorder = self.recorder();
             let span = Span::from(recorder.now());
@@ -98,14 +99,14 @@ impl History {
     }
 
     /// When `work` ran. [`Fault::Restore`] needs this of the backup.
-    pub(crate) async fn span<T>(&self, work: impl Future<Output = T>) -> (Span, T) {
+    pub async fn span<T>(&self, work: impl Future<Output = T>) -> (Span, T) {
         let began = self.recorder().now();
         let output = work.await;
         (Span { began, ended: self.recorder().now() }, output)
     }
 
     /// Records that every node is warm and has no work while `polling` runs, as Cheap requires.
-    pub(crate) async fn idle(&self, engines: usize, polling: impl Future<Output = ()>) {
+    pub async fn idle(&self, engines: usize, polling: impl Future<Output = ()>) {
         let before = self.recorder().repair_reads;
         let (span, ()) = self.span(polling).await;
         let mut recorder = self.recorder();
@@ -114,19 +115,19 @@ impl History {
     }
 
     /// The first broken promise so far, or else how far the promises were put to the test.
-    pub(crate) fn judge(&self) -> Result<Evidence, Violation> {
+    pub fn judge(&self) -> Result<Evidence, Violation> {
         judge::judge(&self.recorder().log)
     }
 
     /// Every fault and call, one to a line.
-    pub(crate) fn transcript(&self) -> String {
+    pub fn transcript(&self) -> String {
         self.recorder().log.to_string()
     }
 }
 
 /// Records how one call goes. A call that never ends was dropped, or its process was killed.
 #[derive(Clone)]
-pub(crate) struct Witness {
+pub struct Witness {
     history: History,
     call: usize,
 }
@@ -139,16 +140,16 @@ impl Witness {
     }
 
     /// The write has committed, now or earlier.
-    pub(crate) fn committed(&self) {
+    pub fn committed(&self) {
         self.update(|call, now| _ = call.committed.get_or_insert(now));
     }
 
-    pub(crate) fn used_store(&self, store: StoreUse, took: Duration) {
+    pub fn used_store(&self, store: StoreUse, took: Duration) {
         self.update(|call, _| (call.store, call.store_time) = (store, took));
     }
 
     /// A scan has answered during the call, which may stand in for a read that took too long.
-    pub(crate) fn scanned_meanwhile(&self) {
+    pub fn scanned_meanwhile(&self) {
         self.update(|call, _| {
             if call.store == StoreUse::Abandoned {
                 call.store = StoreUse::NotAsked;
@@ -156,21 +157,21 @@ impl Witness {
         });
     }
 
-    pub(crate) fn set_cache_failed(&self, failed: bool) {
+    pub fn set_cache_failed(&self, failed: bool) {
         self.update(|call, _| call.cache_failed = failed);
     }
 
     /// Whether a marker answered.
-    pub(crate) fn was_hit(&self) -> bool {
+    pub fn was_hit(&self) -> bool {
         self.update(|call, _| call.store == StoreUse::NotAsked && !call.cache_failed)
     }
 
-    pub(crate) fn ended_with_waiting(&self, check_ins: usize) {
+    pub fn ended_with_waiting(&self, check_ins: usize) {
         self.update(|call, _| call.waiting = check_ins);
     }
 
     /// The call has returned: either the action with its answer filled in, or an error.
-    pub(crate) fn end(&self, result: Result<Action, &Error>) {
+    pub fn end(&self, result: Result<Action, &Error>) {
         self.update(|call, now| {
             call.span.ended = now;
             match result {

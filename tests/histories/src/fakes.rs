@@ -7,7 +7,7 @@ mod near;
 mod network;
 mod store;
 
-pub(crate) use cache::CacheServer;
-pub(crate) use near::PushWeather;
-pub(crate) use network::{Network, Outage, Weather, chance, pause};
-pub(crate) use store::DatabaseServer;
+pub use cache::CacheServer;
+pub use near::PushWeather;
+pub use network::{Network, Outage, Weather, chance, pause};
+pub use store::DatabaseServer;

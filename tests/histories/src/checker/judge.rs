@@ -15,7 +15,7 @@ pub(super) enum Promise {
     Cheap,
 }
 
-pub(crate) struct Violation {
+pub struct Violation {
     pub(super) promise: Promise,
     account: String,
 }
@@ -32,30 +32,30 @@ fn broken(promise: Promise, what: &str, by: impl fmt::Debug) -> Result<(), Viola
 
 /// How far a history put the promises to the test. An empty history breaks none of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Evidence {
+pub struct Evidence {
     /// Check-ins that a marker answered.
-    pub(crate) hits: usize,
+    pub hits: usize,
     /// Check-ins that neither the cache nor the database answered.
-    pub(crate) fallbacks: usize,
+    pub fallbacks: usize,
     /// Queries that a check-in had to get, and did, under each promise.
-    pub(crate) fresh: usize,
-    pub(crate) bounded: usize,
-    pub(crate) healed: usize,
+    pub fresh: usize,
+    pub bounded: usize,
+    pub healed: usize,
     /// Queries that a marker hid from a check-in, for no longer than the promises allow.
-    pub(crate) hidden: usize,
+    pub hidden: usize,
     /// Creates and adds that returned without the cache's confirmation.
-    pub(crate) lost_invalidations: usize,
+    pub lost_invalidations: usize,
     /// Calls that the database failed.
-    pub(crate) failed: usize,
+    pub failed: usize,
     /// Committed links whose node has yet to report.
-    pub(crate) unanswered: usize,
+    pub unanswered: usize,
     /// Faults that no check-in met, while they lasted or within `heal_within`.
-    pub(crate) unmet_faults: usize,
+    pub unmet_faults: usize,
 }
 
 impl Evidence {
     /// Why a history with this evidence shows nothing, if that is so.
-    pub(crate) fn vacuity(&self) -> Option<&'static str> {
+    pub fn vacuity(&self) -> Option<&'static str> {
         let reasons = [
             (self.hits == 0, "no marker was ever believed"),
             (self.fresh == 0, "no check-in followed a confirmed create"),

@@ -14,7 +14,7 @@ use super::{
 
 /// Every entry of a cache: a snapshot, when cloned.
 #[derive(Clone, Default)]
-pub(crate) struct Entries(BTreeMap<NodeId, (Entry, Instant)>);
+pub struct Entries(BTreeMap<NodeId, (Entry, Instant)>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Entry {
@@ -43,7 +43,7 @@ impl Entries {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct CacheServer {
+pub struct CacheServer {
     entries: Arc<Mutex<Entries>>,
     near_caches: Arc<Mutex<Vec<Weak<Wire>>>>,
     /// How often, in per cent, it says that a node has a marker without looking.
@@ -51,11 +51,11 @@ pub(crate) struct CacheServer {
 }
 
 impl CacheServer {
-    pub(crate) fn lying(lie_chance: u8) -> Self {
+    pub fn lying(lie_chance: u8) -> Self {
         Self { lie_chance, ..Self::default() }
     }
 
-    pub(crate) fn client(&self, network: &Network) -> FakeCache {
+    pub fn client(&self, network: &Network) -> FakeCache {
         FakeCache { server: self.clone(), network: network.clone() }
     }
 
@@ -63,19 +63,19 @@ impl CacheServer {
         self.near_caches.lock().unwrap().push(Arc::downgrade(wire));
     }
 
-    pub(crate) fn snapshot(&self) -> Entries {
+    pub fn snapshot(&self) -> Entries {
         self.entries.lock().unwrap().clone()
     }
 
-    pub(crate) fn roll_back(&self, snapshot: Entries) {
+    pub fn roll_back(&self, snapshot: Entries) {
         self.run(|entries| *entries = snapshot);
     }
 
-    pub(crate) fn mark(&self, node: NodeId) {
+    pub fn mark(&self, node: NodeId) {
         self.run(|entries| entries.put(node, Entry::Marked, Duration::from_secs(3_600)));
     }
 
-    pub(crate) fn evict(&self, node: NodeId) {
+    pub fn evict(&self, node: NodeId) {
         self.run(|entries| entries.0.remove(&node));
     }
 
@@ -100,7 +100,7 @@ impl CacheServer {
     }
 }
 
-pub(crate) struct FakeCache {
+pub struct FakeCache {
     pub(super) server: CacheServer,
     pub(super) network: Network,
 }

@@ -30,14 +30,14 @@ const BOUNDS: Bounds = Bounds {
 
 /// How repair finds the nodes that have work.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Repair {
+pub enum Repair {
     ByRevisions,
     ByScanning,
 }
 
 /// What the cache does, beyond what the network does to it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Conduct {
+pub enum Conduct {
     Honest,
     /// So often, in per cent, it says "nothing pending" without looking.
     Lies(u8),
@@ -47,7 +47,7 @@ pub(super) enum Conduct {
     Down(Outage),
 }
 
-pub(super) struct Plan {
+pub struct Plan {
     pub(super) cache: Conduct,
     pub(super) repair: Repair,
     pub(super) engines: usize,
@@ -82,7 +82,7 @@ impl Plan {
             || self.near_caches.is_some_and(|pushes| pushes.loss_chance > 0)
     }
 
-    pub(super) fn random(repair: Repair) -> Self {
+    pub fn random(repair: Repair) -> Self {
         let mut events = vec![one_of(Event::ALL)];
         events.extend(Event::ALL.into_iter().filter(|_| chance(20)));
         Self {
@@ -102,12 +102,12 @@ impl Plan {
         }
     }
 
-    pub(super) fn with_cache(cache: Conduct) -> Self {
+    pub fn with_cache(cache: Conduct) -> Self {
         let repair = one_of([Repair::ByRevisions, Repair::ByRevisions, Repair::ByScanning]);
         Self { cache, ..Self::random(repair) }
     }
 
-    pub(super) fn with_near_caches(mut self) -> Self {
+    pub fn with_near_caches(mut self) -> Self {
         self.near_caches = Some(PushWeather {
             longest_delay: one_of([0, 8, 30, LONGEST_STALL]),
             break_chance: one_of([0, 0, 5, 20]),
@@ -129,6 +129,6 @@ fn weather() -> Weather {
     }
 }
 
-pub(super) fn one_of<T, const N: usize>(choices: [T; N]) -> T {
+pub fn one_of<T, const N: usize>(choices: [T; N]) -> T {
     fastrand::choice(choices).expect("something to choose from")
 }

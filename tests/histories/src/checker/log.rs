@@ -6,25 +6,25 @@ use dispatch_queries::{ErrorKind, NodeId};
 
 /// The numbers in the promises.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Bounds {
-    pub(crate) max_staleness: Duration,
-    pub(crate) heal_within: Duration,
-    pub(crate) cache_budget: Duration,
-    pub(crate) max_waiting: usize,
+pub struct Bounds {
+    pub max_staleness: Duration,
+    pub heal_within: Duration,
+    pub cache_budget: Duration,
+    pub max_waiting: usize,
     /// Only on paused time is a check-in's delay the engine's doing, and so judged.
-    pub(crate) paused_time: bool,
+    pub paused_time: bool,
 }
 
 /// Names a query by its SQL, because a create that is dropped never returns an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Label(pub(super) u32);
+pub struct Label(pub(super) u32);
 
 impl Label {
-    pub(crate) fn sql(self) -> String {
+    pub fn sql(self) -> String {
         format!("SELECT {}", self.0)
     }
 
-    pub(crate) fn of(sql: &str) -> Self {
+    pub fn of(sql: &str) -> Self {
         Self(sql.trim_start_matches("SELECT ").parse().expect("SQL that a label made"))
     }
 }
@@ -54,7 +54,7 @@ impl fmt::Debug for Moment {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Span {
+pub struct Span {
     pub(super) began: Moment,
     pub(super) ended: Moment,
 }
@@ -83,7 +83,7 @@ impl fmt::Debug for Span {
 
 /// A fault, by what it excuses.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Fault {
+pub enum Fault {
     /// A cache is down, slow, full, emptied or refusing. A check-in that meets that may miss
     /// another engine's new work.
     Cache,
@@ -96,7 +96,7 @@ pub(crate) enum Fault {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Action {
+pub enum Action {
     CheckIn { node: NodeId, got: Vec<Label> },
     Create { query: Label, nodes: Vec<NodeId>, invalidated: bool },
     Add { query: Label, nodes: Vec<NodeId>, invalidated: bool },
@@ -105,7 +105,7 @@ pub(crate) enum Action {
 
 /// What the store did for a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum StoreUse {
+pub enum StoreUse {
     NotAsked,
     Answered,
     /// It returned an error.
@@ -116,7 +116,7 @@ pub(crate) enum StoreUse {
 
 /// The engine that a call went to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Engine {
+pub struct Engine {
     pub(super) number: u32,
     /// Engines that share an honest cache give it one name.
     pub(super) cache: &'static str,

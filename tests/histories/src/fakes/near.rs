@@ -16,13 +16,13 @@ use super::{
 
 /// What can happen to a push. Times are in milliseconds, and chances in per cent.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct PushWeather {
+pub struct PushWeather {
     /// A reply that is behind a push brings it sooner.
-    pub(crate) longest_delay: u64,
+    pub longest_delay: u64,
     /// The connection dies with the push on it, and the client takes a while to notice.
-    pub(crate) break_chance: u8,
+    pub break_chance: u8,
     /// The push is lost and later replies arrive, which no sound server or proxy allows.
-    pub(crate) loss_chance: u8,
+    pub loss_chance: u8,
 }
 
 /// One connection. What the server sends on it arrives in order, or not at all.
@@ -128,13 +128,13 @@ impl Server for Client {
     }
 }
 
-pub(crate) struct FakeNearCache {
+pub struct FakeNearCache {
     client: Arc<Client>,
     near: NearCache<Client>,
 }
 
 impl FakeCache {
-    pub(crate) fn with_near_cache(self, weather: PushWeather) -> FakeNearCache {
+    pub fn with_near_cache(self, weather: PushWeather) -> FakeNearCache {
         let (markers, wire) = (Arc::<Markers>::default(), Mutex::default());
         let client = Arc::new(Client { plain: self, markers: Arc::clone(&markers), weather, wire });
         FakeNearCache { near: NearCache::new(Arc::clone(&client), markers), client }

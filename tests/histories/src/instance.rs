@@ -14,7 +14,6 @@ use dispatch_queries::{
     PendingWork, Queries, QueriesBuilder, QueryId, QueryStore, Reported, Revision, SqlStore,
     WorkSource, async_trait,
 };
-use dispatch_tests::eventually;
 use tokio::time::Instant;
 
 use crate::{
@@ -24,34 +23,34 @@ use crate::{
 
 tokio::task_local! {
     /// The call that the current task is making, for a store to add what it knows.
-    pub(crate) static WITNESS: Witness;
+    pub static WITNESS: Witness;
 }
 
-pub(crate) type Builder<Db = WatchedStore> = QueriesBuilder<Arc<dyn DispatchCache>, Db>;
+pub type Builder<Db = WatchedStore> = QueriesBuilder<Arc<dyn DispatchCache>, Db>;
 
 #[derive(Clone)]
-pub(crate) struct Instance {
+pub struct Instance {
     queries: AnyEngine<Arc<dyn DispatchCache>, WatchedStore>,
     engine: Engine,
     history: History,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Query {
-    pub(crate) label: Label,
-    pub(crate) id: QueryId,
+pub struct Query {
+    pub label: Label,
+    pub id: QueryId,
 }
 
 #[derive(Debug)]
-pub(crate) struct CheckedIn {
-    pub(crate) queries: Vec<Query>,
+pub struct CheckedIn {
+    pub queries: Vec<Query>,
     /// Whether a marker answered.
-    pub(crate) hit: bool,
+    pub hit: bool,
 }
 
 impl Instance {
     /// Starts an engine with the history's bounds. Engines that share a cache give it one name.
-    pub(crate) async fn start(
+    pub async fn start(
         history: &History,
         cache_name: &'static str,
         cache: impl DispatchCache,
@@ -64,7 +63,7 @@ impl Instance {
     }
 
     /// The same, on the store as a `ScanWork`.
-    pub(crate) async fn start_scanning(
+    pub async fn start_scanning(
         history: &History,
         cache_name: &'static str,
         cache: impl DispatchCache,
@@ -77,7 +76,7 @@ impl Instance {
     }
 
     /// Starts an engine on connections of its own, as another process would have.
-    pub(crate) async fn on_database(
+    pub async fn on_database(
         history: &History,
         cache_name: &'static str,
         cache: impl DispatchCache,
@@ -87,16 +86,16 @@ impl Instance {
         Self::start(history, cache_name, cache, store, |builder| builder).await
     }
 
-    pub(crate) async fn two_with_own_caches(history: &History, url: &str) -> [Self; 2] {
+    pub async fn two_with_own_caches(history: &History, url: &str) -> [Self; 2] {
         let start = |name| Self::on_database(history, name, MokaCache::new(), url);
         [start("a").await, start("b").await]
     }
 
-    pub(crate) fn health(&self) -> Health {
+    pub fn health(&self) -> Health {
         self.queries.health()
     }
 
-    pub(crate) async fn check_in(&self, node: NodeId) -> Result<CheckedIn, Error> {
+    pub async fn check_in(&self, node: NodeId) -> Result<CheckedIn, Error> {
         let query = |query: &PendingQuery| Query { label: Label::of(query.sql()), id: query.id() };
         let check_in = async {
             let queries = self.queries.node_queries(node).await?.iter().map(query).collect();
@@ -109,7 +108,7 @@ impl Instance {
         self.record(check_in, action).await
     }
 
-    pub(crate) async fn create(&self, nodes: &[NodeId]) -> Result<Query, Error> {
+    pub async fn create(&self, nodes: &[NodeId]) -> Result<Query, Error> {
         let label = self.history.new_label();
         let create = self.queries.create(NewQuery::new(label.sql()), nodes);
         let created = self.record(create, |created| Action::Create {
@@ -120,7 +119,7 @@ impl Instance {
         Ok(Query { label, id: created.await?.id })
     }
 
-    pub(crate) async fn add(&self, query: Query, nodes: &[NodeId]) -> Result<(), Error> {
+    pub async fn add(&self, query: Query, nodes: &[NodeId]) -> Result<(), Error> {
         let add = self.queries.add(query.id, nodes);
         let added = self.record(add, |invalidated| Action::Add {
             query: query.label,
@@ -130,7 +129,7 @@ impl Instance {
         added.await.map(drop)
     }
 
-    pub(crate) async fn report(&self, node: NodeId, query: Query) -> Result<Reported, Error> {
+    pub async fn report(&self, node: NodeId, query: Query) -> Result<Reported, Error> {
         let report = self.queries.report(node, query.id, Outcome::from_rows("[]")?);
         let reported = self.record(report, |reported| Action::Report {
             node,
@@ -141,17 +140,12 @@ impl Instance {
     }
 
     /// Checks in, and answers whatever that brings, as a node does.
-    pub(crate) async fn serve(&self, node: NodeId) -> Result<CheckedIn, Error> {
+    pub async fn serve(&self, node: NodeId) -> Result<CheckedIn, Error> {
         let answer = self.check_in(node).await?;
         for query in &answer.queries {
             self.report(node, *query).await?;
         }
         Ok(answer)
-    }
-
-    /// Serves the node until it has a marker that this engine believes.
-    pub(crate) async fn warm(&self, node: NodeId) {
-        eventually("a hit", async || self.serve(node).await.is_ok_and(|answer| answer.hit)).await;
     }
 
     /// `action` describes the call: before it has an answer, and again with one.
@@ -214,7 +208,7 @@ impl<C: DispatchCache> DispatchCache for WatchedCache<C> {
 }
 
 /// Tells the history what the store did for each call, which tells a hit from a miss.
-pub(crate) struct WatchedStore {
+pub struct WatchedStore {
     store: Box<dyn QueryStore>,
     history: History,
     /// Each check-in holds a clone while it waits for the store.

@@ -8,7 +8,7 @@ use dispatch_queries::{
 };
 
 /// A store with its revisions hidden.
-pub(crate) struct WithoutRevisions<S>(S);
+pub struct WithoutRevisions<S>(S);
 
 #[async_trait]
 impl<S: QueryStore> ScanWork for WithoutRevisions<S> {
@@ -25,14 +25,14 @@ impl<S: QueryStore> ScanWork for WithoutRevisions<S> {
     }
 }
 
-pub(crate) type Scanning<S> = Scanned<WithoutRevisions<S>>;
+pub type Scanning<S> = Scanned<WithoutRevisions<S>>;
 
 /// No check-in queues before the store, which so sees all that are waiting.
-pub(crate) fn scanning<S: QueryStore>(store: S) -> Scanning<S> {
+pub fn scanning<S: QueryStore>(store: S) -> Scanning<S> {
     Scanned::new("faults", WithoutRevisions(store)).max_reads(usize::MAX)
 }
 
-pub(crate) enum AnyEngine<C, S> {
+pub enum AnyEngine<C, S> {
     ByRevisions(Queries<C, S>),
     ByScanning(Queries<C, Scanning<S>>),
 }
@@ -46,29 +46,29 @@ macro_rules! either {
     };
 }
 
-pub(crate) struct Linked {
-    pub(crate) id: QueryId,
-    pub(crate) invalidated: bool,
+pub struct Linked {
+    pub id: QueryId,
+    pub invalidated: bool,
 }
 
 /// Beside a scanning store, the application makes its own writes and then invalidates.
 impl<C: DispatchCache, S: QueryStore> AnyEngine<C, S> {
-    pub(crate) fn store(&self) -> &S {
+    pub fn store(&self) -> &S {
         match self {
             Self::ByRevisions(queries) => queries.store(),
             Self::ByScanning(queries) => &queries.store().0,
         }
     }
 
-    pub(crate) fn health(&self) -> Health {
+    pub fn health(&self) -> Health {
         either!(self, queries => queries.health())
     }
 
-    pub(crate) async fn node_queries(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
+    pub async fn node_queries(&self, node: NodeId) -> Result<Vec<PendingQuery>, Error> {
         either!(self, queries => queries.node_queries(node).await)
     }
 
-    pub(crate) async fn wait_for_work(
+    pub async fn wait_for_work(
         &self,
         node: NodeId,
         limit: Duration,
@@ -76,7 +76,7 @@ impl<C: DispatchCache, S: QueryStore> AnyEngine<C, S> {
         either!(self, queries => queries.wait_for_work(node, limit).await)
     }
 
-    pub(crate) async fn create(&self, query: NewQuery, nodes: &[NodeId]) -> Result<Linked, Error> {
+    pub async fn create(&self, query: NewQuery, nodes: &[NodeId]) -> Result<Linked, Error> {
         match self {
             Self::ByRevisions(queries) => {
                 let created = queries.create(query, nodes).await?;
@@ -90,7 +90,7 @@ impl<C: DispatchCache, S: QueryStore> AnyEngine<C, S> {
     }
 
     /// Returns whether the nodes' markers were deleted.
-    pub(crate) async fn add(&self, query: QueryId, nodes: &[NodeId]) -> Result<bool, Error> {
+    pub async fn add(&self, query: QueryId, nodes: &[NodeId]) -> Result<bool, Error> {
         match self {
             Self::ByRevisions(queries) => {
                 Ok(queries.create_node_queries(query, nodes).await?.invalidated())
@@ -102,7 +102,7 @@ impl<C: DispatchCache, S: QueryStore> AnyEngine<C, S> {
         }
     }
 
-    pub(crate) async fn report(
+    pub async fn report(
         &self,
         node: NodeId,
         query: QueryId,

@@ -8,32 +8,32 @@ use tokio::time::sleep;
 
 /// What can happen to a message, each way. Times are in milliseconds, and chances in per cent.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Weather {
+pub struct Weather {
     /// Added to every request.
-    pub(crate) latency: u64,
-    pub(crate) jitter: u64,
-    pub(crate) stall_chance: u8,
-    pub(crate) longest_stall: u64,
-    pub(crate) loss_chance: u8,
+    pub latency: u64,
+    pub jitter: u64,
+    pub stall_chance: u8,
+    pub longest_stall: u64,
+    pub loss_chance: u8,
     /// How often a lease is a retry, whose first attempt is still on its way.
-    pub(crate) straggler_chance: u8,
-    pub(crate) outage: Option<Outage>,
+    pub straggler_chance: u8,
+    pub outage: Option<Outage>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outage {
+pub enum Outage {
     Refusing,
     Silent,
     ReadOnly,
 }
 
 impl Outage {
-    pub(crate) const ALL: [Self; 3] = [Self::Refusing, Self::Silent, Self::ReadOnly];
+    pub const ALL: [Self; 3] = [Self::Refusing, Self::Silent, Self::ReadOnly];
 }
 
 /// The way from one engine to one server. Clones share the weather.
 #[derive(Clone, Default)]
-pub(crate) struct Network {
+pub struct Network {
     weather: Arc<Mutex<Weather>>,
     lasting_outage: Arc<OnceLock<Outage>>,
 }
@@ -42,16 +42,16 @@ pub(crate) struct Network {
 pub(super) struct Lost;
 
 impl Network {
-    pub(crate) fn set(&self, weather: Weather) {
+    pub fn set(&self, weather: Weather) {
         *self.weather.lock().unwrap() = weather;
     }
 
-    pub(crate) fn set_outage(&self, outage: Option<Outage>) {
+    pub fn set_outage(&self, outage: Option<Outage>) {
         self.weather.lock().unwrap().outage = outage;
     }
 
     /// An outage that no later weather ends.
-    pub(crate) fn cut_for_good(&self, outage: Outage) {
+    pub fn cut_for_good(&self, outage: Outage) {
         self.lasting_outage.get_or_init(|| outage);
     }
 
@@ -116,11 +116,11 @@ async fn after<T>(milliseconds: u64, apply: impl FnOnce() -> T) -> T {
     apply()
 }
 
-pub(crate) fn chance(per_cent: u8) -> bool {
+pub fn chance(per_cent: u8) -> bool {
     fastrand::u8(..100) < per_cent
 }
 
-pub(crate) async fn pause(milliseconds: u64) {
+pub async fn pause(milliseconds: u64) {
     if milliseconds > 0 {
         sleep(Duration::from_millis(milliseconds)).await;
     }

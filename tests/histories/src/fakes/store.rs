@@ -13,7 +13,7 @@ use crate::{checker::Witness, instance::WITNESS};
 
 /// All that a database holds: a backup, when cloned.
 #[derive(Clone, Default)]
-pub(crate) struct Tables {
+pub struct Tables {
     newest: i64,
     queries: BTreeMap<QueryId, PendingQuery>,
     /// The revision of each link that is open.
@@ -47,23 +47,23 @@ impl Database {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct DatabaseServer(Arc<Mutex<Database>>);
+pub struct DatabaseServer(Arc<Mutex<Database>>);
 
 impl DatabaseServer {
-    pub(crate) fn client(&self, network: &Network) -> FakeStore {
+    pub fn client(&self, network: &Network) -> FakeStore {
         FakeStore { server: self.clone(), network: network.clone() }
     }
 
-    pub(crate) fn back_up(&self) -> Tables {
+    pub fn back_up(&self) -> Tables {
         self.0.lock().unwrap().tables.clone()
     }
 
-    pub(crate) fn restore(&self, backup: Tables) {
+    pub fn restore(&self, backup: Tables) {
         self.0.lock().unwrap().tables = backup;
     }
 }
 
-pub(crate) struct FakeStore {
+pub struct FakeStore {
     server: DatabaseServer,
     network: Network,
 }
