@@ -1,12 +1,13 @@
 use std::{
     fs::{self, File, Permissions},
     io::{Read, Seek, SeekFrom},
+    ops::Range,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
     sync::{
-        Mutex,
-        atomic::{AtomicU32, AtomicU64, Ordering},
+        LazyLock, Mutex,
+        atomic::{AtomicU64, Ordering},
     },
 };
 
@@ -42,7 +43,8 @@ pub struct Postgres {
     port: Port,
     folder: TempDir,
     launch: Launch,
-    databases: AtomicU32,
+    /// The numbers of the databases that have been created and not yet given out.
+    spare_databases: Mutex<Range<u32>>,
     log_taken: AtomicU64,
 }
 
@@ -59,11 +61,16 @@ impl Postgres {
     /// Starts such a server with further settings, each as `name=value`, and with these files in
     /// its data folder, such as `pg_hba.conf` or `server.key`. Only the server can read them.
     pub fn start_with(settings: &[&str], files: &[(&str, &str)]) -> Self {
-        let folder = initialized_folder();
+        let folder = copied_folder();
         for (name, contents) in files {
             write_data_file(folder.path(), name, contents);
         }
         Self::launched(folder, Launch::with(&[FOR_TESTS, settings].concat()))
+    }
+
+    /// Starts such a server with a system identifier that no other has.
+    pub fn start_unrelated() -> Self {
+        Self::launched(initialized_folder(), Launch::with(FOR_TESTS))
     }
 
     /// Starts a server that syncs each commit, as a production one does. For benchmarks.
@@ -73,7 +80,7 @@ impl Postgres {
 
     /// Starts a server whose clock the test can step.
     pub fn start_with_clock() -> (Self, Clock) {
-        let folder = initialized_folder();
+        let folder = copied_folder();
         let clock = Clock::in_folder(&folder);
         let launch = Launch { clock: Some(clock.clone()), ..Launch::with(FOR_TESTS) };
         (Self::launched(folder, launch), clock)
@@ -98,7 +105,7 @@ impl Postgres {
             port,
             folder,
             launch,
-            databases: 0.into(),
+            spare_databases: Mutex::default(),
             log_taken: 0.into(),
         }
     }
@@ -135,15 +142,16 @@ impl Postgres {
         String::from_utf8_lossy(&text).into_owned()
     }
 
-    /// Creates an empty database and returns its URL.
+    /// The URL of an empty database.
     pub fn new_database(&self) -> String {
-        let name = format!("test_{}", self.databases.fetch_add(1, Ordering::Relaxed));
-        // From version 15 on, the default is to copy through the log, which costs half as much again.
-        self.administer(&format!(
-            r"SELECT 'CREATE DATABASE {name}' || CASE WHEN :SERVER_VERSION_NUM >= 150000
-                THEN ' STRATEGY FILE_COPY' ELSE '' END \gexec"
-        ));
-        self.url(&name)
+        let mut spare = self.spare_databases.lock().unwrap();
+        if spare.is_empty() {
+            // Starting psql costs nearly as much as a database, so a busy server makes several.
+            let made = spare.end;
+            *spare = made..made + (made / 4).clamp(1, 8);
+            self.administer(&spare.clone().map(creating_database).collect::<String>());
+        }
+        self.url(&format!("test_{}", spare.next().expect("a spare database")))
     }
 
     /// Backs up a database with `pg_dump`.
@@ -219,11 +227,31 @@ impl Launch {
     }
 }
 
+/// From version 15 on, the default is to copy through the log, which costs half as much again.
+fn creating_database(number: u32) -> String {
+    format!(
+        r"SELECT 'CREATE DATABASE test_{number}' || CASE WHEN :SERVER_VERSION_NUM >= 150000
+            THEN ' STRATEGY FILE_COPY' ELSE '' END \gexec
+        "
+    )
+}
+
 fn initialized_folder() -> TempDir {
     let folder = server_folder(FOLDER_PREFIX);
     let mut initdb = server_program("initdb");
     initdb.current_dir(&folder).args(["--pgdata=data", "--username=postgres", "--auth=trust"]);
     run(initdb.args(["--encoding=UTF8", "--locale=C", "--no-sync"]), b"");
+    folder
+}
+
+/// A copy of one such folder, which takes a fraction of `initdb`'s time.
+fn copied_folder() -> TempDir {
+    static ARCHIVE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let original = initialized_folder();
+        run(Command::new("tar").current_dir(&original).args(["-cf", "-", "data"]), b"")
+    });
+    let folder = server_folder(FOLDER_PREFIX);
+    run(unprivileged(Command::new("tar")).current_dir(&folder).args(["-xf", "-"]), &ARCHIVE);
     folder
 }
 

@@ -298,7 +298,7 @@ async fn connections_follow_an_address_that_moves_from_a_primary_that_stays_writ
     let queries = uncached(store, Duration::from_secs(60));
     assert_eq!(queries.node_queries(7).await.unwrap(), [(1,)]);
 
-    let server = Postgres::start();
+    let server = Postgres::start_unrelated();
     let name = old.url().rsplit('/').next().unwrap();
     server.administer(&format!("CREATE DATABASE {name}"));
     let new = Application::at(&server.url(name));
