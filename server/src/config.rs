@@ -92,7 +92,12 @@ impl AgentConfig {
         if in_force.holders.as_ref().is_some_and(|holders| !holders.covers(key)) {
             return None;
         }
-        Some(in_force.of_node(node).inspect_err(|_| *self.last_refused.lock() = Some(node)))
+        Some(in_force.of_node(node).inspect_err(|_| self.note_refusal(node)))
+    }
+
+    /// Has health report this node, for as long as its tags get no config.
+    pub(crate) fn note_refusal(&self, node: NodeId) {
+        *self.last_refused.lock() = Some(node);
     }
 
     /// The JSON for a node that has these tags.

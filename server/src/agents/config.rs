@@ -56,7 +56,7 @@ async fn poll(agents: &Agents, body: Body) -> Result<Response, Denial> {
         None => {
             let found = in_time(async { Ok(nodes.find(&[node]).await?) }).await?;
             let found = found.iter().find(|node| !node.is_removed()).ok_or(Denial::NodeInvalid)?;
-            config.of_tags(found.tags())
+            config.of_tags(found.tags()).inspect_err(|_| config.note_refusal(node))
         }
     };
     json.map(json_text).map_err(|withheld| {

@@ -50,6 +50,20 @@ impl Folder {
     async fn serve(&self, flags: &[&str]) -> Server {
         Server::start(&[&self.flags(), &["--max-staleness", "100ms"][..], flags].concat()).await
     }
+
+    /// The same, with a node `a` that has these tags from its first poll. Any that it was given
+    /// later would take a while to settle.
+    async fn serve_node(&self, tags: &str, flags: &[&str]) -> (Server, Agent) {
+        const TAGGING: &str = "a-secret-that-gives-tags";
+        self.write("_secrets", &format!("# enroll-tags: {tags}\n{TAGGING}\n"));
+        let file = self.path("_secrets");
+        let plain = ["--enroll-secret", "a-secret-that-gives-none"];
+        let tagging = ["--enroll-secret-file", file.to_str().unwrap()];
+        let server = self.serve(&[&plain, &tagging, flags].concat()).await;
+        let request = json!({"host_identifier": "a", "enroll_secret": TAGGING});
+        let (_, reply) = server.osquery("enroll", request.to_string()).await;
+        (server, Agent { key: reply["node_key"].as_str().unwrap().to_owned() })
+    }
 }
 
 fn scheduling(name: &str) -> String {
@@ -67,11 +81,6 @@ async fn schedule(server: &Server, agent: &Agent) -> Vec<String> {
 
 async fn comes_to(server: &Server, agent: &Agent, names: &[&str]) {
     eventually(&format!("{names:?}"), async || schedule(server, agent).await == names).await;
-}
-
-/// A new node's first polls read the database, so they can show a tag that the next ones still lack.
-async fn with_its_tags_in_memory(server: Server) -> Server {
-    server.restart().await
 }
 
 async fn fault_names(server: &Server, place: &str) {
@@ -179,10 +188,7 @@ async fn a_broken_file_keeps_the_last_good_config_and_stops_a_start() {
     for scratch in ["tags/.web.json.swp", "tags/.#web.json", "tags/web.json~", "tags/README.md"] {
         folder.write(scratch, "not JSON");
     }
-    let server = folder.serve(&[]).await;
-    let agent = server.enroll("a").await;
-    server.tag("a", "web").await;
-    let server = with_its_tags_in_memory(server).await;
+    let (server, agent) = folder.serve_node("web", &[]).await;
     comes_to(&server, &agent, &["default", "web"]).await;
 
     let place = "tags/web.json, line 3";
@@ -243,11 +249,7 @@ async fn a_node_whose_tags_disagree_is_a_fault_for_as_long_as_it_has_both() {
         let file = json!({"schedule": {"default": {"shard": shard}}});
         folder.write(&format!("tags/{tag}.json"), &file.to_string());
     }
-    let server = folder.serve(&[]).await;
-    let agent = server.enroll("a").await;
-    server.tag("a", "prod").await;
-    server.tag("a", "dev").await;
-    let server = with_its_tags_in_memory(server).await;
+    let (server, agent) = folder.serve_node("prod, dev", &[]).await;
     eventually("a refusal", async || poll(&server, &agent).await.0 == 503).await;
     let cause = "tags/dev.json and tags/prod.json disagree about schedule.default.shard";
     fault_names(&server, cause).await;
@@ -269,10 +271,7 @@ async fn a_swap_of_links_as_kubernetes_makes_it_is_one_change() {
     link("..data/default.json".as_ref(), "default.json");
     link("..data/tags".as_ref(), "tags");
     let mount = Folder(mount);
-    let server = mount.serve(&[]).await;
-    let agent = server.enroll("a").await;
-    server.tag("a", "web").await;
-    let server = with_its_tags_in_memory(server).await;
+    let (server, agent) = mount.serve_node("web", &[]).await;
     comes_to(&server, &agent, &["default", "web"]).await;
 
     symlink(new.0.path(), mount.path("..data_tmp")).unwrap();
@@ -297,10 +296,8 @@ async fn no_folder_and_too_large_a_config_are_errors() {
     run(server.folder(), &["node", "config", "a"]).await.exited(1).said("without --agent-config");
 
     let folder = Folder::new(&["web"]);
-    let server = folder.serve(&[]).await;
-    let (tagged, other) = (server.enroll("a").await, server.enroll("b").await);
-    server.tag("a", "web").await;
-    let server = with_its_tags_in_memory(server).await;
+    let (server, tagged) = folder.serve_node("web", &[]).await;
+    let other = server.enroll("b").await;
     comes_to(&server, &tagged, &["default", "web"]).await;
     folder.write("tags/web.json", &scheduling(&"x".repeat(1 << 20)));
     fault_names(&server, "default.json + tags/web.json: the config is 1048").await;
@@ -313,10 +310,7 @@ async fn no_folder_and_too_large_a_config_are_errors() {
 #[ignore = "needs PostgreSQL: run tests/run"]
 async fn an_outage_is_an_error_and_never_a_config_without_tags() {
     let (postgres, folder) = (Postgres::start(), Folder::new(&["web"]));
-    let server = folder.serve(&["--database", &postgres.new_database()]).await;
-    let agent = server.enroll("a").await;
-    server.tag("a", "web").await;
-    let server = with_its_tags_in_memory(server).await;
+    let (server, agent) = folder.serve_node("web", &["--database", &postgres.new_database()]).await;
     comes_to(&server, &agent, &["default", "web"]).await;
     let whole = poll(&server, &agent).await;
 
