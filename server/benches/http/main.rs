@@ -42,7 +42,7 @@ async fn main() {
     if is_wanted("node-search") {
         nodes::run().await;
     }
-    if is_wanted("carve") {
+    if is_wanted("one-carve") {
         carve::run().await;
     }
     fleet_carve::run().await;

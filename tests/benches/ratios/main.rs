@@ -85,7 +85,7 @@ async fn main() {
     if is_wanted("one-result") {
         fan_out::one_result(&bench).await;
     }
-    if is_wanted("history") {
+    if is_wanted("answered-links") {
         history::run(&bench).await;
     }
     let pools_costs = if is_wanted("pools") { Some(pools::run(&bench).await) } else { None };
