@@ -46,6 +46,7 @@ pub(super) const STORE: Schema = Schema {
         migration!("0005", "details"),
         migration!("0006", "query_records"),
         migration!("0007", "scopes"),
+        migration!("0008", "contests"),
     ],
     without_statistics: &[
         "dispatch_queries",

@@ -203,16 +203,25 @@ impl Connection<'_> {
         times: u64,
         rapid: Duration,
     ) -> Result<Vec<NodeId>, Error> {
+        // It starts from the contests, which are few beside the results. One that still lasts
+        // casts doubt on an answer of any time. Each `> 0` admits a partial index, and the last
+        // lines leave only the index of results by node.
         let sql = Sql::same(
-            "SELECT node_id FROM dispatch_results result
-            WHERE query_seq = (SELECT seq FROM dispatch_queries WHERE id = $1)
-                AND ordinal > $2 AND ordinal <= $3
-                AND ((SELECT contested_until > dispatch_now()
-                            OR (rapid_enrollments >= $4 AND enrolled_at > dispatch_now() - $5)
-                        FROM dispatch_nodes WHERE id = result.node_id)
-                    OR (SELECT true FROM dispatch_node_history
-                        WHERE node_id = result.node_id AND began_at <= answered_at
-                            AND ended_at + 0 >= answered_at AND contested = 1 LIMIT 1))",
+            "SELECT DISTINCT node_id FROM (
+                SELECT node_id, began_at, ended_at FROM dispatch_node_history WHERE contested = 1
+                    AND ended_at >= (SELECT created_at FROM dispatch_queries WHERE id = $1)
+                UNION ALL SELECT id, NULL, NULL FROM dispatch_nodes
+                WHERE contested_until > 0 AND contested_until > (SELECT dispatch_now())
+                UNION ALL SELECT id, NULL, NULL FROM dispatch_nodes
+                WHERE rapid_enrollments > 0 AND rapid_enrollments >= $4
+                    AND enrolled_at > dispatch_now() - $5
+            ) contest
+            WHERE (SELECT ordinal > $2 AND ordinal <= $3
+                    AND (began_at IS NULL OR answered_at BETWEEN began_at AND ended_at)
+                FROM dispatch_results result
+                WHERE query_seq = (SELECT seq FROM dispatch_queries WHERE id = $1)
+                    AND result.node_id BETWEEN contest.node_id AND contest.node_id
+                ORDER BY result.node_id)",
         );
         let select = sql.bind(query).bind(after).bind(up_to).bind(times).bind(rapid);
         self.all(select, |row| row.get("node_id")).await

@@ -209,6 +209,9 @@ impl Tour<'_> {
         for id in queries {
             let first = self.check("results", PAGE, store.results(id, page())).await;
             self.check("more results", PAGE, store.results(id, page().after(first.next()))).await;
+            let last = i64::MAX.to_string().parse().unwrap();
+            let contested = self.registry.contested_among_results(id, None, last);
+            self.check("contested among all results", PAGE, contested).await;
             let first = self.check("unanswered", 2 * PAGE, store.unanswered(id, page())).await;
             let next = page().after(first.next());
             self.check("more unanswered", 2 * PAGE, store.unanswered(id, next)).await;
