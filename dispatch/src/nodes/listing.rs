@@ -9,7 +9,7 @@ use crate::{
     names::fold,
     sql::{
         database::{Connection, Purpose},
-        operations::nodes::StoredNode,
+        operations::{contests::ResultRange, nodes::StoredNode},
     },
 };
 
@@ -76,9 +76,24 @@ impl NodeRegistry {
         up_to: Cursor,
     ) -> Result<Vec<NodeId>, Error> {
         let after = after.map_or(0, |cursor| cursor.0);
+        let range = ResultRange { query, after, up_to: up_to.0 };
+        let most_results = up_to.0.saturating_sub(after).max(0).unsigned_abs();
         let mut connection = self.0.store.db.connection(Purpose::Read).await?;
+
+        // Start from the shorter list. Contests are usually far fewer than results, but after a
+        // bad image each page must not pay for all of them.
+        let mut suspects = connection.possibly_contested(query, RAPID, most_results).await?;
+        if suspects.is_empty() {
+            return Ok(Vec::new());
+        }
+        if suspects.len() as u64 == most_results {
+            suspects = connection.answerers(range).await?;
+        }
+        suspects.sort_unstable();
+        suspects.dedup();
+
         let mut nodes =
-            connection.contested_answerers(query, after, up_to.0, CONTESTED_AFTER, RAPID).await?;
+            connection.contested_answerers(&suspects, range, CONTESTED_AFTER, RAPID).await?;
         let members = connection.members_among(self.scope(), nodes.clone()).await?;
         nodes.retain(|&node| members.has(node));
         nodes.sort_unstable();

@@ -19,6 +19,8 @@
 
 #[cfg(feature = "nodes")]
 pub(crate) mod changes;
+#[cfg(feature = "nodes")]
+pub(crate) mod contests;
 pub(super) mod counting;
 #[cfg(feature = "nodes")]
 pub(crate) mod details;

@@ -114,6 +114,18 @@ async fn a_filter_finds_its_results_and_says_how_far_it_looked(database: Scratch
     assert_eq!(contested(None, all[3].cursor()).await.unwrap(), []);
     assert_eq!(contested(Some(all[4].cursor()), all[4].cursor()).await.unwrap(), []);
 
+    // With more clones than a range has results, each range still gives just its own.
+    for host in ["0", "3", "5"] {
+        for _ in 0..3 {
+            registry.enroll(Enrollment::new(host)).await.unwrap();
+        }
+    }
+    assert_eq!(contested(None, all[1].cursor()).await.unwrap(), [nodes[0]]);
+    assert_eq!(contested(Some(all[0].cursor()), all[2].cursor()).await.unwrap(), []);
+    assert_eq!(contested(Some(all[2].cursor()), all[4].cursor()).await.unwrap(), nodes[3..5]);
+    assert_eq!(contested(None, all[4].cursor()).await.unwrap(), [nodes[0], nodes[3], nodes[4]]);
+    assert_eq!(contested(Some(all[4].cursor()), all[0].cursor()).await.unwrap(), []);
+
     let unknown =
         store.filtered_results(QueryId::unique(), ResultFilter::Failed, PageRequest::new());
     assert_eq!(unknown.await.unwrap_err().kind(), ErrorKind::NotFound);

@@ -1,9 +1,9 @@
 //! `dispatch_nodes`, apart from keys and `last_seen`: listing and targeting.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use crate::{
-    Error, NodeId, QueryId,
+    Error, NodeId,
     details::Digest,
     sql::{
         database::Connection,
@@ -190,41 +190,6 @@ impl Connection<'_> {
                 WHERE platform = given.value AND key_hash IS NOT NULL",
         };
         self.all(sql.bind(List::Texts(platforms)), matched).await
-    }
-
-    /// The nodes of a query's results in this range of ordinals that were contested then, or
-    /// are now: by their key, or by enrolling rapidly at least `times` in a row, most recently
-    /// within `rapid`.
-    pub(crate) async fn contested_answerers(
-        &mut self,
-        query: QueryId,
-        after: i64,
-        up_to: i64,
-        times: u64,
-        rapid: Duration,
-    ) -> Result<Vec<NodeId>, Error> {
-        // It starts from the contests, which are few beside the results. One that still lasts
-        // casts doubt on an answer of any time. Each `> 0` admits a partial index, and the last
-        // lines leave only the index of results by node.
-        let sql = Sql::same(
-            "SELECT DISTINCT node_id FROM (
-                SELECT node_id, began_at, ended_at FROM dispatch_node_history WHERE contested = 1
-                    AND ended_at >= (SELECT created_at FROM dispatch_queries WHERE id = $1)
-                UNION ALL SELECT id, NULL, NULL FROM dispatch_nodes
-                WHERE contested_until > 0 AND contested_until > (SELECT dispatch_now())
-                UNION ALL SELECT id, NULL, NULL FROM dispatch_nodes
-                WHERE rapid_enrollments > 0 AND rapid_enrollments >= $4
-                    AND enrolled_at > dispatch_now() - $5
-            ) contest
-            WHERE (SELECT ordinal > $2 AND ordinal <= $3
-                    AND (began_at IS NULL OR answered_at BETWEEN began_at AND ended_at)
-                FROM dispatch_results result
-                WHERE query_seq = (SELECT seq FROM dispatch_queries WHERE id = $1)
-                    AND result.node_id BETWEEN contest.node_id AND contest.node_id
-                ORDER BY result.node_id)",
-        );
-        let select = sql.bind(query).bind(after).bind(up_to).bind(times).bind(rapid);
-        self.all(select, |row| row.get("node_id")).await
     }
 }
 

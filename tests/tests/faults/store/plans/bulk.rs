@@ -17,6 +17,28 @@ pub(super) fn cancelled_query() -> QueryId {
     QueryId::from(0x1000_0000_0002)
 }
 
+/// Each thing that can cast doubt on a node, with the statements that give it to all
+/// [`ROWS`] of them and take it back.
+pub(super) const SIGNS_OF_CLONES: [(&str, &str, &str); 3] = [
+    (
+        "shared keys",
+        "UPDATE dispatch_nodes SET contested_until = 7258118400000 WHERE hostname = 'clone'",
+        "UPDATE dispatch_nodes SET contested_until = 0 WHERE hostname = 'clone'",
+    ),
+    (
+        "rapid enrolments",
+        "UPDATE dispatch_nodes SET rapid_enrollments = 1, enrolled_at = 7258118400000
+        WHERE hostname = 'clone'",
+        "UPDATE dispatch_nodes SET rapid_enrollments = 0, enrolled_at = 1 WHERE hostname = 'clone'",
+    ),
+    (
+        "renames",
+        "INSERT INTO dispatch_node_history (node_id, began_at, contested, ended_at, hostname)
+        SELECT id, 1, 0, 7258118400000, 'image' FROM dispatch_nodes WHERE hostname = 'clone'",
+        "DELETE FROM dispatch_node_history WHERE hostname = 'image'",
+    ),
+];
+
 /// What the tables held when they were last analysed.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Statistics {

@@ -44,6 +44,9 @@ pub(super) async fn tour(
     tour.overrun(nodes[2], queries).await;
     tour.list(nodes[1], queries).await;
     tour.as_a_team(nodes[1], queries).await;
+    if size == LARGE {
+        tour.read_among_clones().await;
+    }
     tour.end(&nodes, queries).await;
     tour.excesses.into_inner()
 }
@@ -211,10 +214,24 @@ impl Tour<'_> {
             self.check("more results", PAGE, store.results(id, page().after(first.next()))).await;
             let last = i64::MAX.to_string().parse().unwrap();
             let contested = self.registry.contested_among_results(id, None, last);
-            self.check("contested among all results", PAGE, contested).await;
+            // It looks at the nodes that `enrol` enrolled twice, and not at every result.
+            self.check("contested among all results", PAGE + self.size / 10, contested).await;
             let first = self.check("unanswered", 2 * PAGE, store.unanswered(id, page())).await;
             let next = page().after(first.next());
             self.check("more unanswered", 2 * PAGE, store.unanswered(id, next)).await;
+        }
+    }
+
+    /// A page must not pay for the contests of nodes that are not on it.
+    async fn read_among_clones(&self) {
+        let id = bulk::wide_query();
+        let first = self.store.results(id, page()).await.unwrap();
+        let up_to = first.next().unwrap();
+        for (sign, add, undo) in bulk::SIGNS_OF_CLONES {
+            self.database.execute(add).await;
+            let contested = self.registry.contested_among_results(id, None, up_to);
+            self.check(&format!("contested on a page, among {sign}"), PAGE, contested).await;
+            self.database.execute(undo).await;
         }
     }
 
