@@ -14,7 +14,7 @@ mod text;
 mod values;
 mod watch;
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::body::Bytes;
@@ -60,8 +60,9 @@ impl fmt::Display for Withheld {
 #[derive(Debug)]
 pub(crate) struct AgentConfig {
     in_force: Receiver<InForce>,
-    /// Health asks for its config again, so a fault lasts just as long as its cause.
-    last_refused: Mutex<Option<NodeId>>,
+    /// The nodes whose last poll got no config. Health asks for theirs again, so a fault lasts just
+    /// as long as its cause.
+    refused: Mutex<BTreeSet<NodeId>>,
     _watcher: AbortOnDropHandle<()>,
 }
 
@@ -79,7 +80,7 @@ impl AgentConfig {
             watcher.with_context(|| format!("cannot use --agent-config {}", folder.display()))?;
         let in_force = watcher.subscribe();
         let watcher = AbortOnDropHandle::new(tokio::spawn(watcher.run()));
-        Ok(Self { in_force, last_refused: Mutex::default(), _watcher: watcher })
+        Ok(Self { in_force, refused: Mutex::default(), _watcher: watcher })
     }
 
     /// The JSON for a node, by the tags in memory. `None` if its key may be newer than those, so
@@ -92,12 +93,18 @@ impl AgentConfig {
         if in_force.holders.as_ref().is_some_and(|holders| !holders.covers(key)) {
             return None;
         }
-        Some(in_force.of_node(node).inspect_err(|_| self.note_refusal(node)))
+        Some(in_force.of_node(node))
     }
 
-    /// Has health report this node, for as long as its tags get no config.
-    pub(crate) fn note_refusal(&self, node: NodeId) {
-        *self.last_refused.lock() = Some(node);
+    /// Tells health what a node's poll got.
+    pub(crate) fn note_poll(&self, node: NodeId, outcome: &Result<Bytes, Withheld>) {
+        match outcome {
+            Ok(_) => _ = self.refused.lock().remove(&node),
+            Err(Withheld::Conflict(_) | Withheld::TooLarge(_)) => {
+                self.refused.lock().insert(node);
+            }
+            Err(Withheld::TagsOverdue) => {}
+        }
     }
 
     /// The JSON for a node that has these tags.
@@ -123,7 +130,9 @@ impl AgentConfig {
         if in_force.tags_overdue() {
             return Some(Withheld::TagsOverdue.to_string());
         }
-        let node = (*self.last_refused.lock())?;
-        in_force.of_node(node).err().map(|cause| format!("node {node} gets no config: {cause}"))
+        self.refused.lock().iter().find_map(|&node| {
+            let cause = in_force.of_node(node).err()?;
+            Some(format!("node {node} gets no config: {cause}"))
+        })
     }
 }

@@ -56,9 +56,10 @@ async fn poll(agents: &Agents, body: Body) -> Result<Response, Denial> {
         None => {
             let found = in_time(async { Ok(nodes.find(&[node]).await?) }).await?;
             let found = found.iter().find(|node| !node.is_removed()).ok_or(Denial::NodeInvalid)?;
-            config.of_tags(found.tags()).inspect_err(|_| config.note_refusal(node))
+            config.of_tags(found.tags())
         }
     };
+    config.note_poll(node, &json);
     json.map(json_text).map_err(|withheld| {
         throttled_warning!(%node, error = %withheld, "cannot give a node its config");
         // The names of the files are for operators.

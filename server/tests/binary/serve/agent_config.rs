@@ -255,6 +255,19 @@ async fn a_node_whose_tags_disagree_is_a_fault_for_as_long_as_it_has_both() {
     fault_names(&server, cause).await;
     run(server.folder(), &["node", "config", "a"]).await.exited(1).said(cause);
 
+    // Mending the node that was refused last must not hide the first.
+    let other = server.enroll("b").await;
+    server.tag("b", "prod").await;
+    server.tag("b", "dev").await;
+    // A newer node's first polls read the database, and say nothing of the tags in memory.
+    let server = server.restart().await;
+    assert_eq!(poll(&server, &agent).await.0, 503);
+    assert_eq!(poll(&server, &other).await.0, 503);
+    run(server.folder(), &["node", "untag", "b", "dev"]).await.exited(0);
+    eventually("a config", async || poll(&server, &other).await.0 == 200).await;
+    let health = server.health().await;
+    assert_eq!(health["config_fault"], format!("node 1 gets no config: {cause}"));
+
     run(server.folder(), &["node", "untag", "a", "dev"]).await.exited(0);
     eventually("health to recover", async || server.health().await["config"] == "ok").await;
     assert_eq!(poll(&server, &agent).await.1["schedule"]["default"]["shard"], 10);
