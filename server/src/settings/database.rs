@@ -1,11 +1,16 @@
 //! The `--database` flags, and the store that they name, with the server's own tables.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    pin::pin,
+    time::Duration,
+};
 
 use anyhow::{Chain, Context, Result};
 use clap::builder::BoolishValueParser;
 use dispatch_queries::{Error, ErrorKind, SqlStore, SqlStoreBuilder, sqlx, tables::Tables};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::timeout;
 
 use crate::{
     data_dir::DataDir,
@@ -73,10 +78,23 @@ impl DatabaseArgs {
             tables.check(&SCHEMA).await?;
             Ok(store)
         };
-        open.await.map_err(|error| {
+        with_signs_of_life(open).await.map_err(|error| {
             let advice = advice(&error, old_tables);
             anyhow::Error::new(error).context(format!("cannot use --database{advice}"))
         })
+    }
+}
+
+/// An upgrade of a large fleet's tables would otherwise look like a hang.
+async fn with_signs_of_life<T>(opening: impl Future<Output = T>) -> T {
+    let mut opening = pin!(opening);
+    let mut patience = Duration::from_secs(2);
+    loop {
+        if let Ok(opened) = timeout(patience, &mut opening).await {
+            return opened;
+        }
+        tracing::info!("still opening the database: upgrading large tables can take minutes");
+        patience *= 2;
     }
 }
 

@@ -136,6 +136,7 @@ async fn an_upgrade_gives_way_to_a_backup() {
     let upgrade = start(folder.path(), &["migrate", "--database", database.url()]);
     upgrade.prints("gives way").await;
     upgrade.prints("pg_dump (pid").await;
+    upgrade.prints("still opening the database").await;
     database.execute("UPDATE dispatch_key_state SET id = 1; SELECT FROM dispatch_links").await;
 
     io::copy(&mut dump, &mut io::sink()).unwrap();
