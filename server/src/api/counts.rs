@@ -101,12 +101,14 @@ pub(super) async fn list_value_holders(
     let moments: Vec<_> = page.items().iter().map(|it| (it.node(), it.answered_at())).collect();
     let nodes = api.nodes.find_as_of(&moments).await?;
     let holders = page.items().iter().zip(nodes).map(|(holder, node)| {
+        let contested = node.as_ref().is_some_and(|node| node.is_contested());
         let node = describe::named(holder.node(), node.as_ref());
         ValueHolder {
             node_id: node.node_id,
             host_identifier: node.host_identifier,
             hostname: node.hostname,
             rows: holder.rows(),
+            contested,
         }
     });
     Ok(list(holders.collect(), page.next()))

@@ -114,8 +114,10 @@ impl CountArgs {
     async fn print_holders(&self, api: &Api, query: Query, format: Format) -> Result<ExitCode> {
         let mut listing = Listing::of::<ValueHolder>(format);
         let mut holders = 0;
+        let mut contested = 0;
         let print = |holder: ValueHolder| {
             holders += 1;
+            contested += u64::from(holder.contested);
             Ok(listing.push(&holder)?)
         };
         let path = ["queries", &query.id, "counts", "nodes"];
@@ -126,6 +128,7 @@ impl CountArgs {
                 self.columns().map(|name| ("by", name)).chain([("limit", "1")]).collect();
             check_columns(&api.get_where(&path[..3], &by).await?)?;
         }
+        summary::warn_of_clones(contested);
         output::note(format_args!("Showing {} with that value.", counted(holders, "node")));
         summary::conclude(api, &query).await
     }

@@ -37,7 +37,7 @@ pub(super) fn warn_of_clones(contested: u64) {
     if contested > 0 {
         warn(format_args!(
             "clones seem to share the identifier or key of {}, so one machine answered for several: \
-            see `contested` in `qdispatch node list`",
+            the whole results, in `--format jsonl`, mark each as `contested`",
             counted(contested, "node")
         ));
     }

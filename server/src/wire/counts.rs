@@ -72,4 +72,7 @@ pub(crate) struct ValueHolder {
     pub(crate) hostname: String,
     /// How many of its rows have it.
     pub(crate) rows: u64,
+    /// Present if its result is `contested`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) contested: bool,
 }

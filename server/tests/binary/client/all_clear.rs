@@ -159,6 +159,13 @@ async fn one_answer_for_several_clones_comes_with_a_warning() {
     assert_eq!(results.said("one machine answered for several").json()[0]["contested"], true);
     let hunt = beside(&server, &format!("query results {id} --only rows")).await.exited(0);
     hunt.said("Showing 0 nodes").said("one machine answered for several");
+
+    let id = server.ask_all().await;
+    clone.answer(&server, &id, json!([{"v": "x"}])).await;
+    let count = format!("query results {id} --count-by v --format jsonl");
+    beside(&server, &count).await.exited(0).said("one machine answered for several");
+    let holders = beside(&server, &format!("{count} --value x")).await.exited(0);
+    assert_eq!(holders.said("one machine answered for several").json()[0]["contested"], true);
 }
 
 #[tokio::test]
